@@ -1,0 +1,150 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static Status cannot(const char *verb, const char *path) {
+    return FAIL(errno == ENOENT ? ERR_INPUT : ERR_SYSTEM, "cannot %s %s: %s", verb, path,
+                strerror(errno));
+}
+
+Status path_format(Path *path, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    int length = vsnprintf(path->text, sizeof path->text, format, args);
+    va_end(args);
+    if (length < 0 || (size_t)length >= sizeof path->text)
+        return FAIL(ERR_INPUT, "a path is too long: %.200s...", path->text);
+    return OK;
+}
+
+Status path_join(Path *path, const char *folder, const char *name) {
+    size_t length = strlen(folder);
+    return path_format(path, "%s%s%s", folder, length && folder[length - 1] != '/' ? "/" : "",
+                       name);
+}
+
+bool path_is_file(const char *path) {
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISREG(info.st_mode);
+}
+
+bool path_is_folder(const char *path) {
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+}
+
+bool folder_has(const char *folder, const char *name) {
+    Path path;
+    return path_join(&path, folder, name) == OK && path_is_file(path.text);
+}
+
+Status folder_create(const char *path) {
+    Path prefix;
+    for (size_t end = 1; end <= strlen(path); end++) {
+        if (path[end] != '/' && path[end] != '\0')
+            continue;
+        TRY(path_format(&prefix, "%.*s", (int)end, path));
+        if (mkdir(prefix.text, 0777) != 0 && !path_is_folder(prefix.text))
+            return cannot("create the folder", prefix.text);
+    }
+    return OK;
+}
+
+Status file_read(const char *path, Text *contents) {
+    FILE *file = fopen(path, "rbe");
+    if (!file)
+        return cannot("open", path);
+    char block[1 << 16];
+    size_t size;
+    do {
+        size = fread(block, 1, sizeof block, file);
+        text_append(contents, (Str){block, size});
+    } while (size == sizeof block && !contents->failed);
+    Status status = ferror(file) ? cannot("read", path) : text_status(contents);
+    fclose(file);
+    return status;
+}
+
+Status file_read_at(int descriptor, const char *path, uint64_t offset, void *bytes, size_t size) {
+    for (size_t done = 0; done < size;) {
+        ssize_t got = pread(descriptor, (char *)bytes + done, size - done, (off_t)(offset + done));
+        if (got == 0)
+            return FAIL(ERR_INPUT, "%s ends too early; copy or download it again", path);
+        if (got < 0 && errno != EINTR)
+            return cannot("read", path);
+        done += got < 0 ? 0 : (size_t)got;
+    }
+    return OK;
+}
+
+Status file_writer_open(FileWriter *writer, const char *path) {
+    writer->open = false;
+    TRY(path_format(&writer->path, "%s", path));
+    TRY(path_format(&writer->partial, "%s.%d.partial", path, (int)getpid()));
+    writer->descriptor = open(writer->partial.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (writer->descriptor < 0)
+        return cannot("write", path);
+    writer->open = true;
+    return OK;
+}
+
+Status file_writer_write(FileWriter *writer, const void *bytes, size_t size) {
+    for (size_t done = 0; done < size;) {
+        ssize_t put = write(writer->descriptor, (const char *)bytes + done, size - done);
+        if (put < 0 && errno != EINTR)
+            return cannot("write", writer->path.text);
+        done += put < 0 ? 0 : (size_t)put;
+    }
+    return OK;
+}
+
+/* Makes a rename durable. Some filesystems cannot sync a folder, which is no reason to fail. */
+static void sync_parent(Path path) {
+    int folder = open(dirname(path.text), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder >= 0) {
+        fsync(folder);
+        close(folder);
+    }
+}
+
+Status file_writer_commit(FileWriter *writer) {
+    if (fsync(writer->descriptor) != 0 || rename(writer->partial.text, writer->path.text) != 0)
+        return cannot("write", writer->path.text);
+    close(writer->descriptor);
+    writer->open = false;
+    sync_parent(writer->path);
+    return OK;
+}
+
+void file_writer_close(FileWriter *writer) {
+    if (!writer->open)
+        return;
+    close(writer->descriptor);
+    unlink(writer->partial.text);
+    writer->open = false;
+}
+
+Status file_write(const char *folder, const char *name, Str contents) {
+    Path path;
+    FileWriter writer;
+    TRY(path_join(&path, folder, name));
+    TRY(file_writer_open(&writer, path.text));
+    Status status = file_writer_write(&writer, contents.bytes, contents.length);
+    if (status == OK)
+        status = file_writer_commit(&writer);
+    file_writer_close(&writer);
+    return status;
+}
+
+Status file_remove(const char *folder, const char *name) {
+    Path path;
+    TRY(path_join(&path, folder, name));
+    return unlink(path.text) == 0 || errno == ENOENT ? OK : cannot("remove", path.text);
+}

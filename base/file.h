@@ -1,0 +1,49 @@
+/* Paths and files. Every failure names the path and the system's reason. */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/text.h"
+
+typedef struct {
+    char text[PATH_MAX];
+} Path;
+
+MUST_USE PRINTF_LIKE(2) Status path_format(Path *path, const char *format, ...);
+MUST_USE Status path_join(Path *path, const char *folder, const char *name);
+
+/* Symbolic links are followed. */
+bool path_is_file(const char *path);
+bool path_is_folder(const char *path);
+bool folder_has(const char *folder, const char *name);
+
+/* Creates the folder and its parents; one that exists is fine. */
+MUST_USE Status folder_create(const char *path);
+
+/* Appends the whole file, or all that a pipe gives, to `contents`. */
+MUST_USE Status file_read(const char *path, Text *contents);
+
+/* Reads exactly `size` bytes at `offset`. `path` is for the message. */
+MUST_USE Status file_read_at(int descriptor, const char *path, uint64_t offset, void *bytes,
+                             size_t size);
+
+/* A file that appears whole or not at all: it is written under another name, synced and renamed. */
+typedef struct {
+    Path path, partial;
+    int descriptor;
+    bool open;
+} FileWriter;
+
+MUST_USE Status file_writer_open(FileWriter *writer, const char *path);
+MUST_USE Status file_writer_write(FileWriter *writer, const void *bytes, size_t size);
+MUST_USE Status file_writer_commit(FileWriter *writer);
+/* Removes what was not committed. Accepts a zeroed writer. */
+void file_writer_close(FileWriter *writer);
+
+/* Writes `folder/name` through a FileWriter. */
+MUST_USE Status file_write(const char *folder, const char *name, Str contents);
+
+/* Removes `folder/name`; a file that is not there is fine. */
+MUST_USE Status file_remove(const char *folder, const char *name);

@@ -1,0 +1,187 @@
+#include "base/json.h"
+
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+
+#define NUL_ESCAPE "\\u0000"
+#define NUL_STAND_IN "\xC0\x80"
+
+static void append_replacing(Text *text, const char *string, const char *from, Str to) {
+    for (const char *hit; (hit = strstr(string, from)); string = hit + strlen(from)) {
+        text_append(text, (Str){string, (size_t)(hit - string)});
+        text_append(text, to);
+    }
+    text_append(text, str_from(string));
+}
+
+static size_t line_of(const char *start, const char *at, size_t first_line) {
+    for (; start < at; start++)
+        first_line += *start == '\n';
+    return first_line;
+}
+
+/* Copies `source`, checking its encoding and swapping each \u0000 for its stand-in. */
+static Status prepare(Text *prepared, Str source, const char *name, size_t first_line) {
+    size_t copied = 0, escape = strlen(NUL_ESCAPE);
+    for (size_t at = 0, step; at < source.length; at += step) {
+        Str rest = {source.bytes + at, source.length - at};
+        step = (signed char)rest.bytes[0] > 0 ? 1 : rest.bytes[0] ? utf8_character_length(rest) : 0;
+        if (step == 0)
+            return FAIL(ERR_INPUT, "%s:%zu: not UTF-8 text; save the file as UTF-8", name,
+                        line_of(source.bytes, rest.bytes, first_line));
+        if (rest.bytes[0] != '\\' || rest.length < 2)
+            continue;
+        if (rest.bytes[1] == '\\') {
+            step = 2;
+        } else if (rest.length >= escape && memcmp(rest.bytes, NUL_ESCAPE, escape) == 0) {
+            text_append(prepared, (Str){source.bytes + copied, at - copied});
+            text_append(prepared, str_from(NUL_STAND_IN));
+            step = escape;
+            copied = at + escape;
+        }
+    }
+    text_append(prepared, (Str){source.bytes + copied, source.length - copied});
+    return text_status(prepared);
+}
+
+Status json_parse(Str source, const char *name, size_t first_line, cJSON **value) {
+    Text prepared = {0};
+    const char *stop = NULL;
+    Status status;
+    *value = NULL;
+    TRY_GOTO(prepare(&prepared, source, name, first_line));
+    *value = cJSON_ParseWithLengthOpts(prepared.bytes, prepared.length + 1, &stop, true);
+    if (!*value) {
+        size_t line = line_of(prepared.bytes, stop, first_line);
+        int shown = (int)strcspn(stop, "\r\n");
+        status = shown ? FAIL(ERR_INPUT, "%s:%zu: not valid JSON near `%.*s`", name, line,
+                              shown < 24 ? shown : 24, stop)
+                       : FAIL(ERR_INPUT, "%s:%zu: not valid JSON: it ends too early", name, line);
+    }
+done:
+    text_free(&prepared);
+    return status;
+}
+
+Status json_load(const char *folder, const char *name, cJSON **object) {
+    Path path;
+    Text contents = {0};
+    Status status;
+    *object = NULL;
+    TRY(path_join(&path, folder, name));
+    TRY_GOTO(file_read(path.text, &contents));
+    TRY_GOTO(json_parse(text_str(&contents), path.text, 1, object));
+    if (!cJSON_IsObject(*object)) {
+        cJSON_Delete(*object);
+        *object = NULL;
+        status = FAIL(ERR_INPUT, "%s: must hold a JSON object", path.text);
+    }
+done:
+    text_free(&contents);
+    return status;
+}
+
+Status json_save(const char *folder, const char *name, const cJSON *value) {
+    char *printed = cJSON_Print(value);
+    if (!printed)
+        return FAIL(ERR_SYSTEM, "out of memory while writing %s", name);
+    Text contents = {0};
+    append_replacing(&contents, printed, NUL_STAND_IN, str_from(NUL_ESCAPE));
+    text_append(&contents, str_from("\n"));
+    Status status = text_status(&contents);
+    if (status == OK)
+        status = file_write(folder, name, text_str(&contents));
+    text_free(&contents);
+    free(printed);
+    return status;
+}
+
+const cJSON *json_member(const cJSON *object, const char *key) {
+    const cJSON *member = cJSON_GetObjectItemCaseSensitive(object, key);
+    return cJSON_IsNull(member) ? NULL : member;
+}
+
+static Status must_be(const char *key, const char *kind) {
+    return FAIL(ERR_INPUT, "\"%s\" must be %s", key, kind);
+}
+
+Status json_get_int(const cJSON *object, const char *key, int *value) {
+    const cJSON *member = json_member(object, key);
+    if (!member)
+        return OK;
+    double number = member->valuedouble;
+    if (!cJSON_IsNumber(member) || number != floor(number) || fabs(number) > INT_MAX)
+        return must_be(key, "an integer");
+    *value = (int)number;
+    return OK;
+}
+
+Status json_get_double(const cJSON *object, const char *key, double *value) {
+    const cJSON *member = json_member(object, key);
+    if (!member)
+        return OK;
+    if (!cJSON_IsNumber(member))
+        return must_be(key, "a number");
+    *value = member->valuedouble;
+    return OK;
+}
+
+Status json_get_bool(const cJSON *object, const char *key, bool *value) {
+    const cJSON *member = json_member(object, key);
+    if (!member)
+        return OK;
+    if (!cJSON_IsBool(member))
+        return must_be(key, "true or false");
+    *value = cJSON_IsTrue(member);
+    return OK;
+}
+
+Status json_get_string(const cJSON *object, const char *key, const char **value) {
+    const cJSON *member = json_member(object, key);
+    if (!member)
+        return OK;
+    if (!cJSON_IsString(member))
+        return must_be(key, "a string");
+    *value = member->valuestring;
+    return OK;
+}
+
+Status json_set(cJSON *object, const char *key, cJSON *value) {
+    bool present = cJSON_GetObjectItemCaseSensitive(object, key) != NULL;
+    if (value && (present ? cJSON_ReplaceItemInObjectCaseSensitive(object, key, value)
+                          : cJSON_AddItemToObject(object, key, value)))
+        return OK;
+    cJSON_Delete(value);
+    return FAIL(ERR_SYSTEM, "out of memory while setting \"%s\"", key);
+}
+
+void json_append_value(Text *text, const cJSON *string) {
+    append_replacing(text, string->valuestring, NUL_STAND_IN, (Str){"", 1});
+}
+
+void json_write_string(Text *json, Str string) {
+    text_append(json, str_from("\""));
+    size_t copied = 0;
+    for (size_t at = 0; at < string.length; at++) {
+        unsigned char byte = (unsigned char)string.bytes[at];
+        if (byte >= ' ' && byte != '"' && byte != '\\')
+            continue;
+        text_append_repaired(json, (Str){string.bytes + copied, at - copied});
+        copied = at + 1;
+        if (byte >= ' ' || byte == '\n' || byte == '\t')
+            text_printf(json, "\\%c", byte == '\n' ? 'n' : byte == '\t' ? 't' : byte);
+        else
+            text_printf(json, "\\u%04x", byte);
+    }
+    if (copied < string.length)
+        text_append_repaired(json, (Str){string.bytes + copied, string.length - copied});
+    text_append(json, str_from("\""));
+}
+
+void json_write_number(Text *json, double number) {
+    text_printf(json, "%s", isfinite(number) ? decimal(number).text : "null");
+}

@@ -1,0 +1,107 @@
+#include "base/log.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { BAR_WIDTH = 24 };
+#define REDRAW_SECONDS 0.1
+
+static struct {
+    bool shown;
+    char label[48];
+    double first, done, total;
+    double began, updated, drawn; /* clock_seconds() */
+} bar;
+
+double clock_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+Duration duration(double seconds) {
+    Duration out;
+    long whole = (long)(seconds + 0.5);
+    snprintf(out.text, sizeof out.text, "%ld:%02ld:%02ld", whole / 3600, whole / 60 % 60,
+             whole % 60);
+    return out;
+}
+
+static void erase_bar(void) {
+    if (bar.shown)
+        fputs("\r\033[K", stderr);
+}
+
+static void draw_bar(void) {
+    if (!bar.shown)
+        return;
+    double share = bar.done < bar.total ? bar.done / bar.total : 1;
+    double elapsed = bar.updated - bar.began;
+    Duration left = {"?"};
+    if (bar.done > bar.first && bar.done <= bar.total)
+        left = duration(elapsed * (bar.total - bar.done) / (bar.done - bar.first));
+    char cells[BAR_WIDTH + 1] = "", line[192];
+    for (int i = 0; i < BAR_WIDTH; i++)
+        cells[i] = i < (int)(share * BAR_WIDTH) ? '#' : '-';
+    snprintf(line, sizeof line, "%s [%s] %3.0f%%  %s, %s left", bar.label, cells, 100 * share,
+             duration(elapsed).text, left.text);
+    struct winsize window = {0};
+    ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
+    fprintf(stderr, "\r%.*s\033[K", window.ws_col ? window.ws_col - 1 : 79, line);
+    bar.drawn = clock_seconds();
+}
+
+void progress_begin(const char *label, double done, double total) {
+    bar.shown = isatty(STDERR_FILENO);
+    snprintf(bar.label, sizeof bar.label, "%s", label);
+    bar.first = bar.done = done;
+    bar.total = total;
+    bar.began = bar.updated = clock_seconds();
+    draw_bar();
+}
+
+void progress_update(double done) {
+    bar.done = done;
+    bar.updated = clock_seconds();
+    if (bar.updated - bar.drawn >= REDRAW_SECONDS)
+        draw_bar();
+}
+
+void progress_end(void) {
+    erase_bar();
+    bar.shown = false;
+}
+
+__attribute__((format(printf, 3, 0))) static void print_line(FILE *stream, const char *prefix,
+                                                             const char *format, va_list args) {
+    erase_bar();
+    fputs(prefix, stream);
+    vfprintf(stream, format, args);
+    fputc('\n', stream);
+    fflush(stream);
+    draw_bar();
+}
+
+void log_result(const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    print_line(stdout, "", format, args);
+    va_end(args);
+}
+
+void log_note(const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    print_line(stderr, "", format, args);
+    va_end(args);
+}
+
+void log_warning(const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    print_line(stderr, "warning: ", format, args);
+    va_end(args);
+}

@@ -1,0 +1,45 @@
+/* Strings that know their length, and so may hold NUL bytes. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/status.h"
+
+/* Bytes that someone else owns. */
+typedef struct {
+    const char *bytes;
+    size_t length;
+} Str;
+
+/* A growing string. Zeroed, it is empty. A failed append sticks, so that a run of appends needs
+ * one text_status() at its end. */
+typedef struct {
+    char *bytes; /* NUL-terminated once anything has been appended */
+    size_t length;
+    size_t capacity;
+    bool failed;
+} Text;
+
+Str str_from(const char *string);
+bool str_equal(Str a, Str b);
+
+void text_append(Text *text, Str more);
+PRINTF_LIKE(2) void text_printf(Text *text, const char *format, ...);
+MUST_USE Status text_status(const Text *text);
+Str text_str(const Text *text); /* never NULL; valid until the next change */
+void text_clear(Text *text);    /* keeps the memory */
+void text_free(Text *text);
+
+/* The length of the valid UTF-8 character that starts `text`, or 0 if none does. */
+size_t utf8_character_length(Str text);
+bool utf8_is_valid(Str text);
+
+/* Appends `bytes` with each broken sequence replaced by U+FFFD, as Python's errors="replace". */
+void text_append_repaired(Text *text, Str bytes);
+
+/* The shortest decimal that reads back as `value`, spelled as Python does: 0.0, 1e-05, nan. */
+typedef struct {
+    char text[32];
+} Decimal;
+Decimal decimal(double value);

@@ -1,0 +1,14 @@
+/* Finds a model's folder: a local one as it is, or a Hub name through the Hugging Face cache. */
+#pragma once
+
+#include "base/file.h"
+
+typedef enum {
+    HUB_TOKENIZER, /* configs and tokenizer files */
+    HUB_MODEL,     /* those, and the safetensors weights if the repository has any */
+} HubNeed;
+
+/* Sets `folder` to `name_or_path` if that is a folder, which takes no network call. Otherwise it is
+ * a name such as distilbert/distilgpt2: what the cache lacks is downloaded, and `folder` is the
+ * snapshot. ERR_NETWORK means that the Hub could not be reached and the cache does not suffice. */
+MUST_USE Status hub_resolve(const char *name_or_path, HubNeed need, Path *folder);

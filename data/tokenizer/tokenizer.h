@@ -1,0 +1,51 @@
+/* Text to token ids and back, as transformers does it for the same folder. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/text.h"
+#include "base/tokens.h"
+
+typedef struct Tokenizer Tokenizer;
+
+/* Which of the tokens that the tokenizer puts around a text are wanted. */
+typedef enum {
+    ADD_NOTHING,
+    ADD_PREFIX, /* those before it, such as BOS; training appends its own terminator */
+    ADD_ALL,    /* transformers' add_special_tokens=True */
+} AddedTokens;
+
+/* Loads the tokenizer of a model folder. What it cannot reproduce exactly, it refuses by name. */
+MUST_USE Status tokenizer_load(const char *folder, Tokenizer **tokenizer);
+void tokenizer_free(Tokenizer *tokenizer);
+
+/* Appends to `ids`. `text` is valid UTF-8 and may hold NULs. One thread at a time. */
+MUST_USE Status tokenizer_encode(Tokenizer *tokenizer, Str text, AddedTokens added, TokenList *ids);
+
+/* Appends to `text` what `tokens` spell, as valid UTF-8: broken sequences become U+FFFD. Ids beyond
+ * the vocabulary (a model may have more rows) spell nothing. A `continuation` follows other tokens,
+ * so it keeps the leading space that SentencePiece drops at the start of a text. */
+typedef struct {
+    bool skip_special;
+    bool continuation;
+} DecodeOptions;
+MUST_USE Status tokenizer_decode(Tokenizer *tokenizer, Tokens tokens, DecodeOptions options,
+                                 Text *text);
+
+/* One more than the highest id, added tokens included. */
+int tokenizer_size(const Tokenizer *tokenizer);
+
+/* -1 when the tokenizer has none. */
+int32_t tokenizer_eos(const Tokenizer *tokenizer);
+
+/* Whether every id stands for the same token in both, so that they can read each other's ids. */
+bool tokenizer_same_vocabulary(const Tokenizer *a, const Tokenizer *b);
+
+/* An id other than `terminator` that can serve as padding in transformers without changing how
+ * ordinary text is split: the pad token, or else another special token, or else a late token of the
+ * vocabulary whose spelling does not occur in text. */
+int32_t tokenizer_spare_pad(const Tokenizer *tokenizer, int32_t terminator);
+
+/* Writes the whole tokenizer into `folder`, which may be the one it came from, and removes
+ * tokenizer files of another model there. With `pad` >= 0, that token is saved as the pad token. */
+MUST_USE Status tokenizer_save(const Tokenizer *tokenizer, const char *folder, int32_t pad);
