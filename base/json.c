@@ -1,14 +1,18 @@
 #include "base/json.h"
 
+#include <ctype.h>
 #include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/file.h"
+#include "base/memory.h"
 
 #define NUL_ESCAPE "\\u0000"
 #define NUL_STAND_IN "\xC0\x80"
+
+enum { QUOTED_BYTES = 24 };
 
 static void append_replacing(Text *text, const char *string, const char *from, Str to) {
     for (const char *hit; (hit = strstr(string, from)); string = hit + strlen(from)) {
@@ -24,6 +28,30 @@ static size_t line_of(const char *start, const char *at, size_t first_line) {
     return first_line;
 }
 
+/* Quotes a few whole characters from the start of `rest`. */
+static Status not_json(const char *name, size_t line, Str rest) {
+    size_t shown = 0;
+    while (shown < MIN(rest.length, QUOTED_BYTES) && !strchr("\r\n", rest.bytes[shown])) {
+        size_t step = utf8_character_length((Str){rest.bytes + shown, rest.length - shown});
+        if (step == 0)
+            break;
+        shown += step;
+    }
+    if (shown == 0)
+        return FAIL(ERR_INPUT, "%s:%zu: not valid JSON: it ends too early", name, line);
+    return FAIL(ERR_INPUT, "%s:%zu: not valid JSON near `%.*s`", name, line, (int)shown,
+                rest.bytes);
+}
+
+/* cJSON takes \u without four hex digits, as in "C:\users", for a NUL, and cuts the string there.
+ */
+static bool is_broken_escape(Str rest) {
+    for (size_t at = 2; at < strlen(NUL_ESCAPE); at++)
+        if (at >= rest.length || !isxdigit((unsigned char)rest.bytes[at]))
+            return rest.bytes[1] == 'u';
+    return false;
+}
+
 /* Copies `source`, checking its encoding and swapping each \u0000 for its stand-in. */
 static Status prepare(Text *prepared, Str source, const char *name, size_t first_line) {
     size_t copied = 0, escape = strlen(NUL_ESCAPE);
@@ -37,6 +65,8 @@ static Status prepare(Text *prepared, Str source, const char *name, size_t first
             continue;
         if (rest.bytes[1] == '\\') {
             step = 2;
+        } else if (is_broken_escape(rest)) {
+            return not_json(name, line_of(source.bytes, rest.bytes, first_line), rest);
         } else if (rest.length >= escape && memcmp(rest.bytes, NUL_ESCAPE, escape) == 0) {
             text_append(prepared, (Str){source.bytes + copied, at - copied});
             text_append(prepared, str_from(NUL_STAND_IN));
@@ -55,13 +85,8 @@ Status json_parse(Str source, const char *name, size_t first_line, cJSON **value
     *value = NULL;
     TRY_GOTO(prepare(&prepared, source, name, first_line));
     *value = cJSON_ParseWithLengthOpts(prepared.bytes, prepared.length + 1, &stop, true);
-    if (!*value) {
-        size_t line = line_of(prepared.bytes, stop, first_line);
-        int shown = (int)strcspn(stop, "\r\n");
-        status = shown ? FAIL(ERR_INPUT, "%s:%zu: not valid JSON near `%.*s`", name, line,
-                              shown < 24 ? shown : 24, stop)
-                       : FAIL(ERR_INPUT, "%s:%zu: not valid JSON: it ends too early", name, line);
-    }
+    if (!*value)
+        status = not_json(name, line_of(prepared.bytes, stop, first_line), str_from(stop));
 done:
     text_free(&prepared);
     return status;
