@@ -17,6 +17,7 @@ typedef struct {
     Str prompt, chosen, rejected;
     const char *file; /* where the row stands, for messages */
     size_t line;
+    char *storage; /* the one block that holds all of the above, so that a row moves as a value */
 } Row;
 
 /* Zeroed, it is empty. It owns all that its rows point to. */
@@ -26,8 +27,11 @@ typedef struct {
 } Rows;
 
 /* Appends the rows of a JSON Lines file or a JSON array, told apart by content. Each row must have
- * the `required` fields (a set of RowField). A file with no rows is an error. */
+ * the `required` fields (a set of RowField). A file with no rows is an error. On failure `rows` is
+ * as it was. */
 MUST_USE Status rows_read(Rows *rows, const char *path, unsigned required);
+/* Appends a copy of `row` and of all that it points to. */
+MUST_USE Status rows_append(Rows *rows, const Row *row);
 void rows_free(Rows *rows);
 
 /* The weights of --data_split, such as "2,4,4": one share for each of the three stages. */
@@ -36,7 +40,8 @@ typedef struct {
 } Split;
 MUST_USE Status split_parse(const char *text, Split *split);
 
-/* Keeps only share `stage` (0, 1 or 2): the rows that DeepSpeed-Chat picks, in its order. */
+/* Keeps only share `stage` (0, 1 or 2): the rows that DeepSpeed-Chat picks, in its order. The share
+ * may be empty. */
 MUST_USE Status rows_keep_share(Rows *rows, const Split *split, int stage, uint32_t seed);
 
 /* Moves the rows of `more` to the end of `rows`. */

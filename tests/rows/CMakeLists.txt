@@ -1,0 +1,2 @@
+quartet_test(test_rows_read LIBRARIES quartet_rows)
+quartet_test(test_rows_split LIBRARIES quartet_rows)
