@@ -1,0 +1,172 @@
+#include "data/hub/cache.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "data/hub/name.h"
+
+static Status cannot_write(const char *path) {
+    return FAIL(ERR_SYSTEM, "cannot write %s: %s", path, strerror(errno));
+}
+
+Status cache_locate(Cache *cache, const char *root, const char *name) {
+    Path folder;
+    const char *slash = strchr(name, '/');
+    TRY(slash ? path_format(&folder, "models--%.*s--%s", (int)(slash - name), name, slash + 1)
+              : path_format(&folder, "models--%s", name));
+    TRY(path_join(&cache->repository, root, folder.text));
+    return path_format(&cache->locks, "%s/.locks/%s", root, folder.text);
+}
+
+Status cache_select(Cache *cache, const char *commit) {
+    snprintf(cache->commit, sizeof cache->commit, "%s", commit);
+    TRY(path_format(&cache->snapshot, "%s/snapshots/%s", cache->repository.text, commit));
+    return path_format(&cache->absences, "%s/.no_exist/%s", cache->repository.text, commit);
+}
+
+bool cache_select_main(Cache *cache) {
+    Path ref;
+    Text commit = {0};
+    bool found = path_join(&ref, cache->repository.text, "refs/main") == OK &&
+                 file_read(ref.text, &commit) == OK && name_is_hash(commit.bytes) &&
+                 cache_select(cache, commit.bytes) == OK;
+    text_free(&commit);
+    return found;
+}
+
+Status cache_set_main(const Cache *cache) {
+    Cache last = *cache;
+    if (cache_select_main(&last) && strcmp(last.commit, cache->commit) == 0)
+        return OK;
+    Path refs;
+    TRY(path_join(&refs, cache->repository.text, "refs"));
+    TRY(folder_create(refs.text));
+    return file_write(refs.text, "main", str_from(cache->commit));
+}
+
+void cache_mark_absent(const Cache *cache, const char *file) {
+    Path path;
+    if (folder_create(cache->absences.text) != OK ||
+        path_join(&path, cache->absences.text, file) != OK)
+        return;
+    int mark = open(path.text, O_RDONLY | O_CREAT | O_CLOEXEC, 0666);
+    if (mark >= 0)
+        close(mark);
+}
+
+/* flock(), as huggingface_hub does. Some cluster filesystems have no locks, and there we go on
+ * without: two writers of one blob put the same bytes at the same offsets. */
+static Status lock_blob(Blob *blob, const Cache *cache) {
+    Path path;
+    TRY(folder_create(cache->locks.text));
+    TRY(path_format(&path, "%s/%s.lock", cache->locks.text, blob->hash));
+    for (;;) {
+        blob->lock = open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+        if (blob->lock < 0)
+            return cannot_write(path.text);
+        if (flock(blob->lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+            log_note("Waiting for another download, which holds %s", path.text);
+            while (flock(blob->lock, LOCK_EX) != 0 && errno == EINTR)
+                continue;
+        }
+        /* huggingface_hub may delete the file as it lets go, and then the lock guards nothing. */
+        struct stat info;
+        if (fstat(blob->lock, &info) != 0 || info.st_nlink > 0)
+            return OK;
+        close(blob->lock);
+    }
+}
+
+static bool has_size(const char *path, uint64_t size) {
+    struct stat info;
+    return stat(path, &info) == 0 && (uint64_t)info.st_size == size;
+}
+
+Status blob_open(Blob *blob, const Cache *cache, const char *hash, uint64_t size) {
+    *blob = (Blob){.hash = hash, .size = size, .lock = -1, .descriptor = -1};
+    Path blobs;
+    TRY(path_join(&blobs, cache->repository.text, "blobs"));
+    TRY(path_join(&blob->path, blobs.text, hash));
+    TRY(path_format(&blob->incomplete, "%s.incomplete", blob->path.text));
+    TRY(folder_create(blobs.text));
+    TRY(lock_blob(blob, cache));
+    if (has_size(blob->path.text, size)) {
+        blob->held = size;
+        return OK;
+    }
+    struct stat info;
+    blob->descriptor = open(blob->incomplete.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    if (blob->descriptor < 0 || fstat(blob->descriptor, &info) != 0)
+        return cannot_write(blob->incomplete.text);
+    if ((uint64_t)info.st_size <= size)
+        blob->held = (uint64_t)info.st_size;
+    else if (ftruncate(blob->descriptor, 0) != 0)
+        return cannot_write(blob->incomplete.text);
+    return OK;
+}
+
+Status blob_append(Blob *blob, Str bytes) {
+    while (bytes.length) {
+        ssize_t put = pwrite(blob->descriptor, bytes.bytes, bytes.length, (off_t)blob->held);
+        if (put < 0 && errno == EINTR)
+            continue;
+        if (put < 0)
+            return cannot_write(blob->incomplete.text);
+        bytes = (Str){bytes.bytes + put, bytes.length - (size_t)put};
+        blob->held += (uint64_t)put;
+    }
+    return OK;
+}
+
+void blob_discard(Blob *blob) {
+    unlink(blob->incomplete.text);
+    blob->held = 0;
+}
+
+static Status put_in_place(const Blob *blob) {
+    if (blob->descriptor < 0)
+        return OK;
+    if (fsync(blob->descriptor) != 0)
+        return cannot_write(blob->incomplete.text);
+    /* Where there are no locks, another writer may have been first. */
+    if (rename(blob->incomplete.text, blob->path.text) != 0 &&
+        !has_size(blob->path.text, blob->size))
+        return cannot_write(blob->path.text);
+    return OK;
+}
+
+Status blob_publish(const Blob *blob, const Cache *cache, const char *file) {
+    assert(blob->held == blob->size);
+    Path link, target;
+    TRY(put_in_place(blob));
+    TRY(folder_create(cache->snapshot.text));
+    TRY(path_join(&link, cache->snapshot.text, file));
+    TRY(path_format(&target, "../../blobs/%s", blob->hash));
+    if (has_size(link.text, blob->size))
+        return OK;
+    unlink(link.text); /* it may dangle */
+    if (symlink(target.text, link.text) == 0 || errno == EEXIST)
+        return OK;
+    /* On a filesystem without links, the snapshot holds the file itself. */
+    if ((errno == EPERM || errno == ENOTSUP) && rename(blob->path.text, link.text) == 0)
+        return OK;
+    return cannot_write(link.text);
+}
+
+void blob_close(Blob *blob) {
+    if (blob->descriptor >= 0) {
+        if (blob->held == 0)
+            unlink(blob->incomplete.text);
+        close(blob->descriptor);
+    }
+    if (blob->lock >= 0)
+        close(blob->lock);
+    blob->lock = blob->descriptor = -1;
+}

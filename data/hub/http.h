@@ -1,0 +1,42 @@
+/* Requests through libcurl, with redirects and retries. The token goes only to the scheme, host and
+ * port of the endpoint.
+ *
+ * A reply is OK whatever its code, unless that asks for another try. ERR_NETWORK means that the
+ * tries are used up, or that more would not help. */
+#pragma once
+
+#include "data/hub/settings.h"
+
+typedef struct Http Http;
+
+#define HTTP_UNKNOWN_SIZE UINT64_MAX
+
+typedef struct {
+    long code;
+    bool from_endpoint;  /* rather than from a host that it redirected to */
+    char error_code[48]; /* X-Error-Code: the Hub's name for a refusal */
+    char etag[96];       /* without its quotes */
+    uint64_t size;       /* of the whole file, even in a reply that holds part of it */
+} HttpReply;
+
+/* A file on its way. A try that breaks off is resumed, so `append` sees each byte once, in order.
+ */
+typedef struct {
+    Status (*append)(void *context, Str bytes);
+    void *context;
+    uint64_t held, size;
+    bool overran; /* set when more than `size` bytes came, which discredits those before */
+} HttpDownload;
+
+/* `settings` must outlive the client. Close it whether or not this succeeds. */
+MUST_USE Status http_open(Http **http, const HubSettings *settings);
+void http_close(Http *http);
+
+/* The endpoint's scheme and host, without any password: the form to show. */
+const char *http_origin(const Http *http);
+
+/* Each `route` follows the endpoint in the URL. Only the body of a success is kept. */
+MUST_USE Status http_head(Http *http, const char *route, HttpReply *reply);
+MUST_USE Status http_get(Http *http, const char *route, Text *body, HttpReply *reply);
+MUST_USE Status http_download(Http *http, const char *route, HttpDownload *download,
+                              HttpReply *reply);
