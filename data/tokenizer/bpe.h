@@ -1,0 +1,30 @@
+/* Byte-pair encoding: a word starts as characters, and the neighbouring pair of lowest rank is
+ * merged until none has a rank. A word of n characters takes O(n log n). */
+#pragma once
+
+#include "base/tokens.h"
+#include "data/tokenizer/vocabulary.h"
+
+typedef struct Bpe Bpe;
+
+typedef struct {
+    /* A character outside the vocabulary becomes its <0x..> tokens if `byte_fallback` is set and
+     * they exist, or else `unknown`, or nothing if that is NO_TOKEN. */
+    bool byte_fallback;
+    int32_t unknown;
+    bool fuse_unknown;  /* one `unknown` stands for a run of characters */
+    bool ignore_merges; /* a word that is in the vocabulary is taken whole */
+} BpeOptions;
+
+/* Borrows `vocabulary`, and disregards the tokens that are added to its end later. */
+MUST_USE Status bpe_create(const Vocabulary *vocabulary, BpeOptions options, Bpe **bpe);
+void bpe_free(Bpe *bpe);
+
+/* Three sources of merges, of which a tokenizer uses one: the list in tokenizer.json, the lines of
+ * merges.txt, or every way to cut a token into two others, ranked by the id of the whole. */
+MUST_USE Status bpe_read_merge_list(Bpe *bpe, const cJSON *list);
+MUST_USE Status bpe_read_merge_lines(Bpe *bpe, Str lines);
+MUST_USE Status bpe_derive_merges(Bpe *bpe);
+
+/* Appends to `ids`. */
+MUST_USE Status bpe_encode(Bpe *bpe, Str word, TokenList *ids);

@@ -1,0 +1,137 @@
+#include "data/tokenizer/files.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/memory.h"
+
+#define TEMPLATE_FOLDER "additional_chat_templates"
+
+static const char *const NAMES[] = {
+    TOKENIZER_JSON,    TOKENIZER_MODEL,       VOCAB_JSON,
+    MERGES_TXT,        TOKENIZER_CONFIG,      SPECIAL_TOKENS_MAP,
+    ADDED_TOKENS_JSON, "chat_template.jinja", "chat_template.json",
+};
+
+static Status add_name(TokenizerFiles *files, const char *name) {
+    if (!folder_has(files->folder, name))
+        return OK;
+    TRY(GROW(files->list, files->capacity, files->count + 1));
+    TokenizerFile *file = &files->list[files->count++];
+    *file = (TokenizerFile){0};
+    return memory_copy_string(&file->name, name);
+}
+
+static Status add_template_names(TokenizerFiles *files) {
+    Path path;
+    TRY(path_join(&path, files->folder, TEMPLATE_FOLDER));
+    if (!path_is_folder(path.text))
+        return OK;
+    DIR *folder = opendir(path.text);
+    if (!folder)
+        return FAIL(ERR_SYSTEM, "cannot list %s: %s", path.text, strerror(errno));
+    Status status = OK;
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        if (fnmatch("*.jinja", entry->d_name, 0) != 0)
+            continue;
+        TRY_GOTO(path_join(&path, TEMPLATE_FOLDER, entry->d_name));
+        TRY_GOTO(add_name(files, path.text));
+    }
+done:
+    closedir(folder);
+    return status;
+}
+
+/* Finds the files without reading them. */
+static Status list_files(TokenizerFiles *files, const char *folder) {
+    TRY(memory_copy_string(&files->folder, folder));
+    for (size_t i = 0; i < COUNT_OF(NAMES); i++)
+        TRY(add_name(files, NAMES[i]));
+    return add_template_names(files);
+}
+
+Status files_read(TokenizerFiles *files, const char *folder) {
+    if (!path_is_folder(folder))
+        return FAIL(ERR_INPUT, "%s is not a folder, so no tokenizer can be read from it", folder);
+    TRY(list_files(files, folder));
+    for (size_t i = 0; i < files->count; i++) {
+        Path path;
+        TRY(path_join(&path, folder, files->list[i].name));
+        TRY(file_read(path.text, &files->list[i].contents));
+    }
+    return OK;
+}
+
+void files_free(TokenizerFiles *files) {
+    for (size_t i = 0; i < files->count; i++) {
+        free(files->list[i].name);
+        text_free(&files->list[i].contents);
+    }
+    free(files->list);
+    free(files->folder);
+    *files = (TokenizerFiles){0};
+}
+
+const Text *files_find(const TokenizerFiles *files, const char *name) {
+    for (size_t i = 0; i < files->count; i++)
+        if (strcmp(files->list[i].name, name) == 0)
+            return &files->list[i].contents;
+    return NULL;
+}
+
+Status files_parse(const TokenizerFiles *files, const char *name, cJSON **object) {
+    const Text *contents = files_find(files, name);
+    *object = NULL;
+    if (!contents)
+        return OK;
+    Path path;
+    TRY(path_join(&path, files->folder, name));
+    TRY(json_parse(text_str(contents), path.text, 1, object));
+    if (cJSON_IsObject(*object))
+        return OK;
+    cJSON_Delete(*object);
+    *object = NULL;
+    return FAIL(ERR_INPUT, "%s: must hold a JSON object", path.text);
+}
+
+static bool is_edited(const char *name, const FileEdit *edits, size_t edit_count) {
+    for (size_t i = 0; i < edit_count; i++)
+        if (edits[i].value && strcmp(edits[i].name, name) == 0)
+            return true;
+    return false;
+}
+
+static Status write_file(const TokenizerFile *file, const char *folder) {
+    if (strchr(file->name, '/')) {
+        Path templates;
+        TRY(path_join(&templates, folder, TEMPLATE_FOLDER));
+        TRY(folder_create(templates.text));
+    }
+    return file_write(folder, file->name, text_str(&file->contents));
+}
+
+Status files_write(const TokenizerFiles *files, const char *folder, const FileEdit *edits,
+                   size_t edit_count) {
+    TokenizerFiles old = {0};
+    Status status;
+    TRY(folder_create(folder));
+    TRY_GOTO(list_files(&old, folder));
+    for (size_t i = 0; i < old.count; i++) {
+        const char *name = old.list[i].name;
+        if (!files_find(files, name) && !is_edited(name, edits, edit_count))
+            TRY_GOTO(file_remove(folder, name));
+    }
+    for (size_t i = 0; i < files->count; i++)
+        if (!is_edited(files->list[i].name, edits, edit_count))
+            TRY_GOTO(write_file(&files->list[i], folder));
+    for (size_t i = 0; i < edit_count; i++)
+        if (edits[i].value)
+            TRY_GOTO(json_save(folder, edits[i].name, edits[i].value));
+done:
+    files_free(&old);
+    return status;
+}

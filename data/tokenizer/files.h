@@ -1,0 +1,49 @@
+/* The files that make up a tokenizer, held in memory so that it can be saved anywhere, even over
+ * the folder it came from. */
+#pragma once
+
+#include "base/json.h"
+
+#define TOKENIZER_JSON "tokenizer.json"
+#define TOKENIZER_MODEL "tokenizer.model"
+#define VOCAB_JSON "vocab.json"
+#define MERGES_TXT "merges.txt"
+#define TOKENIZER_CONFIG "tokenizer_config.json"
+#define SPECIAL_TOKENS_MAP "special_tokens_map.json"
+#define ADDED_TOKENS_JSON "added_tokens.json"
+
+typedef struct {
+    char *name; /* relative to the folder */
+    Text contents;
+} TokenizerFile;
+
+typedef struct {
+    char *folder; /* where they were read, for messages */
+    TokenizerFile *list;
+    size_t count, capacity;
+} TokenizerFiles;
+
+/* `files` starts zeroed. */
+MUST_USE Status files_read(TokenizerFiles *files, const char *folder);
+void files_free(TokenizerFiles *files);
+
+/* NULL when the folder had no such file. */
+const Text *files_find(const TokenizerFiles *files, const char *name);
+
+/* The caller owns *object, which is NULL when the folder had no such file. */
+MUST_USE Status files_parse(const TokenizerFiles *files, const char *name, cJSON **object);
+
+/* Puts the file's path in front of the message, unless `status` is OK. Yields `status`. */
+static inline Status files_blame(const TokenizerFiles *files, const char *name, Status status) {
+    return AT(status, "%s/%s", files->folder, name);
+}
+
+/* JSON to be written in place of a file, or beside the others. A NULL value changes nothing. */
+typedef struct {
+    const char *name;
+    const cJSON *value;
+} FileEdit;
+
+/* Leaves `folder` with these tokenizer files and no others. */
+MUST_USE Status files_write(const TokenizerFiles *files, const char *folder, const FileEdit *edits,
+                            size_t edit_count);

@@ -1,0 +1,159 @@
+#include "data/tokenizer/normalizer.h"
+
+#include <utf8proc.h>
+
+#include "base/memory.h"
+#include "data/tokenizer/pattern.h"
+#include "data/tokenizer/piece.h"
+#include "data/tokenizer/spec.h"
+
+typedef enum { UNICODE_FORM, LOWERCASE, PREPEND, REPLACE } StepKind;
+
+struct NormalizerStep {
+    StepKind kind;
+    utf8proc_option_t form; /* UNICODE_FORM */
+    Pattern *pattern;       /* REPLACE */
+    Text content;           /* PREPEND, REPLACE */
+    Text output;
+};
+
+static const struct {
+    const char *name;
+    utf8proc_option_t options;
+} FORMS[] = {
+    {"NFC", UTF8PROC_COMPOSE},
+    {"NFD", UTF8PROC_DECOMPOSE},
+    {"NFKC", UTF8PROC_COMPOSE | UTF8PROC_COMPAT},
+    {"NFKD", UTF8PROC_DECOMPOSE | UTF8PROC_COMPAT},
+};
+
+static Status add_step(Normalizer *normalizer, NormalizerStep step) {
+    TRY(GROW(normalizer->steps, normalizer->capacity, normalizer->count + 1));
+    normalizer->steps[normalizer->count++] = step;
+    return OK;
+}
+
+static NormalizerStep *last_step(Normalizer *normalizer) {
+    return &normalizer->steps[normalizer->count - 1];
+}
+
+Status normalizer_add_nfc(Normalizer *normalizer) {
+    return add_step(normalizer, (NormalizerStep){.kind = UNICODE_FORM, .form = UTF8PROC_COMPOSE});
+}
+
+Status normalizer_read(Normalizer *normalizer, const cJSON *spec) {
+    if (!spec)
+        return OK;
+    if (spec_is(spec, "Sequence")) {
+        const cJSON *steps = json_member(spec, "normalizers"), *step;
+        cJSON_ArrayForEach(step, steps) {
+            TRY(normalizer_read(normalizer, step));
+        }
+        return OK;
+    }
+    for (size_t i = 0; i < COUNT_OF(FORMS); i++)
+        if (spec_is(spec, FORMS[i].name))
+            return add_step(normalizer,
+                            (NormalizerStep){.kind = UNICODE_FORM, .form = FORMS[i].options});
+    if (spec_is(spec, "Lowercase"))
+        return add_step(normalizer, (NormalizerStep){.kind = LOWERCASE});
+    if (spec_is(spec, "Prepend")) {
+        TRY(add_step(normalizer, (NormalizerStep){.kind = PREPEND}));
+        return spec_append_string(&last_step(normalizer)->content, spec, "prepend");
+    }
+    if (spec_is(spec, "Replace")) {
+        TRY(add_step(normalizer, (NormalizerStep){.kind = REPLACE}));
+        TRY(pattern_read(spec, &last_step(normalizer)->pattern));
+        return spec_append_string(&last_step(normalizer)->content, spec, "content");
+    }
+    return spec_refuse(spec, "NFC, NFD, NFKC, NFKD, Lowercase, Prepend or Replace");
+}
+
+static bool is_ascii(Str text) {
+    for (size_t at = 0; at < text.length; at++)
+        if (text.bytes[at] & 0x80)
+            return false;
+    return true;
+}
+
+static Status to_unicode_form(Normalizer *normalizer, NormalizerStep *step, Str text) {
+    if (is_ascii(text)) {
+        text_append(&step->output, text);
+        return OK;
+    }
+    utf8proc_option_t options = step->form | UTF8PROC_STABLE;
+    utf8proc_ssize_t count = (utf8proc_ssize_t)text.length, room;
+    do { /* with too little room, it says how much it needs */
+        room = count;
+        TRY(GROW(normalizer->code_points, normalizer->code_point_capacity, (size_t)room + 1));
+        count = utf8proc_decompose((const uint8_t *)text.bytes, (utf8proc_ssize_t)text.length,
+                                   normalizer->code_points, room, options);
+    } while (count > room);
+    utf8proc_ssize_t length =
+        count < 0 ? count : utf8proc_reencode(normalizer->code_points, count, options);
+    if (length < 0)
+        return FAIL(ERR_INPUT, "the text cannot be normalized: %s", utf8proc_errmsg(length));
+    text_append(&step->output, (Str){(const char *)normalizer->code_points, (size_t)length});
+    return OK;
+}
+
+static void to_lowercase(Text *output, Str text) {
+    enum { I_WITH_DOT = 0x130 }; /* the one letter whose lower case is two characters */
+    for (size_t at = 0; at < text.length;) {
+        int32_t code;
+        uint8_t lower[4];
+        at += (size_t)utf8proc_iterate((const uint8_t *)text.bytes + at,
+                                       (utf8proc_ssize_t)(text.length - at), &code);
+        size_t length = (size_t)utf8proc_encode_char(utf8proc_tolower(code), lower);
+        text_append(output, code == I_WITH_DOT ? str_from("i\xCC\x87")
+                                               : (Str){(const char *)lower, length});
+    }
+}
+
+static Status replace(NormalizerStep *step, Str text) {
+    Match match = {0};
+    do {
+        size_t copied = match.end;
+        TRY(pattern_next(step->pattern, text, &match));
+        text_append(&step->output, str_slice(text, copied, match.start));
+        if (match.found)
+            text_append(&step->output, text_str(&step->content));
+    } while (match.found);
+    return OK;
+}
+
+Status normalizer_apply(Normalizer *normalizer, Str *text) {
+    for (size_t i = 0; i < normalizer->count && text->length > 0; i++) {
+        NormalizerStep *step = &normalizer->steps[i];
+        text_clear(&step->output);
+        switch (step->kind) {
+        case UNICODE_FORM:
+            TRY(to_unicode_form(normalizer, step, *text));
+            break;
+        case LOWERCASE:
+            to_lowercase(&step->output, *text);
+            break;
+        case PREPEND:
+            text_append(&step->output, text_str(&step->content));
+            text_append(&step->output, *text);
+            break;
+        case REPLACE:
+            TRY(replace(step, *text));
+            break;
+        }
+        TRY(text_status(&step->output));
+        *text = text_str(&step->output);
+    }
+    return OK;
+}
+
+void normalizer_free(Normalizer *normalizer) {
+    for (size_t i = 0; i < normalizer->count; i++) {
+        pattern_free(normalizer->steps[i].pattern);
+        text_free(&normalizer->steps[i].content);
+        text_free(&normalizer->steps[i].output);
+    }
+    free(normalizer->steps);
+    free(normalizer->code_points);
+    *normalizer = (Normalizer){0};
+}

@@ -1,0 +1,42 @@
+/* The inside of a Tokenizer, for the files of this folder. */
+#pragma once
+
+#include "data/tokenizer/added.h"
+#include "data/tokenizer/bpe.h"
+#include "data/tokenizer/decoder.h"
+#include "data/tokenizer/normalizer.h"
+#include "data/tokenizer/piece_model.h"
+#include "data/tokenizer/settings.h"
+#include "data/tokenizer/splitter.h"
+#include "data/tokenizer/tokenizer.h"
+
+struct Tokenizer {
+    TokenizerFiles files;
+    Settings settings;
+
+    Vocabulary vocabulary; /* added tokens included */
+    AddedToken *added;     /* in order of id */
+    size_t added_count, added_capacity;
+    int32_t roles[ROLE_COUNT]; /* ids, or NO_TOKEN */
+
+    /* The stages of encoding, in order. */
+    TokenFinder raw_tokens;
+    Normalizer normalizer;
+    TokenFinder normalized_tokens;
+    Splitter splitter;
+    Bpe *bpe;           /* NULL when `pieces` does the encoding */
+    PieceModel *pieces; /* NULL unless the vocabulary came from tokenizer.model */
+    TokenList prefix, suffix;
+
+    Decoder decoder;
+};
+
+/* Where the added token with this id is in tokenizer->added, or belongs. */
+size_t added_token_index(const Tokenizer *tokenizer, int32_t id);
+
+/* NULL unless `id` is an added token. */
+const AddedToken *added_token(const Tokenizer *tokenizer, int32_t id);
+
+/* Gathers the added tokens and the roles from every file that names some, and fills both finders.
+ * The vocabulary and the normalizer must be ready. `spec` is tokenizer.json, or NULL. */
+MUST_USE Status load_added_tokens(Tokenizer *tokenizer, const cJSON *spec);

@@ -1,0 +1,166 @@
+extern "C" {
+#include "data/tokenizer/piece_model.h"
+
+#include "data/tokenizer/piece.h"
+}
+
+#include <exception>
+#include <memory>
+#include <sentencepiece_processor.h>
+#include <string>
+#include <string_view>
+#include <vector>
+
+using sentencepiece::SentencePieceProcessor;
+
+struct PieceModel {
+    SentencePieceProcessor processor;
+    std::unique_ptr<SentencePieceProcessor> unprefixed; /* loaded when first needed */
+    std::vector<PieceKind> kinds;
+    bool has_prefix = false;
+    std::vector<int> ids;
+};
+
+namespace {
+
+template <typename Body> Status without_exceptions(Body body) noexcept {
+    try {
+        return body();
+    } catch (const std::exception &error) {
+        return FAIL(ERR_SYSTEM, "SentencePiece failed: %s", error.what());
+    } catch (...) {
+        return FAIL(ERR_SYSTEM, "SentencePiece failed");
+    }
+}
+
+template <typename LibraryStatus> Status checked(const LibraryStatus &status) {
+    return status.ok() ? OK : FAIL(ERR_INPUT, "SentencePiece says: %s", status.ToString().c_str());
+}
+
+uint64_t take_varint(std::string_view &bytes) {
+    uint64_t value = 0;
+    for (int shift = 0; !bytes.empty() && shift < 64; shift += 7) {
+        auto byte = static_cast<unsigned char>(bytes.front());
+        bytes.remove_prefix(1);
+        value |= uint64_t{byte & 0x7Fu} << shift;
+        if (byte < 0x80)
+            break;
+    }
+    return value;
+}
+
+/* One field of a protocol buffer. */
+struct Field {
+    uint64_t number = 0, varint = 0;
+    std::string_view bytes;
+};
+
+Field take_field(std::string_view &message) {
+    enum { VARINT = 0, FIXED64 = 1, SIZED = 2 };
+    uint64_t tag = take_varint(message), wire_type = tag & 7;
+    Field field;
+    field.number = tag >> 3;
+    if (wire_type == VARINT) {
+        field.varint = take_varint(message);
+    } else {
+        uint64_t size = wire_type == SIZED ? take_varint(message) : wire_type == FIXED64 ? 8 : 4;
+        field.bytes = message.substr(0, size);
+        message.remove_prefix(field.bytes.size());
+    }
+    return field;
+}
+
+/* The library has no call that tells a user-defined piece from a normal one. */
+std::vector<PieceKind> read_kinds(std::string_view file) {
+    enum { MODEL_PIECES = 1, PIECE_TYPE = 3 };
+    std::vector<PieceKind> kinds;
+    while (!file.empty()) {
+        Field piece = take_field(file);
+        if (piece.number != MODEL_PIECES)
+            continue;
+        kinds.push_back(PIECE_NORMAL);
+        while (!piece.bytes.empty()) {
+            Field field = take_field(piece.bytes);
+            if (field.number == PIECE_TYPE && field.varint <= PIECE_BYTE)
+                kinds.back() = static_cast<PieceKind>(field.varint);
+        }
+    }
+    return kinds;
+}
+
+Status encode_unprefixed(PieceModel &model, std::string_view text) {
+    if (!model.unprefixed) {
+        /* normalizer_spec { add_dummy_prefix: false }; in a protocol buffer the last value wins */
+        constexpr std::string_view no_prefix("\x1A\x02\x18\x00", 4);
+        auto loaded = std::make_unique<SentencePieceProcessor>();
+        TRY(checked(loaded->LoadFromSerializedProto(
+            model.processor.serialized_model_proto().append(no_prefix))));
+        model.unprefixed = std::move(loaded);
+    }
+    return checked(model.unprefixed->Encode(text, &model.ids));
+}
+
+bool starts_with_space(const PieceModel &model) {
+    return !model.ids.empty() &&
+           str_starts_with(piece_model_spelling(&model, model.ids[0]), str_from(SPACE_MARK));
+}
+
+Status encode(PieceModel &model, std::string_view text, PrefixRule rule) {
+    if (model.has_prefix && rule != PREFIX_ALWAYS) {
+        TRY(encode_unprefixed(model, text));
+        if (rule == PREFIX_NEVER || starts_with_space(model))
+            return OK;
+    }
+    return checked(model.processor.Encode(text, &model.ids));
+}
+
+} // namespace
+
+Status piece_model_load(Str file, PieceModel **model) {
+    return without_exceptions([&] {
+        auto loaded = std::make_unique<PieceModel>();
+        std::string_view bytes(file.bytes, file.length);
+        if (!loaded->processor.LoadFromSerializedProto(bytes).ok())
+            return FAIL(ERR_INPUT, "not a SentencePiece model; download it again, or put the "
+                                   "model's tokenizer.json beside it");
+        loaded->kinds = read_kinds(bytes);
+        loaded->kinds.resize(loaded->processor.GetPieceSize(), PIECE_NORMAL);
+        TRY(encode(*loaded, "a", PREFIX_ALWAYS));
+        loaded->has_prefix = starts_with_space(*loaded);
+        *model = loaded.release();
+        return OK;
+    });
+}
+
+void piece_model_free(PieceModel *model) {
+    delete model;
+}
+
+int32_t piece_model_size(const PieceModel *model) {
+    return static_cast<int32_t>(model->kinds.size());
+}
+
+Str piece_model_spelling(const PieceModel *model, int32_t id) {
+    const std::string &spelling = model->processor.IdToPiece(id);
+    return {spelling.data(), spelling.size()};
+}
+
+PieceKind piece_model_kind(const PieceModel *model, int32_t id) {
+    return model->kinds[id];
+}
+
+PieceRoles piece_model_roles(const PieceModel *model) {
+    return {model->processor.bos_id(), model->processor.eos_id(), model->processor.unk_id()};
+}
+
+bool piece_model_has_prefix(const PieceModel *model) {
+    return model->has_prefix;
+}
+
+Status piece_model_encode(PieceModel *model, Str text, PrefixRule rule, const int32_t **ids,
+                          size_t *count) {
+    TRY(without_exceptions([&] { return encode(*model, {text.bytes, text.length}, rule); }));
+    *ids = model->ids.data();
+    *count = model->ids.size();
+    return OK;
+}

@@ -1,0 +1,43 @@
+/* Reading the parts of tokenizer.json: objects with a "type", some of which list others. */
+#pragma once
+
+#include <string.h>
+
+#include "base/json.h"
+
+/* Empty when the part names none. */
+static inline const char *spec_type(const cJSON *spec) {
+    const char *type = cJSON_GetStringValue(json_member(spec, "type"));
+    return type ? type : "";
+}
+
+static inline bool spec_is(const cJSON *spec, const char *type) {
+    return strcmp(spec_type(spec), type) == 0;
+}
+
+static inline Status spec_refuse(const cJSON *spec, const char *supported) {
+    return FAIL(ERR_INPUT, "type \"%s\" is not supported; use a model whose tokenizer has %s",
+                spec_type(spec), supported);
+}
+
+/* Appends a member that must be a string. */
+MUST_USE static inline Status spec_append_string(Text *text, const cJSON *spec, const char *key) {
+    const cJSON *member = json_member(spec, key);
+    if (!cJSON_IsString(member))
+        return FAIL(ERR_INPUT, "\"%s\" must be a string", key);
+    json_append_value(text, member);
+    return text_status(text);
+}
+
+/* Appends the name of an object's member, NULs included. */
+static inline void spec_append_key(Text *text, const cJSON *member) {
+    json_append_value(text, &(cJSON){.valuestring = member->string});
+}
+
+/* The bound keeps a damaged file from asking for a table of gigabytes. */
+enum { TOKEN_ID_LIMIT = 1 << 24 };
+
+static inline bool spec_is_id(const cJSON *value) {
+    return value && cJSON_IsNumber(value) && value->valuedouble == value->valueint &&
+           value->valueint >= 0 && value->valueint < TOKEN_ID_LIMIT;
+}
