@@ -86,7 +86,8 @@ Status json_parse(Str source, const char *name, size_t first_line, cJSON **value
     TRY_GOTO(prepare(&prepared, source, name, first_line));
     *value = cJSON_ParseWithLengthOpts(prepared.bytes, prepared.length + 1, &stop, true);
     if (!*value)
-        status = not_json(name, line_of(prepared.bytes, stop, first_line), str_from(stop));
+        status =
+            not_json(name, line_of(text_str(&prepared).bytes, stop, first_line), str_from(stop));
 done:
     text_free(&prepared);
     return status;

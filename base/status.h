@@ -3,7 +3,7 @@
 #pragma once
 
 #define MUST_USE __attribute__((warn_unused_result))
-#define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, format_index + 1)))
+#define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
 typedef enum {

@@ -139,7 +139,7 @@ static void read_header(Attempt *attempt, const char *line) {
     }
 }
 
-static size_t on_header(char *bytes, size_t size, size_t count, void *context) {
+static size_t on_header(const char *bytes, size_t size, size_t count, void *context) {
     char line[256]; /* enough for every header that is read */
     snprintf(line, sizeof line, "%.*s", (int)(size * count), bytes);
     line[strcspn(line, "\r\n")] = '\0';
@@ -176,7 +176,7 @@ static Status receive_download(Attempt *attempt, Str bytes) {
     return OK;
 }
 
-static size_t on_body(char *bytes, size_t size, size_t count, void *context) {
+static size_t on_body(const char *bytes, size_t size, size_t count, void *context) {
     Attempt *attempt = context;
     Str part = {bytes, size * count};
     if (is_success(attempt->reply.code))

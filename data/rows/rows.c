@@ -6,29 +6,32 @@
 
 #include "base/memory.h"
 
-/* Copies `field` to *cursor, which is zeroed, and moves that past the copy and a NUL. */
+/* A field is stored with a NUL after it. */
+static size_t room(Str field) {
+    return field.length + 1;
+}
+
+/* Copies `field` to *cursor, which is zeroed, and moves that on. An absent field stays absent. */
 static Str place(char **cursor, Str field) {
     if (!field.bytes)
         return field;
     Str placed = {memcpy(*cursor, field.bytes, field.length), field.length};
-    *cursor += field.length + 1;
+    *cursor += room(field);
     return placed;
 }
 
 Status rows_append(Rows *rows, const Row *row) {
     Row copy = *row; /* `row` may be in the array that is about to move */
-    Str file = row->file ? str_from(row->file) : (Str){0};
-    Str *parts[] = {&copy.prompt, &copy.chosen, &copy.rejected, &file};
-    size_t size = 0;
-    for (size_t i = 0; i < COUNT_OF(parts); i++)
-        size = size_add(size, parts[i]->length + 1);
+    Str file = copy.file ? str_from(copy.file) : (Str){0};
     TRY(GROW(rows->rows, rows->capacity, rows->count + 1));
-    TRY(ALLOC(copy.storage, size));
+    TRY(ALLOC(copy.storage,
+              room(copy.prompt) + room(copy.chosen) + room(copy.rejected) + room(file)));
 
     char *cursor = copy.storage;
-    for (size_t i = 0; i < COUNT_OF(parts); i++)
-        *parts[i] = place(&cursor, *parts[i]);
-    copy.file = file.bytes;
+    copy.prompt = place(&cursor, copy.prompt);
+    copy.chosen = place(&cursor, copy.chosen);
+    copy.rejected = place(&cursor, copy.rejected);
+    copy.file = place(&cursor, file).bytes;
     rows->rows[rows->count++] = copy;
     return OK;
 }
