@@ -27,10 +27,10 @@ static Status read_space_mark(Decoder *decoder, const cJSON *spec, const char *k
 /* `fused` says whether an earlier step has joined the tokens, so that Strip sees the whole text. */
 static Status read_step(Decoder *decoder, const cJSON *spec, bool *fused) {
     if (spec_is(spec, "Sequence")) {
-        const cJSON *steps = json_member(spec, "decoders"), *step;
-        cJSON_ArrayForEach(step, steps) {
+        const cJSON *step;
+        TRY(spec_first_step(spec, "decoders", &step));
+        for (; step; step = step->next)
             TRY(read_step(decoder, step, fused));
-        }
     } else if (spec_is(spec, "ByteLevel")) {
         decoder->byte_level = *fused = true;
     } else if (spec_is(spec, "ByteFallback")) {

@@ -188,10 +188,10 @@ static Status apply_processor(const Tokenizer *tokenizer, const cJSON *spec, Tok
     if (!spec || spec_is(spec, "ByteLevel")) /* which adjusts offsets, not ids */
         return OK;
     if (spec_is(spec, "Sequence")) {
-        const cJSON *steps = json_member(spec, "processors"), *step;
-        cJSON_ArrayForEach(step, steps) {
+        const cJSON *step;
+        TRY(spec_first_step(spec, "processors", &step));
+        for (; step; step = step->next)
             TRY(apply_processor(tokenizer, step, layout));
-        }
         return OK;
     }
     TokenList inner = *layout;

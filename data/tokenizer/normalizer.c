@@ -45,10 +45,10 @@ Status normalizer_read(Normalizer *normalizer, const cJSON *spec) {
     if (!spec)
         return OK;
     if (spec_is(spec, "Sequence")) {
-        const cJSON *steps = json_member(spec, "normalizers"), *step;
-        cJSON_ArrayForEach(step, steps) {
+        const cJSON *step;
+        TRY(spec_first_step(spec, "normalizers", &step));
+        for (; step; step = step->next)
             TRY(normalizer_read(normalizer, step));
-        }
         return OK;
     }
     for (size_t i = 0; i < COUNT_OF(FORMS); i++)

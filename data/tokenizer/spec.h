@@ -20,6 +20,16 @@ static inline Status spec_refuse(const cJSON *spec, const char *supported) {
                 spec_type(spec), supported);
 }
 
+/* The start of the list in a Sequence; NULL if it is empty. */
+MUST_USE static inline Status spec_first_step(const cJSON *spec, const char *key,
+                                              const cJSON **step) {
+    const cJSON *list = json_member(spec, key);
+    if (!list || !cJSON_IsArray(list))
+        return FAIL(ERR_INPUT, "\"%s\" must be a list", key);
+    *step = list->child;
+    return OK;
+}
+
 /* Appends a member that must be a string. */
 MUST_USE static inline Status spec_append_string(Text *text, const cJSON *spec, const char *key) {
     const cJSON *member = json_member(spec, key);

@@ -117,10 +117,10 @@ Status splitter_read(Splitter *splitter, const cJSON *spec) {
     if (!spec)
         return OK;
     if (spec_is(spec, "Sequence")) {
-        const cJSON *steps = json_member(spec, "pretokenizers"), *step;
-        cJSON_ArrayForEach(step, steps) {
+        const cJSON *step;
+        TRY(spec_first_step(spec, "pretokenizers", &step));
+        for (; step; step = step->next)
             TRY(splitter_read(splitter, step));
-        }
         return OK;
     }
     if (spec_is(spec, "ByteLevel")) {

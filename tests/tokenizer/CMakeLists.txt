@@ -1,0 +1,7 @@
+add_library(tokenizer_samples samples.c)
+target_link_libraries(tokenizer_samples PUBLIC test_support quartet_tokenizer)
+
+quartet_test(test_tokenizer_encode LIBRARIES tokenizer_samples)
+quartet_test(test_tokenizer_folders LIBRARIES tokenizer_samples)
+quartet_test(test_tokenizer_published LIBRARIES tokenizer_samples)
+quartet_test(test_tokenizer_sentencepiece LIBRARIES tokenizer_samples)
