@@ -1,0 +1,77 @@
+#!/usr/bin/env bash
+# Runs one example from start to end and checks its figures against the committed bands.
+#
+# An example is a folder of scripts/reproduce/ with three files: recipe.sh trains and measures,
+# bands.toml says which figures pass, and data.txt tells the user which data it needs.
+set -euo pipefail
+# shellcheck source=scripts/lib.sh
+source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
+
+examples=$ROOT/scripts/reproduce
+
+usage() {
+    cat <<EOF
+usage: scripts/reproduce.sh EXAMPLE --data_dir DIR [--output_dir DIR] [--seed N] [--from_step N]
+
+  EXAMPLE        one of: $(for recipe in "$examples"/*/recipe.sh; do basename "${recipe%/*}"; done | xargs)
+  --data_dir     the example's source data
+  --output_dir   where results go, replacing its step1 to step3 (default: ./output/EXAMPLE)
+  --seed         seed of training and sampling (default: 1234)
+  --from_step    2 or 3 reuses the earlier steps in the output folder (default: 1)
+EOF
+}
+
+usage_error() {
+    usage >&2
+    echo "error: $1" >&2
+    exit 2
+}
+
+example='' DATA_DIR='' OUTPUT_DIR='' SEED=1234 FROM_STEP=1
+while (($#)); do
+    case $1 in
+    -h | --help) usage && exit 0 ;;
+    --*=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" && continue ;;
+    --data_dir | --output_dir | --seed | --from_step)
+        (($# > 1)) || usage_error "$1 needs a value"
+        name=${1#--}
+        printf -v "${name^^}" %s "$2"
+        shift
+        ;;
+    -*) usage_error "unknown flag $1" ;;
+    *)
+        [[ -z $example ]] || usage_error "name one example, not '$example' and '$1'"
+        example=$1
+        ;;
+    esac
+    shift
+done
+
+[[ -n $example ]] || usage_error "name an example"
+[[ -f $examples/$example/recipe.sh ]] || usage_error "there is no example '$example'"
+[[ $SEED =~ ^[0-9]+$ ]] || usage_error "--seed takes a whole number, not '$SEED'"
+[[ $FROM_STEP =~ ^[123]$ ]] || usage_error "--from_step takes 1, 2 or 3, not '$FROM_STEP'"
+
+EXAMPLE_DIR=$examples/$example
+OUTPUT_DIR=$(realpath -m -- "${OUTPUT_DIR:-output/$example}")
+
+[[ -d $DATA_DIR ]] ||
+    die "the $example example has no data${DATA_DIR:+: $DATA_DIR is not a folder}.
+$(<"$EXAMPLE_DIR/data.txt")"
+for ((step = 1; step < FROM_STEP; step++)); do
+    [[ -f $OUTPUT_DIR/step$step/config.json ]] ||
+        die "there is no model to reuse in $OUTPUT_DIR/step$step; run once without --from_step"
+done
+
+ensure_built
+ensure_python
+
+# The verdict must not rest on what an earlier run left behind.
+rm -f "$OUTPUT_DIR/figures.json"
+for ((step = FROM_STEP; step <= 3; step++)); do
+    rm -rf "$OUTPUT_DIR/step$step"
+done
+
+export ROOT QUARTET PYTHON EXAMPLE_DIR DATA_DIR OUTPUT_DIR SEED FROM_STEP
+bash "$EXAMPLE_DIR/recipe.sh"
+"$PYTHON" "$examples/check_bands.py" "$OUTPUT_DIR/figures.json" "$EXAMPLE_DIR/bands.toml"
