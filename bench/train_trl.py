@@ -1,0 +1,133 @@
+"""Runs one workload with TRL and writes a metrics.jsonl like Quartet's."""
+
+import argparse
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+import workloads
+from datasets import Dataset
+from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.utils.data import DataLoader
+from transformers import (
+    AutoModelForCausalLM,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+    Trainer,
+)
+from trl import SFTConfig, SFTTrainer
+from trl.experimental.ppo import PPOConfig, PPOTrainer
+from workloads import BATCH, MODEL, Job, read_rows
+
+
+class Meter:
+    """Watches PyTorch itself, not TRL's logs: the tokens trained on, and when each update ends."""
+
+    def __init__(self, model: PreTrainedModel) -> None:
+        self.events: list[dict[str, Any]] = []
+        self.tokens = 0
+        self.started: float | None = None
+        model.base_model.register_forward_pre_hook(self.on_forward, with_kwargs=True)
+        register_optimizer_step_post_hook(self.on_update)
+
+    def on_forward(self, _module: object, _args: object, kwargs: dict[str, Any]) -> None:
+        if self.started is None:
+            self.started = time.perf_counter()
+        if torch.is_grad_enabled():
+            self.tokens += int(kwargs["attention_mask"].sum())
+
+    def on_update(self, *_: object) -> None:
+        assert self.started is not None
+        now = time.perf_counter()
+        self.events.append({"event": "train", "seconds": now - self.started, "tokens": self.tokens})
+        self.started, self.tokens = now, 0
+
+
+def load(kind: Any, name_or_path: str | Path) -> PreTrainedModel:
+    return kind.from_pretrained(name_or_path, dtype=torch.float32)
+
+
+def sft_trainer(
+    job: Job, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, settings: dict[str, Any]
+) -> Trainer:
+    texts = [{"text": row["prompt"] + row["chosen"]} for row in read_rows(job.rows)]
+    return SFTTrainer(
+        model=model,
+        args=SFTConfig(**settings),
+        train_dataset=Dataset.from_list(texts),
+        processing_class=tokenizer,
+    )
+
+
+def ppo_trainer(
+    job: Job, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, settings: dict[str, Any]
+) -> Trainer:
+    tokenizer.padding_side = "left"
+    prompts = [{"input_ids": tokenizer.encode(row["prompt"])} for row in read_rows(job.rows)]
+    config = PPOConfig(
+        **settings,
+        num_ppo_epochs=1,
+        response_length=workloads.ANSWER_TOKENS,
+        stop_token=None,  # every answer runs to its full length
+        temperature=1.0,
+        num_sample_generations=0,
+    )
+    trainer = PPOTrainer(
+        args=config,
+        processing_class=tokenizer,
+        model=model,
+        ref_model=load(AutoModelForCausalLM, MODEL),
+        reward_model=load(AutoModelForSequenceClassification, job.reward_model),
+        value_model=load(AutoModelForSequenceClassification, job.reward_model),
+        train_dataset=Dataset.from_list(prompts),
+    )
+    # On the last batch of its own loader, TRL stops accumulating and updates on every micro-batch.
+    trainer.dataloader = DataLoader(prompts, BATCH, shuffle=True, collate_fn=trainer.data_collator)
+    return trainer
+
+
+TRAINERS = {"sft": sft_trainer, "ppo": ppo_trainer}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workload", choices=TRAINERS)
+    for name in ("--rows", "--reward_model", "--output_dir"):
+        parser.add_argument(name, type=Path, required=True)
+    for name in ("--threads", "--micro_batch"):
+        parser.add_argument(name, type=int, required=True)
+    args = parser.parse_args()
+    job = Job(args.workload, args.rows, args.reward_model, args.threads)
+    torch.set_num_threads(job.threads)
+
+    settings = {
+        "output_dir": str(args.output_dir),
+        "use_cpu": True,
+        "bf16": False,
+        "optim": "adamw_torch_fused",
+        "gradient_checkpointing": False,
+        "per_device_train_batch_size": args.micro_batch,
+        "gradient_accumulation_steps": BATCH // args.micro_batch,
+        "num_train_epochs": 1,
+        "learning_rate": workloads.LEARNING_RATE,
+        "lr_scheduler_type": "constant",
+        "seed": workloads.SEED,
+        "save_strategy": "no",
+        "report_to": "none",
+        "disable_tqdm": True,
+    }
+    tokenizer = AutoTokenizer.from_pretrained(MODEL, pad_token=workloads.PAD_TOKEN)
+    model = load(AutoModelForCausalLM, MODEL)
+    trainer = TRAINERS[job.workload](job, model, tokenizer, settings)
+    meter = Meter(model)
+    trainer.train()
+    lines = [json.dumps(event) + "\n" for event in meter.events]
+    (args.output_dir / "metrics.jsonl").write_text("".join(lines))
+
+
+if __name__ == "__main__":
+    main()
