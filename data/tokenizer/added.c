@@ -21,13 +21,13 @@ Status finder_add(TokenFinder *finder, Str spelling, AddedToken token) {
     uint32_t *link = &finder->roots[(unsigned char)spelling.bytes[0]];
     TrieNode *node = NULL;
     for (size_t at = 0; at < spelling.length; at++, link = &node->child) {
-        while ((node = node_at(finder, *link)) && node->byte != spelling.bytes[at])
-            link = &node->sibling;
-        if (!node) {
-            node = &finder->nodes[finder->count++];
-            *node = (TrieNode){.byte = spelling.bytes[at]};
+        while (*link && node_at(finder, *link)->byte != spelling.bytes[at])
+            link = &node_at(finder, *link)->sibling;
+        if (!*link) {
+            finder->nodes[finder->count++] = (TrieNode){.byte = spelling.bytes[at]};
             *link = (uint32_t)finder->count;
         }
+        node = &finder->nodes[*link - 1];
     }
     if (!node->ends_token)
         node->token = token;

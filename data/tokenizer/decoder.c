@@ -127,18 +127,18 @@ void decoding_add(Decoding *decoding, Str spelling) {
 }
 
 Status decoding_finish(Decoding *decoding, Text *text) {
-    Status status;
     end_fallback_run(decoding);
-    TRY_GOTO(text_status(&decoding->fallback));
-    TRY_GOTO(text_status(&decoding->bytes));
+    TRY(text_status(&decoding->fallback));
+    TRY(text_status(&decoding->bytes));
     Str bytes = text_str(&decoding->bytes);
     if (decoding->decoder->leading_space == DROP_ONE_LEADING_SPACE && !decoding->continuation &&
         str_starts_with(bytes, str_from(" ")))
         bytes = str_slice(bytes, 1, bytes.length);
     text_append_repaired(text, bytes);
-    status = text_status(text);
-done:
+    return text_status(text);
+}
+
+void decoding_free(Decoding *decoding) {
     text_free(&decoding->fallback);
     text_free(&decoding->bytes);
-    return status;
 }

@@ -33,5 +33,6 @@ typedef struct {
 
 void decoding_add(Decoding *decoding, Str spelling);
 
-/* Appends the result to `text` as valid UTF-8, and releases `decoding`. */
+/* Appends the result to `text` as valid UTF-8. */
 MUST_USE Status decoding_finish(Decoding *decoding, Text *text);
+void decoding_free(Decoding *decoding);

@@ -104,6 +104,9 @@ static Status load_sentencepiece(Tokenizer *tokenizer, Str file) {
         TRY(vocabulary_add(&tokenizer->vocabulary, spelling, id));
     }
     if (tokenizer->settings.class == CLASS_GENERIC) {
+        if (!tokenizer->settings.legacy && piece_model_rewrites_text(tokenizer->pieces))
+            return FAIL(ERR_INPUT, "a model that normalizes text is not supported with \"legacy\": "
+                                   "false; set it to true in tokenizer_config.json");
         tokenizer->decoder = decoder_for_sentencepiece(piece_model_has_prefix(tokenizer->pieces));
         return OK;
     }

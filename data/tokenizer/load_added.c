@@ -342,9 +342,8 @@ static Status fill_finders(Tokenizer *tokenizer) {
     tokenizer->normalized_tokens.special_is_text = tokenizer->settings.split_special_tokens;
     for (size_t i = 0; i < tokenizer->added_count; i++) {
         AddedToken token = tokenizer->added[i];
-        Str spelling = vocabulary_spelling(&tokenizer->vocabulary, token.id);
-        if (token.normalized)
-            TRY(normalizer_apply(&tokenizer->normalizer, &spelling));
+        Str spelling;
+        TRY(added_token_in_text(tokenizer, token, &spelling));
         TRY(finder_add(token.normalized ? &tokenizer->normalized_tokens : &tokenizer->raw_tokens,
                        spelling, token));
     }

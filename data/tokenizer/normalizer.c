@@ -4,7 +4,6 @@
 
 #include "base/memory.h"
 #include "data/tokenizer/pattern.h"
-#include "data/tokenizer/piece.h"
 #include "data/tokenizer/spec.h"
 
 typedef enum { UNICODE_FORM, LOWERCASE, PREPEND, REPLACE } StepKind;
@@ -110,39 +109,49 @@ static void to_lowercase(Text *output, Str text) {
     }
 }
 
-static Status replace(NormalizerStep *step, Str text) {
+/* transformers traces each character to its source, and a replacement to the last character that it
+ * replaced. A piece that no longer traces to the first character has lost its place. */
+static bool loses_first_character(const NormalizerStep *step, Str text, Match match) {
+    return match.start == 0 && match.end > 0 &&
+           (step->content.length == 0 || match.end > str_character(text, 0).length);
+}
+
+static Status replace(NormalizerStep *step, Piece *piece) {
+    Str text = piece->text;
     Match match = {0};
     do {
         size_t copied = match.end;
         TRY(pattern_next(step->pattern, text, &match));
         text_append(&step->output, str_slice(text, copied, match.start));
+        if (loses_first_character(step, text, match))
+            piece->place = INSIDE_TEXT;
         if (match.found)
             text_append(&step->output, text_str(&step->content));
     } while (match.found);
     return OK;
 }
 
-Status normalizer_apply(Normalizer *normalizer, Str *text) {
-    for (size_t i = 0; i < normalizer->count && text->length > 0; i++) {
+Status normalizer_apply(Normalizer *normalizer, Piece *piece) {
+    for (size_t i = 0; i < normalizer->count && piece->text.length > 0; i++) {
         NormalizerStep *step = &normalizer->steps[i];
         text_clear(&step->output);
         switch (step->kind) {
         case UNICODE_FORM:
-            TRY(to_unicode_form(normalizer, step, *text));
+            TRY(to_unicode_form(normalizer, step, piece->text));
             break;
         case LOWERCASE:
-            to_lowercase(&step->output, *text);
+            to_lowercase(&step->output, piece->text);
             break;
         case PREPEND:
             text_append(&step->output, text_str(&step->content));
-            text_append(&step->output, *text);
+            text_append(&step->output, piece->text);
             break;
         case REPLACE:
-            TRY(replace(step, *text));
+            TRY(replace(step, piece));
             break;
         }
         TRY(text_status(&step->output));
-        *text = text_str(&step->output);
+        piece->text = text_str(&step->output);
     }
     return OK;
 }

@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include "base/json.h"
+#include "data/tokenizer/piece.h"
 
 typedef struct NormalizerStep NormalizerStep;
 
@@ -19,7 +20,7 @@ typedef struct {
 MUST_USE Status normalizer_read(Normalizer *normalizer, const cJSON *spec);
 MUST_USE Status normalizer_add_nfc(Normalizer *normalizer);
 
-/* Afterwards `text` may point into the normalizer, until the next call. */
-MUST_USE Status normalizer_apply(Normalizer *normalizer, Str *text);
+/* Afterwards `piece` may point into the normalizer, until the next call. */
+MUST_USE Status normalizer_apply(Normalizer *normalizer, Piece *piece);
 
 void normalizer_free(Normalizer *normalizer);

@@ -37,6 +37,9 @@ size_t added_token_index(const Tokenizer *tokenizer, int32_t id);
 /* NULL unless `id` is an added token. */
 const AddedToken *added_token(const Tokenizer *tokenizer, int32_t id);
 
+/* How the token appears in the text where it is sought. Valid until the normalizer's next use. */
+MUST_USE Status added_token_in_text(Tokenizer *tokenizer, AddedToken token, Str *spelling);
+
 /* Gathers the added tokens and the roles from every file that names some, and fills both finders.
  * The vocabulary and the normalizer must be ready. `spec` is tokenizer.json, or NULL. */
 MUST_USE Status load_added_tokens(Tokenizer *tokenizer, const cJSON *spec);

@@ -17,7 +17,7 @@ struct PieceModel {
     SentencePieceProcessor processor;
     std::unique_ptr<SentencePieceProcessor> unprefixed; /* loaded when first needed */
     std::vector<PieceKind> kinds;
-    bool has_prefix = false;
+    bool has_prefix = true, squeezes_spaces = true, folds_characters = false; /* as in the format */
     std::vector<int> ids;
 };
 
@@ -70,22 +70,40 @@ Field take_field(std::string_view &message) {
     return field;
 }
 
-/* The library has no call that tells a user-defined piece from a normal one. */
-std::vector<PieceKind> read_kinds(std::string_view file) {
-    enum { MODEL_PIECES = 1, PIECE_TYPE = 3 };
-    std::vector<PieceKind> kinds;
-    while (!file.empty()) {
-        Field piece = take_field(file);
-        if (piece.number != MODEL_PIECES)
-            continue;
-        kinds.push_back(PIECE_NORMAL);
-        while (!piece.bytes.empty()) {
-            Field field = take_field(piece.bytes);
-            if (field.number == PIECE_TYPE && field.varint <= PIECE_BYTE)
-                kinds.back() = static_cast<PieceKind>(field.varint);
-        }
+PieceKind read_kind(std::string_view piece) {
+    enum { TYPE = 3 };
+    while (!piece.empty()) {
+        Field field = take_field(piece);
+        if (field.number == TYPE && field.varint <= PIECE_BYTE)
+            return static_cast<PieceKind>(field.varint);
     }
-    return kinds;
+    return PIECE_NORMAL;
+}
+
+void read_normalizer_spec(PieceModel &model, std::string_view spec) {
+    enum { PRECOMPILED_CHARSMAP = 2, ADD_DUMMY_PREFIX = 3, REMOVE_EXTRA_WHITESPACES = 4 };
+    while (!spec.empty()) {
+        Field field = take_field(spec);
+        if (field.number == PRECOMPILED_CHARSMAP)
+            model.folds_characters = !field.bytes.empty();
+        else if (field.number == ADD_DUMMY_PREFIX)
+            model.has_prefix = field.varint != 0;
+        else if (field.number == REMOVE_EXTRA_WHITESPACES)
+            model.squeezes_spaces = field.varint != 0;
+    }
+}
+
+/* What the library has no calls for: which pieces are user-defined, and how text is prepared. */
+void read_details(PieceModel &model, std::string_view file) {
+    enum { PIECES = 1, NORMALIZER_SPEC = 3 };
+    while (!file.empty()) {
+        Field field = take_field(file);
+        if (field.number == PIECES)
+            model.kinds.push_back(read_kind(field.bytes));
+        else if (field.number == NORMALIZER_SPEC)
+            read_normalizer_spec(model, field.bytes);
+    }
+    model.kinds.resize(model.processor.GetPieceSize(), PIECE_NORMAL);
 }
 
 Status encode_unprefixed(PieceModel &model, std::string_view text) {
@@ -123,10 +141,7 @@ Status piece_model_load(Str file, PieceModel **model) {
         if (!loaded->processor.LoadFromSerializedProto(bytes).ok())
             return FAIL(ERR_INPUT, "not a SentencePiece model; download it again, or put the "
                                    "model's tokenizer.json beside it");
-        loaded->kinds = read_kinds(bytes);
-        loaded->kinds.resize(loaded->processor.GetPieceSize(), PIECE_NORMAL);
-        TRY(encode(*loaded, "a", PREFIX_ALWAYS));
-        loaded->has_prefix = starts_with_space(*loaded);
+        read_details(*loaded, bytes);
         *model = loaded.release();
         return OK;
     });
@@ -155,6 +170,10 @@ PieceRoles piece_model_roles(const PieceModel *model) {
 
 bool piece_model_has_prefix(const PieceModel *model) {
     return model->has_prefix;
+}
+
+bool piece_model_rewrites_text(const PieceModel *model) {
+    return model->squeezes_spaces || model->folds_characters;
 }
 
 Status piece_model_encode(PieceModel *model, Str text, PrefixRule rule, const int32_t **ids,

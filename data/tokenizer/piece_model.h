@@ -33,6 +33,9 @@ PieceRoles piece_model_roles(const PieceModel *model);
 /* Whether the model puts a space in front of a text. */
 bool piece_model_has_prefix(const PieceModel *model);
 
+/* Whether it folds characters or squeezes spaces before it encodes. */
+bool piece_model_rewrites_text(const PieceModel *model);
+
 /* When a model that has such a prefix uses it. */
 typedef enum { PREFIX_ALWAYS, PREFIX_UNLESS_SPACE, PREFIX_NEVER } PrefixRule;
 

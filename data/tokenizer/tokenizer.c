@@ -32,7 +32,7 @@ static Status encode_plain(void *context, Piece piece) {
 
 static Status normalize_and_encode(void *context, Piece piece) {
     Encoding *encoding = context;
-    TRY(normalizer_apply(&encoding->tokenizer->normalizer, &piece.text));
+    TRY(normalizer_apply(&encoding->tokenizer->normalizer, &piece));
     return finder_split(&encoding->tokenizer->normalized_tokens, piece, INSIDE_TEXT,
                         (PieceSink){encode_plain, context}, encoding->ids);
 }
@@ -70,15 +70,29 @@ const AddedToken *added_token(const Tokenizer *tokenizer, int32_t id) {
     return found ? &tokenizer->added[at] : NULL;
 }
 
+Status added_token_in_text(Tokenizer *tokenizer, AddedToken token, Str *spelling) {
+    Piece piece = {vocabulary_spelling(&tokenizer->vocabulary, token.id), INSIDE_TEXT};
+    if (token.normalized)
+        TRY(normalizer_apply(&tokenizer->normalizer, &piece));
+    *spelling = piece.text;
+    return OK;
+}
+
 Status tokenizer_decode(Tokenizer *tokenizer, Tokens tokens, DecodeOptions options, Text *text) {
     Decoding decoding = {.decoder = &tokenizer->decoder, .continuation = options.continuation};
+    Status status;
     for (int i = 0; i < tokens.count; i++) {
         Str spelling = vocabulary_spelling(&tokenizer->vocabulary, tokens.ids[i]);
         const AddedToken *added = added_token(tokenizer, tokens.ids[i]);
+        if (added)
+            TRY_GOTO(added_token_in_text(tokenizer, *added, &spelling));
         if (spelling.length > 0 && !(options.skip_special && added && added->special))
             decoding_add(&decoding, spelling);
     }
-    return decoding_finish(&decoding, text);
+    status = decoding_finish(&decoding, text);
+done:
+    decoding_free(&decoding);
+    return status;
 }
 
 int tokenizer_size(const Tokenizer *tokenizer) {

@@ -311,6 +311,12 @@ def metaspace_variants(base: Json) -> Iterator[tuple[str, Json]]:
         step = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": cut}
         spec = {**base, "pre_tokenizer": step, "decoder": step, "model": model | {"fuse_unk": cut}}
         yield f"Metaspace {scheme}", generic(spec)
+        for content in ["", "a"]:
+            replace = {"type": "Replace", "pattern": {"Regex": r"[\s\d]+"}, "content": content}
+            yield (
+                f"Metaspace {scheme} after Replace by {content!r}",
+                generic(spec | {"normalizer": replace}),
+            )
     steps = [
         {"type": "Prepend", "prepend": "▁"},
         {"type": "Replace", "pattern": {"String": " "}, "content": "▁"},

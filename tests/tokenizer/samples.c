@@ -1,7 +1,9 @@
 #include "tests/tokenizer/samples.h"
 
+enum { MAX_LOADED = 64 };
+
 static int folder_number;
-static Tokenizer *loaded[64];
+static Tokenizer *loaded[MAX_LOADED];
 static size_t loaded_count;
 
 const char *sample_folder(void) {
@@ -53,7 +55,7 @@ static void free_loaded(void) {
 
 Tokenizer *load(const char *folder) {
     Tokenizer *tokenizer;
-    if (loaded_count == COUNT_OF(loaded))
+    if (loaded_count == MAX_LOADED)
         FAIL_TEST("too many tokenizers in one program");
     assert_ok(tokenizer_load(folder, &tokenizer));
     if (loaded_count == 0)

@@ -42,7 +42,7 @@ TEST(a_bare_opt_vocabulary_gets_opts_settings_and_keeps_them) {
     const char *saved = sample_folder();
     assert_ok(tokenizer_save(tokenizer, saved, -1));
     Tokenizer *both[] = {tokenizer, load(saved)};
-    for (size_t i = 0; i < COUNT_OF(both); i++) {
+    for (size_t i = 0; i < 2; i++) {
         assert_encodes(both[i], "a</s><pad>", FIRST_ADDED, A, FIRST_ADDED, SECOND_ADDED);
         assert_int_equal(tokenizer_eos(both[i]), FIRST_ADDED);
     }

@@ -95,6 +95,17 @@ TEST(unusable_models_are_refused) {
     assert_refused(sample_model("{'added_tokens_decoder': {'7': {'content': '[v]'}}}"),
                    "renames piece 7");
     const char *folder = sample_model(NULL);
+    Text squeezing = {0};
+    Path path;
+    assert_ok(path_join(&path, folder, "tokenizer.model"));
+    assert_ok(file_read(path.text, &squeezing));
+    text_printf(&squeezing, "\x1A\x02\x20\x01"); /* runs of spaces become one */
+    assert_ok(file_write(folder, "tokenizer.model", text_str(&squeezing)));
+    text_free(&squeezing);
+    assert_encodes(load(folder), "  a", BOS, MARK_LETTER);
+    sample_file("tokenizer_config.json", "{'legacy': false}");
+    assert_refused(folder, "not supported with \"legacy\": false");
+
     sample_file("tokenizer.model", "IQ== 0\nIg== 1\n"); /* tiktoken's format */
     assert_refused(folder, "tokenizer.model: not a SentencePiece model");
     sample_file("tokenizer.model", "");
