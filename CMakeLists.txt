@@ -29,6 +29,13 @@ find_package(PkgConfig REQUIRED)
 
 add_subdirectory(base)
 add_subdirectory(data)
+add_subdirectory(engine)
+add_subdirectory(actor)
+add_subdirectory(critic)
+add_subdirectory(ref)
+add_subdirectory(reward)
+add_subdirectory(orchestrator)
+add_subdirectory(cli)
 
 if(QUARTET_TESTS)
   enable_testing()

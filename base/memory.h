@@ -11,6 +11,11 @@
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define CEIL_DIV(a, b) (((a) + (b)-1) / (b))
 
+/* NaN stays NaN. */
+static inline double clamp(double value, double least, double most) {
+    return value < least ? least : value > most ? most : value;
+}
+
 /* Points `pointer` at `count` zeroed elements. */
 #define ALLOC(pointer, count)                                                                      \
     (((pointer) = memory_zeroed((count), sizeof(__typeof__(*(pointer))))) ? OK : ERR_SYSTEM)

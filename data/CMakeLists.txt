@@ -1,3 +1,4 @@
+add_subdirectory(examples)
 add_subdirectory(hub)
 add_subdirectory(rows)
 add_subdirectory(tokenizer)

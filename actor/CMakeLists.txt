@@ -1,0 +1,2 @@
+add_library(quartet_actor actor.c)
+target_link_libraries(quartet_actor PUBLIC quartet_engine)

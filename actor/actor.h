@@ -1,0 +1,18 @@
+/* The policy: a language model that imitates texts, answers prompts, and learns from advantages.
+ * Each call that learns covers one whole update, and adds its gradient to the engine. */
+#pragma once
+
+#include "engine/engine.h"
+
+/* The loss is the mean negative log-probability over all the sequences' outputs. */
+MUST_USE Status actor_imitate(Engine *actor, Sequences texts, double *loss);
+MUST_USE Status actor_text_loss(Engine *actor, Sequences texts, double *loss);
+
+typedef struct {
+    double loss;
+    double clip_fraction; /* of tokens that the clip kept from moving */
+    double largest_drift; /* of a ratio from 1 */
+} PolicyLoss;
+
+/* PPO's clipped objective, as a mean over the answers' tokens. */
+MUST_USE Status actor_learn(Engine *actor, const Rollout *rollout, double clip, PolicyLoss *loss);

@@ -1,0 +1,207 @@
+#include "cli/flags.h"
+
+#include <float.h>
+#include <limits.h>
+
+#include "engine/device/cpu/cpu.h"
+#include "engine/optim/schedule.h"
+
+enum {
+    ONE_MODEL = SFT | REWARD,
+    TRAINERS = ONE_MODEL | PPO,
+    TRAINING = TRAINERS | PIPELINE,
+    COMPUTING = TRAINING | GENERATE | SCORE,
+};
+
+static const char *const devices[] = {"auto", "cpu", "cuda", NULL};
+static const char *const learned_tokens[] = {"answer", "all", NULL};
+static const char *const pair_losses[] = {"end", "tokens", NULL};
+
+/* Each checks at compile time that the field has the kind's type. */
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
+#define FIELD(field, Type) _Generic(((Settings *)0)->field, Type : offsetof(Settings, field))
+/* NOLINTEND(bugprone-macro-parentheses) */
+#define SWITCH(field) FLAG_SWITCH, FIELD(field, bool)
+#define INTEGER(field, least, most) FLAG_INTEGER, FIELD(field, int), least, most
+#define COUNT(field) INTEGER(field, 1, INT_MAX)
+#define NUMBER(field, least, most) FLAG_NUMBER, FIELD(field, double), least, most
+#define AMOUNT(field) NUMBER(field, 0, FLT_MAX)
+#define SIZE(field) FLAG_SIZE, FIELD(field, uint64_t)
+#define CHOICE(field, names) FLAG_CHOICE, FIELD(field, int), .choices = (names)
+#define TEXT(field) FLAG_TEXT, FIELD(field, const char *)
+#define LIST(field) FLAG_LIST, FIELD(field, Words)
+
+#define NOT_NEEDED(kind, reason) kind, .use = UNNEEDED, .help = (reason)
+#define NO_HYBRID(kind) NOT_NEEDED(kind, "generation always has its own kernels and KV cache")
+#define REFUSED(kind) kind, .use = UNSUPPORTED
+
+/* clang-format off */
+const Flag flags[] = {
+    {"model_name_or_path", ~(unsigned)PPO, TEXT(model.name_or_path), .use = REQUIRED,
+     .help = "a model folder, or a name on the Hugging Face Hub"},
+    {"actor_model_name_or_path", PPO, TEXT(model.name_or_path), .use = REQUIRED,
+     .help = "the policy to train, usually from step 1"},
+    {"critic_model_name_or_path", PPO, TEXT(critic.name_or_path), .use = REQUIRED,
+     .help = "the critic's start, usually from step 2; it must have the actor's vocabulary"},
+    {"reward_model_name_or_path", PPO, TEXT(reward_model),
+     .help = "the reward model, of any family (default: the critic's start)"},
+    {"ref_model_name_or_path", PPO, TEXT(ref_model),
+     .help = "the reference policy (default: the actor's start)"},
+    {"reward_base", PIPELINE, TEXT(reward_base),
+     .help = "the reward model's start (default: the result of step 1)"},
+    {"random_init", COMPUTING, SWITCH(random_init),
+     .help = "give random weights to a model folder that has none"},
+
+    {"data_path", COMPUTING, LIST(data_path), .use = REQUIRED,
+     .help = "JSON Lines or JSON array files of prompt, chosen and rejected"},
+    {"eval_data_path", TRAINERS, LIST(eval_data_path), .help = "files of held-out rows"},
+    {"eval_data_path", PIPELINE, LIST(eval_data_path),
+     .help = "files of held-out rows (default: a tenth of the prompts)"},
+    {"data_split", TRAINING, TEXT(data_split),
+     .help = "shares of the rows for steps 1, 2 and 3, such as 2,4,4 (default: each uses all)"},
+    {"output_dir", TRAINERS, TEXT(output_dir), .help = "where the model and metrics.jsonl go"},
+    {"output_dir", PIPELINE, TEXT(output_dir), .use = REQUIRED,
+     .help = "where step1, step2 and step3 go"},
+    {"step1_args", PIPELINE, TEXT(step_args[0]), .help = "more flags for sft, in one quoted word"},
+    {"step2_args", PIPELINE, TEXT(step_args[1]), .help = "more flags for reward"},
+    {"step3_args", PIPELINE, TEXT(step_args[2]), .help = "more flags for ppo"},
+
+    {"max_seq_len", ONE_MODEL | PIPELINE, INTEGER(max_seq_len, 2, INT_MAX),
+     .help = "tokens of a text; longer ones are cut (default: 512, or the model's context)"},
+    {"max_seq_len", SCORE, INTEGER(max_seq_len, 2, INT_MAX),
+     .help = "cut texts to this many tokens (default: refuse those beyond the context)"},
+    {"max_prompt_seq_len", PPO | PIPELINE, COUNT(max_prompt_seq_len),
+     .help = "tokens of a prompt; longer ones are skipped (default: 256, or what fits)"},
+    {"max_answer_seq_len", PPO | PIPELINE, COUNT(max_answer_seq_len),
+     .help = "tokens of an answer, EOS included (default: 256, or what fits)"},
+    {"max_new_tokens", GENERATE, COUNT(max_answer_seq_len),
+     .help = "tokens of an answer, EOS included (default: 128, or half the context)"},
+    {"train_on", SFT, CHOICE(train_on, learned_tokens), .help = "which tokens are learned"},
+    {"pair_loss", REWARD, CHOICE(pair_loss, pair_losses),
+     .help = "compare the last scores, or all from where the answers diverge"},
+
+    {"num_train_epochs", TRAINING, COUNT(num_train_epochs), .help = "passes over the data"},
+    {"max_steps", TRAINING, COUNT(max_steps),
+     .help = "take this many steps instead, and fit the schedule to them"},
+    {"per_device_train_batch_size", ONE_MODEL, COUNT(train_batch_size), .help = "rows in a batch"},
+    {"per_device_eval_batch_size", ONE_MODEL, COUNT(eval_batch_size),
+     .help = "rows in an evaluation batch; it matters only to --eval_iters"},
+    {"per_device_generation_batch_size", PPO | GENERATE, COUNT(generation_batch_size),
+     .help = "prompts answered together"},
+    {"per_device_training_batch_size", PPO, COUNT(train_batch_size), .help = "rows in a batch"},
+    {"gradient_accumulation_steps", TRAINERS, COUNT(gradient_accumulation_steps),
+     .help = "batches in an update"},
+    {"generation_batches", PPO, COUNT(ppo.generation_batches),
+     .help = "generation batches in a step; more if one update needs them"},
+    {"ppo_epochs", PPO, COUNT(ppo.epochs), .help = "passes over a step's answers"},
+
+    {"learning_rate", ONE_MODEL, AMOUNT(model.learning_rate),
+     .help = "the peak rate (default: by the model's size)"},
+    {"actor_learning_rate", PPO, AMOUNT(model.learning_rate),
+     .help = "the actor's peak rate (default: by its size)"},
+    {"critic_learning_rate", PPO, AMOUNT(critic.learning_rate),
+     .help = "the critic's peak rate (default: by its size)"},
+    {"lr_scheduler_type", TRAINERS, CHOICE(lr_scheduler_type, schedule_names),
+     .help = "how the rate falls"},
+    {"num_warmup_steps", TRAINERS, INTEGER(num_warmup_steps, 0, INT_MAX),
+     .help = "updates of warm-up (default: a tenth of the run, at most 100)"},
+    {"weight_decay", ONE_MODEL, AMOUNT(model.weight_decay),
+     .help = "AdamW's decay, on all but biases and norms"},
+    {"actor_weight_decay", PPO, AMOUNT(model.weight_decay), .help = "AdamW's decay for the actor"},
+    {"critic_weight_decay", PPO, AMOUNT(critic.weight_decay), .help = "and for the critic"},
+    {"dropout", ONE_MODEL, NUMBER(model.dropout, 0, 0.99),
+     .help = "the rate wherever the family has dropout"},
+    {"actor_dropout", PPO, NUMBER(model.dropout, 0, 0.99), .help = "in the actor's updates"},
+    {"critic_dropout", PPO, NUMBER(critic.dropout, 0, 0.99), .help = "in the critic's updates"},
+
+    {"temperature", PPO | GENERATE, AMOUNT(temperature), .help = "of sampling; 0 is greedy"},
+    {"ignore_eos", PPO | GENERATE, SWITCH(ignore_eos), .help = "make every answer full length"},
+    {"kl_coef", PPO, AMOUNT(ppo.kl_coef), .help = "the price of a nat of KL to the reference"},
+    {"kl_target", PPO, AMOUNT(ppo.kl_target),
+     .help = "steer that price towards this KL, in nats an answer; 0 keeps it fixed"},
+    {"clip_reward", PPO, AMOUNT(ppo.clip_reward), .help = "the bound on a centred score"},
+    {"cliprange", PPO, AMOUNT(ppo.cliprange), .help = "PPO's bound on the probability ratio"},
+    {"cliprange_value", PPO, AMOUNT(ppo.cliprange_value), .help = "and on the change of a value"},
+    {"gamma", PPO, NUMBER(ppo.gamma, 0, 1), .help = "the discount"},
+    {"lam", PPO, NUMBER(ppo.lam, 0, 1), .help = "lambda of generalised advantage estimation"},
+    {"missing_eos_penalty", PPO, AMOUNT(ppo.missing_eos_penalty),
+     .help = "taken off the reward of an answer that was cut off"},
+    {"no_whiten_advantages", PPO, SWITCH(ppo.no_whiten_advantages),
+     .help = "leave the advantages' mean and variance as they are"},
+    {"no_center_rewards", PPO, SWITCH(ppo.no_center_rewards),
+     .help = "do not centre scores on the first step's mean"},
+
+    {"seed", TRAINING | GENERATE, INTEGER(seed, 0, INT_MAX), .help = "of all random choices"},
+    {"eval_interval", REWARD, INTEGER(eval_interval, 0, INT_MAX),
+     .help = "also evaluate every so many steps; 0 is never"},
+    {"eval_iters", REWARD, INTEGER(eval_iters, INT_MIN, INT_MAX),
+     .help = "evaluate at most this many batches; 0 is all"},
+    {"print_loss", SFT, SWITCH(print_loss), .help = "print each step's loss"},
+    {"print_answers", PPO, SWITCH(print_answers), .help = "print prompts and answers"},
+    {"print_answers_interval", PPO, COUNT(print_answers_interval), .help = "every so many steps"},
+    {"max_shard_size", TRAINING, SIZE(max_shard_size), .help = "of a saved safetensors file"},
+
+    {"device", COMPUTING, CHOICE(device, devices), .help = "where to compute"},
+    {"dtype", COMPUTING, CHOICE(dtype, type_names),
+     .help = "of the weights; arithmetic on a CPU is always fp32"},
+    {"threads", COMPUTING, INTEGER(threads, 1, 4096), .help = "(default: the CPU quota)"},
+    {"cpu_kernels", COMPUTING, CHOICE(cpu_kernels, cpu_kernel_names),
+     .help = "the instruction set of Quartet's own kernels"},
+    {"micro_batch_tokens", COMPUTING, INTEGER(micro_batch_tokens, 1, 1 << 20),
+     .help = "tokens computed at once; fewer take less memory"},
+    {"gradient_checkpointing", ONE_MODEL, SWITCH(model.gradient_checkpointing),
+     .help = "compute activations again instead of keeping them"},
+    {"actor_gradient_checkpointing", PPO, SWITCH(model.gradient_checkpointing),
+     .help = "compute the actor's activations again instead of keeping them"},
+    {"critic_gradient_checkpointing", PPO, SWITCH(critic.gradient_checkpointing),
+     .help = "and the critic's"},
+    {"zero_stage", ONE_MODEL, INTEGER(model.zero_stage, 0, 3),
+     .help = "what ranks share; on one rank all stages are the same"},
+    {"actor_zero_stage", PPO, INTEGER(model.zero_stage, 0, 3),
+     .help = "what ranks share of the actor; on one rank all stages are the same"},
+    {"critic_zero_stage", PPO, INTEGER(critic.zero_stage, 0, 3), .help = "and of the critic"},
+
+    {"deepspeed", TRAINERS, NOT_NEEDED(FLAG_SWITCH, "it has no effect in DeepSpeed-Chat either")},
+    {"deepscale", TRAINERS, NOT_NEEDED(FLAG_SWITCH, "it has no effect in DeepSpeed-Chat either")},
+    {"local_rank", TRAINERS, NOT_NEEDED(FLAG_INTEGER, "there is no launcher to answer to")},
+    {"data_output_path", TRAINERS, NOT_NEEDED(FLAG_TEXT, "tokenized data is not cached")},
+    {"compute_fp32_loss", TRAINERS, NOT_NEEDED(FLAG_SWITCH, "losses never have less than fp32")},
+    {"num_padding_at_beginning", REWARD | PPO, NOT_NEEDED(FLAG_INTEGER, "nothing is padded")},
+    {"preprocessing_num_workers", PPO, NOT_NEEDED(FLAG_INTEGER, "one process tokenizes")},
+    {"enable_hybrid_engine", PPO, NO_HYBRID(FLAG_SWITCH)},
+    {"inference_tp_size", PPO, NO_HYBRID(FLAG_INTEGER)},
+    {"tp_gather_partition_size", PPO, NO_HYBRID(FLAG_INTEGER)},
+    {"unpin_actor_parameters", PPO, NO_HYBRID(FLAG_SWITCH)},
+    {"release_inference_cache", PPO, NO_HYBRID(FLAG_SWITCH)},
+
+    {"offload", TRAINING, REFUSED(FLAG_SWITCH)},
+    {"offload_reference_model", PPO | PIPELINE, REFUSED(FLAG_SWITCH)},
+    {"offload_reward_model", PPO | PIPELINE, REFUSED(FLAG_SWITCH)},
+    {"lora_dim", ONE_MODEL, REFUSED(FLAG_INTEGER)},
+    {"lora_module_name", ONE_MODEL, REFUSED(FLAG_TEXT)},
+    {"lora_learning_rate", ONE_MODEL, REFUSED(FLAG_NUMBER)},
+    {"actor_lora_dim", PPO, REFUSED(FLAG_INTEGER)},
+    {"actor_lora_module_name", PPO, REFUSED(FLAG_TEXT)},
+    {"actor_lora_learning_rate", PPO, REFUSED(FLAG_NUMBER)},
+    {"critic_lora_dim", PPO, REFUSED(FLAG_INTEGER)},
+    {"critic_lora_module_name", PPO, REFUSED(FLAG_TEXT)},
+    {"critic_lora_learning_rate", PPO, REFUSED(FLAG_NUMBER)},
+    {"only_optimize_lora", TRAINERS, REFUSED(FLAG_SWITCH)},
+    {"enable_mixed_precision_lora", PPO, REFUSED(FLAG_SWITCH)},
+    {"enable_tensorboard", TRAINERS, REFUSED(FLAG_SWITCH)},
+    {"tensorboard_path", TRAINERS, REFUSED(FLAG_TEXT)},
+    {"deepspeed_config", TRAINERS, REFUSED(FLAG_TEXT)},
+    {"add_eot_token", TRAINERS, REFUSED(FLAG_SWITCH)},
+    {"eot_token", SFT, REFUSED(FLAG_TEXT)},
+    {"sft_only_data_path", SFT, REFUSED(FLAG_LIST)},
+    {"unsupervised_dataset_name", PPO, REFUSED(FLAG_TEXT)},
+    {"unsupervised_dataset_config_name", PPO, REFUSED(FLAG_TEXT)},
+    {"unsup_coef", PPO, REFUSED(FLAG_NUMBER)},
+    {"enable_ema", PPO, REFUSED(FLAG_SWITCH)},
+    {"align_overflow", PPO, REFUSED(FLAG_SWITCH)},
+    {"enable_test_mode", PPO, REFUSED(FLAG_SWITCH)},
+    {"test_stop_step", PPO, REFUSED(FLAG_INTEGER)},
+};
+/* clang-format on */
+
+const size_t flag_count = COUNT_OF(flags);

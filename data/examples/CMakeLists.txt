@@ -1,0 +1,2 @@
+add_library(quartet_examples encoder.c examples.c)
+target_link_libraries(quartet_examples PUBLIC quartet_rows quartet_tokenizer)

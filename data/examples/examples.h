@@ -1,0 +1,57 @@
+/* Rows as the sequences that a stage trains on. */
+#pragma once
+
+#include "base/batch.h"
+#include "data/examples/encoder.h"
+#include "data/rows/rows.h"
+
+typedef enum {
+    /* One sequence for a language model. A long text loses its tail, terminator included, so that
+     * the model does not learn to stop in mid-sentence. */
+    EXAMPLE_ANSWER, /* outputs for the answer's tokens; skipped if none is left */
+    EXAMPLE_TEXT,   /* outputs for every token after the first */
+
+    /* A group of the chosen and the rejected text, for a scorer. A long text loses its tail, and
+     * keeps its terminator. Skipped if no answer token is left, or if the two are then equal. */
+    EXAMPLE_PAIR_ENDS,   /* an output at each terminator */
+    EXAMPLE_PAIR_TOKENS, /* outputs from where the two diverge */
+
+    /* As EXAMPLE_PAIR_ENDS, but `rejected` is optional and nothing is skipped. */
+    EXAMPLE_SCORED,
+
+    EXAMPLE_PROMPT, /* one sequence with no outputs; skipped if it is too long */
+} ExampleKind;
+
+typedef struct {
+    const Row *row;
+    int first, count; /* among the sequences */
+} Example;
+
+/* Zeroed, it is empty. It borrows the rows. */
+typedef struct {
+    Example *items;
+    int count;
+    Sequence *sequences; /* of all examples in order; a key is the sequence's index */
+    int sequence_count;
+    TokenList ids;
+
+    int longest;                 /* the tokens in one example's sequences */
+    int cut, too_long, equal;    /* rows that were kept but cut, and skipped for either reason */
+    const Row *first_over_limit; /* NULL if no row was cut or too long */
+} Examples;
+
+/* The fields that rows of this kind must have: a set of RowField. */
+unsigned example_fields(ExampleKind kind);
+
+/* No text is longer than `limit` tokens, its terminator included. */
+MUST_USE Status examples_make(Examples *examples, const Rows *rows, ExampleKind kind,
+                              Encoder *encoder, int limit);
+void examples_free(Examples *examples);
+
+/* The sequences of the first `count` examples. */
+Sequences examples_first(const Examples *examples, int count);
+
+static inline Tokens example_prompt(const Examples *prompts, size_t index) {
+    Sequence sequence = prompts->sequences[prompts->items[index].first];
+    return (Tokens){sequence.ids, sequence.length};
+}

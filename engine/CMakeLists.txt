@@ -1,0 +1,11 @@
+find_package(OpenMP REQUIRED COMPONENTS C)
+
+add_subdirectory(device)
+
+add_library(quartet_engine
+  engine.c forward.c generate.c runtime.c
+  model/block.c model/config.c model/embedding.c model/family.c model/head.c model/layers.c
+  model/model.c model/pass.c model/safetensors.c model/weights.c
+  optim/adamw.c optim/schedule.c
+  zero/store.c)
+target_link_libraries(quartet_engine PUBLIC quartet_device PRIVATE OpenMP::OpenMP_C)

@@ -1,0 +1,24 @@
+find_package(OpenMP REQUIRED COMPONENTS C)
+find_path(DNNL_INCLUDE_DIR dnnl.h REQUIRED)
+find_library(DNNL_LIBRARY dnnl REQUIRED)
+
+# quartet_vector_kernels(VARIANT LANES [flags...]) builds cpu/vector/ as the target kernels_VARIANT.
+function(quartet_vector_kernels variant lanes)
+  set(sources adam.c attention.c decode.c install.c matmul.c norm.c pointwise.c rows.c softmax.c)
+  list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/engine/device/cpu/vector/)
+  add_library(kernels_${variant} ${sources})
+  target_compile_definitions(kernels_${variant} PRIVATE VARIANT=${variant} LANES=${lanes})
+  target_compile_options(kernels_${variant} PRIVATE -ffp-contract=fast -fno-math-errno ${ARGN})
+  target_include_directories(kernels_${variant} SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
+  target_link_libraries(kernels_${variant} PRIVATE OpenMP::OpenMP_C ${DNNL_LIBRARY} m)
+endfunction()
+
+add_library(quartet_device cases.c check.c cpu/cpu.c cpu/reference.c cpu/reference_attention.c)
+quartet_vector_kernels(portable 4)
+target_link_libraries(quartet_device PUBLIC quartet_base PRIVATE OpenMP::OpenMP_C kernels_portable)
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  quartet_vector_kernels(avx2 8 -march=haswell -mtune=skylake)
+  quartet_vector_kernels(avx512 16 -march=skylake-avx512 -mprefer-vector-width=512)
+  target_link_libraries(quartet_device PRIVATE kernels_avx2 kernels_avx512)
+endif()

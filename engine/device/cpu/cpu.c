@@ -1,0 +1,149 @@
+#include "engine/device/cpu/cpu.h"
+
+#include <malloc.h>
+#include <omp.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "engine/device/cpu/kernels.h"
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+const char *const cpu_kernel_names[] = {"auto", "avx512", "avx2", "portable", "reference", NULL};
+
+bool cpu_supports(CpuKernels kernels) {
+#ifdef __x86_64__
+    if (kernels == KERNELS_AVX512)
+        return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+               __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    if (kernels == KERNELS_AVX2)
+        return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+#endif
+    return kernels != KERNELS_AVX512 && kernels != KERNELS_AVX2;
+}
+
+/* Field `index` of a file of numbers; 0 when it is absent or a word. */
+static long number_in(const char *path, int index) {
+    char line[64] = "", *rest = line;
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return 0;
+    long number = 0;
+    if (fgets(line, sizeof line, file))
+        for (int i = 0; i <= index; i++)
+            number = strtol(rest, &rest, 10);
+    fclose(file);
+    return number;
+}
+
+/* OpenMP's default heeds the affinity mask and OMP_NUM_THREADS, but not a container's quota. */
+static int available_threads(void) {
+    static int threads;
+    if (threads)
+        return threads;
+    threads = omp_get_max_threads();
+    long quota = number_in("/sys/fs/cgroup/cpu.max", 0);
+    long period = number_in("/sys/fs/cgroup/cpu.max", 1);
+    if (quota <= 0) {
+        quota = number_in("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", 0);
+        period = number_in("/sys/fs/cgroup/cpu/cpu.cfs_period_us", 0);
+    }
+    if (quota > 0 && period > 0)
+        threads = (int)MIN(threads, MAX(1, quota / period));
+    return threads;
+}
+
+void cpu_use_threads(int threads) {
+    int available = available_threads();
+    omp_set_num_threads(threads > 0 ? threads : available);
+#ifdef __x86_64__
+    /* Softmax tails and Adam's second moments reach subnormal numbers, on which some processors are
+     * a hundred times slower. These two bits read and write them as zero. */
+#pragma omp parallel
+    _mm_setcsr(_mm_getcsr() | 0x8040);
+#endif
+}
+
+static Status allocate(Device *device UNUSED, MemoryKind kind UNUSED, size_t bytes, void **memory) {
+    return memory_map_pages(memory, bytes);
+}
+
+static void release(Device *device UNUSED, MemoryKind kind UNUSED, void *memory, size_t bytes) {
+    memory_unmap_pages(memory, bytes);
+}
+
+static void stream_destroy(Stream *stream) {
+    memory_unmap_pages(((CpuStream *)stream)->workspace, CPU_WORKSPACE_FLOATS * sizeof(float));
+    free(stream);
+}
+
+static Status stream_create(Device *device, Stream **created) {
+    CpuStream *stream;
+    void *workspace;
+    TRY(ALLOC(stream, 1));
+    Status status = memory_map_pages(&workspace, CPU_WORKSPACE_FLOATS * sizeof(float));
+    if (status != OK) {
+        free(stream);
+        return status;
+    }
+    *stream = (CpuStream){.base = {device}, .workspace = workspace};
+    *created = &stream->base;
+    return OK;
+}
+
+static Event mark(Stream *stream UNUSED) {
+    return 0;
+}
+
+static Status wait_for(Stream *stream, Event event UNUSED) {
+    const char *failure = ((CpuStream *)stream)->failure;
+    return failure ? FAIL(ERR_SYSTEM, "%s", failure) : OK;
+}
+
+static void destroy(Device *device) {
+    free(device);
+}
+
+static void install(CpuKernels kernels, Ops *ops) {
+#define X(name, Op) ops->name = reference_##name;
+    DEVICE_OPS(X)
+#undef X
+#ifdef __x86_64__
+    if (kernels == KERNELS_AVX512)
+        install_avx512(ops);
+    if (kernels == KERNELS_AVX2)
+        install_avx2(ops);
+#endif
+    if (kernels == KERNELS_PORTABLE)
+        install_portable(ops);
+}
+
+Status cpu_device_create(CpuKernels kernels, Device **created) {
+    if (kernels == KERNELS_AUTO)
+        for (kernels = KERNELS_AVX512; !cpu_supports(kernels);)
+            kernels++;
+    if (!cpu_supports(kernels))
+        return FAIL(ERR_USAGE, "this processor cannot run --cpu_kernels %s; leave the flag out",
+                    cpu_kernel_names[kernels]);
+#ifdef __GLIBC__
+    /* oneDNN allocates its packing buffers in every call. Kept in the heap, they fault in once. */
+    mallopt(M_MMAP_THRESHOLD, 32 << 20);
+    mallopt(M_TRIM_THRESHOLD, 64 << 20);
+#endif
+    Device *device;
+    TRY(ALLOC(device, 1));
+    *device = (Device){.allocate = allocate,
+                       .release = release,
+                       .stream_create = stream_create,
+                       .stream_destroy = stream_destroy,
+                       .stream_mark = mark,
+                       .stream_wait = wait_for,
+                       .destroy = destroy};
+    install(kernels, &device->ops);
+    snprintf(device->description, sizeof device->description, "cpu (%s kernels, threads: %d)",
+             cpu_kernel_names[kernels], omp_get_max_threads());
+    *created = device;
+    return OK;
+}

@@ -1,0 +1,23 @@
+/* The processor as a device. Its streams run each op at once. */
+#pragma once
+
+#include "engine/device/device.h"
+
+typedef enum {
+    KERNELS_AUTO, /* the widest that this processor runs */
+    KERNELS_AVX512,
+    KERNELS_AVX2,
+    KERNELS_PORTABLE,
+    KERNELS_REFERENCE,
+    KERNELS_COUNT,
+} CpuKernels;
+
+/* As --cpu_kernels spells them; ends with NULL. */
+extern const char *const cpu_kernel_names[KERNELS_COUNT + 1];
+
+bool cpu_supports(CpuKernels kernels);
+
+/* Sets this process's OpenMP thread count; 0 means as many as it may run at once. */
+void cpu_use_threads(int threads);
+
+MUST_USE Status cpu_device_create(CpuKernels kernels, Device **device);

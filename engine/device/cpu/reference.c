@@ -1,0 +1,230 @@
+/* The reference ops, but for attention's. */
+#include "engine/device/cpu/reference.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "engine/device/lane.h"
+
+void reference_copy(Stream *stream UNUSED, const CopyOp *op) {
+    memcpy(op->to, op->from, op->bytes);
+}
+
+void reference_zero(Stream *stream UNUSED, const ZeroOp *op) {
+    memset(op->data, 0, op->bytes);
+}
+
+void reference_matmul(Stream *stream UNUSED, const MatmulOp *op) {
+    for (size_t i = 0; i < (size_t)op->m; i++)
+        for (size_t j = 0; j < (size_t)op->n; j++) {
+            size_t at = i * op->out_stride + j;
+            double sum = element(op->addend, at) + element(op->bias, j);
+            for (size_t p = 0; p < (size_t)op->k; p++) {
+                size_t a = op->form == MATMUL_TN ? p * op->a_stride + i : i * op->a_stride + p;
+                size_t b = op->form == MATMUL_NT ? j * op->k + p : p * op->n + j;
+                sum += floats(op->a)[a] * element(op->b, b);
+            }
+            floats(op->out)[at] = sum;
+        }
+}
+
+void reference_column_sum(Stream *stream UNUSED, const ColumnSumOp *op) {
+    for (int c = 0; c < op->width; c++) {
+        double sum = 0;
+        for (size_t r = 0; r < (size_t)op->rows; r++)
+            sum += element(op->in, r * op->width + c);
+        op->sums[c] += sum;
+    }
+}
+
+void reference_gather(Stream *stream UNUSED, const LookupOp *op) {
+    for (size_t i = 0; i < (size_t)op->count; i++) {
+        int64_t row = op->ids[i] - op->first_id;
+        float *out = floats(op->rows) + i * op->width;
+        for (int c = 0; c < op->width && row >= 0 && row < op->table_rows; c++)
+            out[c] = (op->add ? out[c] : 0) + element(op->table, row * op->width + c);
+    }
+}
+
+void reference_scatter_add(Stream *stream UNUSED, const LookupOp *op) {
+    for (size_t i = 0; i < (size_t)op->count; i++) {
+        int64_t row = op->ids[i] - op->first_id;
+        for (int c = 0; c < op->width && row >= 0 && row < op->table_rows; c++)
+            floats(op->table)[row * op->width + c] += element(op->rows, i * op->width + c);
+    }
+}
+
+/* A norm maps x to (x - mean) * scale. */
+static void norm_moments(const NormOp *op, const float *x, double *mean, double *scale) {
+    double sum = 0, squares = 0;
+    for (int c = 0; c < op->width; c++)
+        sum += x[c];
+    *mean = op->kind == NORM_LAYER ? sum / op->width : 0;
+    for (int c = 0; c < op->width; c++)
+        squares += (x[c] - *mean) * (x[c] - *mean);
+    *scale = 1 / sqrt(squares / op->width + op->epsilon);
+}
+
+void reference_norm(Stream *stream UNUSED, const NormOp *op) {
+    for (size_t r = 0; r < (size_t)op->rows; r++) {
+        const float *x = floats(op->in) + r * op->width;
+        double mean, scale;
+        norm_moments(op, x, &mean, &scale);
+        for (int c = 0; c < op->width; c++)
+            floats(op->out)[r * op->width + c] =
+                (x[c] - mean) * scale * element(op->gain, c) + element(op->bias, c);
+    }
+}
+
+void reference_norm_backward(Stream *stream UNUSED, const NormBackwardOp *op) {
+    const NormOp *norm = &op->forward;
+    int width = norm->width;
+    for (size_t r = 0; r < (size_t)norm->rows; r++) {
+        const float *x = floats(norm->in) + r * width, *d_out = floats(op->d_out) + r * width;
+        float *d_in = floats(op->d_in) + r * width;
+        double mean, scale, d_mean = 0, d_along = 0;
+        norm_moments(norm, x, &mean, &scale);
+        for (int c = 0; c < width; c++) {
+            double d_unit = d_out[c] * element(norm->gain, c);
+            d_mean += norm->kind == NORM_LAYER ? d_unit / width : 0;
+            d_along += d_unit * (x[c] - mean) * scale / width;
+        }
+        for (int c = 0; c < width; c++) {
+            double unit = (x[c] - mean) * scale, d_unit = d_out[c] * element(norm->gain, c);
+            d_in[c] = (op->add ? d_in[c] : 0) + scale * (d_unit - d_mean - unit * d_along);
+            op->d_gain[c] += d_out[c] * unit;
+            if (op->d_bias)
+                op->d_bias[c] += d_out[c];
+        }
+    }
+}
+
+/* Every activation is x * gate(x). */
+static double gate(Activation kind, double x, double *slope) {
+    double root = sqrt(2 / M_PI), t;
+    switch (kind) {
+    case ACT_GELU_TANH:
+        t = tanh(root * (x + 0.044715 * x * x * x));
+        *slope = 0.5 * (1 - t * t) * root * (1 + 3 * 0.044715 * x * x);
+        return 0.5 * (1 + t);
+    case ACT_GELU:
+        *slope = 0.5 * root * exp(-0.5 * x * x);
+        return 0.5 * (1 + erf(x / sqrt(2)));
+    case ACT_SWIGLU:
+        t = 1 / (1 + exp(-x));
+        *slope = t * (1 - t);
+        return t;
+    case ACT_RELU:
+        break;
+    }
+    *slope = 0;
+    return x > 0;
+}
+
+void reference_activation(Stream *stream UNUSED, const ActivationOp *op) {
+    for (size_t r = 0; r < (size_t)op->rows; r++)
+        for (int c = 0; c < op->width; c++) {
+            const float *in = floats(op->in) + r * op->width * activation_inputs(op->kind) + c;
+            double slope, value = op->kind == ACT_SWIGLU ? in[op->width] : 1;
+            floats(op->out)[r * op->width + c] = *in * gate(op->kind, *in, &slope) * value;
+        }
+}
+
+void reference_activation_backward(Stream *stream UNUSED, const ActivationBackwardOp *op) {
+    Activation kind = op->forward.kind;
+    int width = op->forward.width;
+    for (size_t r = 0; r < (size_t)op->forward.rows; r++)
+        for (int c = 0; c < width; c++) {
+            size_t at = r * width * activation_inputs(kind) + c;
+            const float *in = floats(op->forward.in) + at;
+            double d_out = element(op->d_out, r * width + c);
+            double slope, open = gate(kind, *in, &slope);
+            double value = kind == ACT_SWIGLU ? in[width] : 1;
+            floats(op->d_in)[at] = d_out * value * (open + *in * slope);
+            if (kind == ACT_SWIGLU)
+                floats(op->d_in)[at + width] = d_out * *in * open;
+        }
+}
+
+void reference_dropout(Stream *stream UNUSED, const DropoutOp *op) {
+    for (int r = 0; r < op->rows; r++)
+        for (int c = 0; c < op->width; c++) {
+            size_t at = (size_t)r * op->width + c;
+            floats(op->out)[at] = element(op->addend, at) +
+                                  element(op->in, at) * dropout_factor(op->dropout, r, 0, c);
+        }
+}
+
+static int likeliest(const float *logits, int count) {
+    int best = 0;
+    for (int i = 1; i < count; i++)
+        best = logits[i] > logits[best] ? i : best;
+    return best;
+}
+
+static double log_normalizer(const float *logits, int count, double scale) {
+    double top = logits[likeliest(logits, count)] * scale, sum = 0;
+    for (int i = 0; i < count; i++)
+        sum += exp(logits[i] * scale - top);
+    return top + log(sum);
+}
+
+void reference_logprob(Stream *stream UNUSED, const LogprobOp *op) {
+    for (size_t r = 0; r < (size_t)op->rows; r++) {
+        const float *logits = floats(op->logits) + r * op->vocabulary;
+        double normalizer = log_normalizer(logits, op->vocabulary, op->scale);
+        op->normalizers[r] = normalizer;
+        op->logprobs[r] = (double)logits[op->targets[r]] * op->scale - normalizer;
+    }
+}
+
+void reference_logprob_backward(Stream *stream UNUSED, const LogprobBackwardOp *op) {
+    const LogprobOp *head = &op->forward;
+    for (size_t r = 0; r < (size_t)head->rows; r++) {
+        float *logits = floats(head->logits) + r * head->vocabulary;
+        for (int i = 0; i < head->vocabulary; i++) {
+            double probability = exp((double)logits[i] * head->scale - head->normalizers[r]);
+            logits[i] = ((i == head->targets[r]) - probability) * op->d_logprobs[r] * head->scale;
+        }
+    }
+}
+
+void reference_sample(Stream *stream UNUSED, const SampleOp *op) {
+    for (int r = 0; r < op->count; r++) {
+        if (op->lanes[r].state != LANE_RUNNING)
+            continue;
+        const float *logits = floats(op->logits) + (size_t)r * op->vocabulary;
+        double normalizer = log_normalizer(logits, op->vocabulary, op->scale);
+        double left = lane_uniform(&op->lanes[r]), entropy = 0;
+        int id = likeliest(logits, op->vocabulary);
+        for (int i = 0; i < op->vocabulary; i++) {
+            double logprob = (double)logits[i] * op->scale - normalizer;
+            entropy -= exp(logprob) * logprob;
+            if (!op->greedy && left >= 0 && left < exp(logprob))
+                id = i;
+            left -= exp(logprob);
+        }
+        lane_advance(op, r, (Draw){id, (double)logits[id] * op->scale - normalizer, entropy});
+    }
+}
+
+void reference_sum_squares(Stream *stream UNUSED, const SumSquaresOp *op) {
+    for (size_t i = 0; i < op->count; i++)
+        *op->total += (double)op->values[i] * op->values[i];
+}
+
+void reference_adam(Stream *stream UNUSED, const AdamOp *op) {
+    AdamStep s = op->step;
+    for (size_t i = 0; i < op->count; i++) {
+        double g = (double)op->gradients[i] * s.gradient_scale;
+        double first = op->first[i] * (double)s.beta1 + (1 - s.beta1) * g;
+        double second = op->second[i] * (double)s.beta2 + (1 - s.beta2) * g * g;
+        op->masters[i] = op->masters[i] * (double)s.keep -
+                         s.step * first / (sqrt(second) * s.second_scale + s.epsilon);
+        op->first[i] = first;
+        op->second[i] = second;
+        op->gradients[i] = 0;
+    }
+    if (op->weights.data)
+        type_narrow(op->weights.data, op->weights.type, op->masters, op->count);
+}

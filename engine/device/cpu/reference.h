@@ -1,0 +1,22 @@
+/* Helpers of the reference ops. */
+#pragma once
+
+#include "engine/device/cpu/kernels.h"
+#include "engine/device/dropout.h"
+
+/* Element i of an operand of any type; 0 if the operand is absent. */
+static inline double element(Buf buf, size_t i) {
+    float value = 0;
+    if (buf.data)
+        type_widen(&value, buf_at(buf, i).data, buf.type, 1);
+    return value;
+}
+
+/* What dropout multiplies an element by. */
+static inline double dropout_factor(Dropout dropout, int token, uint32_t part, uint32_t column) {
+    if (dropout.rate == 0)
+        return 1;
+    uint32_t draw = dropout_row(dropout.seeds[token], dropout.site, part);
+    DROPOUT_STIR(draw, column);
+    return draw >= dropout_threshold(dropout.rate) ? 1 / (1.0 - dropout.rate) : 0;
+}

@@ -1,0 +1,93 @@
+/* LayerNorm and RMSNorm. */
+#include "engine/device/cpu/vector/simd.h"
+
+enum { STRIPE = 128 }; /* columns */
+
+/* A norm maps x to (x - mean) * scale. */
+typedef struct {
+    float mean, scale;
+} Moments;
+
+static Moments moments(const NormOp *op, const float *x) {
+    int width = op->width;
+    Vec sum = {0}, squares = {0};
+    for (int c = 0; c < width && op->kind == NORM_LAYER; c += LANES)
+        sum += load(x + c, width - c);
+    float mean = sum_lanes(sum) / width;
+    for (int c = 0; c < width; c += LANES) {
+        Vec centred = keep_first(load(x + c, width - c) - mean, width - c, 0);
+        squares += centred * centred;
+    }
+    return (Moments){mean, 1 / sqrtf(sum_lanes(squares) / width + op->epsilon)};
+}
+
+INLINE Vec load_unit(const float *x, int left, Moments row) {
+    return (load(x, left) - row.mean) * row.scale;
+}
+
+void KERNEL(norm)(Stream *stream UNUSED, const NormOp *op) {
+    int width = op->width;
+#pragma omp parallel for schedule(static) if (WORTH_THREADS((size_t)op->rows * width))
+    for (int r = 0; r < op->rows; r++) {
+        const float *x = floats(op->in) + (size_t)r * width;
+        float *out = floats(op->out) + (size_t)r * width;
+        Moments row = moments(op, x);
+        for (int c = 0; c < width; c += LANES)
+            store(out + c, width - c,
+                  load_unit(x + c, width - c, row) * load_weights(op->gain, c, width - c) +
+                      load_optional(op->bias, c, width - c));
+    }
+}
+
+static Moments row_backward(const NormBackwardOp *op, size_t r) {
+    const NormOp *norm = &op->forward;
+    int width = norm->width;
+    const float *x = floats(norm->in) + r * width, *d_out = floats(op->d_out) + r * width;
+    float *d_in = floats(op->d_in) + r * width;
+    Moments row = moments(norm, x);
+    Vec sum = {0}, along = {0};
+    for (int c = 0; c < width; c += LANES) {
+        Vec d_unit = load(d_out + c, width - c) * load_weights(norm->gain, c, width - c);
+        sum += d_unit;
+        along += d_unit * load_unit(x + c, width - c, row);
+    }
+    float d_mean = norm->kind == NORM_LAYER ? sum_lanes(sum) / width : 0;
+    float d_along = sum_lanes(along) / width;
+    for (int c = 0; c < width; c += LANES) {
+        int left = width - c;
+        Vec d_unit = load(d_out + c, left) * load_weights(norm->gain, c, left);
+        Vec d_x = (d_unit - d_mean - load_unit(x + c, left, row) * d_along) * row.scale;
+        store(d_in + c, left, op->add ? load(d_in + c, left) + d_x : d_x);
+    }
+    return row;
+}
+
+static void stripe_backward(const NormBackwardOp *op, const Moments *rows, int first) {
+    int width = op->forward.width, count = MIN(STRIPE, width - first);
+    float d_gain[STRIPE] = {0}, d_bias[STRIPE] = {0};
+    for (size_t r = 0; r < (size_t)op->forward.rows; r++) {
+        const float *x = floats(op->forward.in) + r * width + first;
+        const float *d_out = floats(op->d_out) + r * width + first;
+        for (int c = 0; c < count; c += LANES) {
+            Vec d = load(d_out + c, count - c), unit = load_unit(x + c, count - c, rows[r]);
+            store(d_gain + c, LANES, load(d_gain + c, LANES) + d * unit);
+            store(d_bias + c, LANES, load(d_bias + c, LANES) + d);
+        }
+    }
+    add_scaled(op->d_gain + first, 1, d_gain, count);
+    if (op->d_bias)
+        add_scaled(op->d_bias + first, 1, d_bias, count);
+}
+
+void KERNEL(norm_backward)(Stream *stream UNUSED, const NormBackwardOp *op) {
+    Moments *rows = (Moments *)op->scratch;
+#pragma omp parallel if (WORTH_THREADS((size_t)op->forward.rows * op->forward.width))
+    {
+#pragma omp for schedule(static)
+        for (int r = 0; r < op->forward.rows; r++)
+            rows[r] = row_backward(op, r);
+#pragma omp for schedule(static)
+        for (int first = 0; first < op->forward.width; first += STRIPE)
+            stripe_backward(op, rows, first);
+    }
+}

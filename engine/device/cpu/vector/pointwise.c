@@ -1,0 +1,105 @@
+/* Activations, dropout and rotary positions. */
+#include "engine/device/cpu/vector/simd.h"
+
+/* Every activation is x * gate(x). */
+typedef struct {
+    Vec open, slope;
+} Gate;
+
+INLINE Vec sigmoid(Vec x) {
+    return 1 / (1 + exponential(-x));
+}
+
+/* The normal distribution function, by formula 7.1.26 of Abramowitz and Stegun: within 1e-7. */
+INLINE Gate normal_gate(Vec x) {
+    Vec t = 1 / (1 + 0.3275911f * (float)M_SQRT1_2 * larger(x, -x));
+    Vec series = 1.061405429f * t - 1.453152027f;
+    series = ((series * t + 1.421413741f) * t - 0.284496736f) * t + 0.254829592f;
+    Vec bell = exponential(-0.5f * x * x), tail = 0.5f * series * t * bell;
+    return (Gate){choose(x < 0, tail, 1 - tail), bell * (float)(0.5 * M_2_SQRTPI * M_SQRT1_2)};
+}
+
+INLINE Gate gate(Activation kind, Vec x) {
+    if (kind == ACT_GELU)
+        return normal_gate(x);
+    if (kind == ACT_RELU)
+        return (Gate){choose(x > 0, splat(1), splat(0)), splat(0)};
+    if (kind == ACT_SWIGLU) {
+        Vec open = sigmoid(x);
+        return (Gate){open, open * (1 - open)};
+    }
+    const float linear = (float)(M_2_SQRTPI * M_SQRT2), cubic = 0.044715f * linear;
+    Vec open = sigmoid(x * (linear + cubic * x * x)); /* (1 + tanh(u)) / 2 is sigmoid(2u) */
+    return (Gate){open, open * (1 - open) * (linear + 3 * cubic * x * x)};
+}
+
+void KERNEL(activation)(Stream *stream UNUSED, const ActivationOp *op) {
+    Activation kind = op->kind;
+    int width = op->width;
+#pragma omp parallel for schedule(static) if (WORTH_THREADS((size_t)op->rows * width))
+    for (int r = 0; r < op->rows; r++) {
+        const float *in = floats(op->in) + (size_t)r * width * activation_inputs(kind);
+        float *out = floats(op->out) + (size_t)r * width;
+        for (int c = 0; c < width; c += LANES) {
+            Vec x = load(in + c, width - c), y = x * gate(kind, x).open;
+            store(out + c, width - c, kind == ACT_SWIGLU ? y * load(in + width + c, width - c) : y);
+        }
+    }
+}
+
+void KERNEL(activation_backward)(Stream *stream UNUSED, const ActivationBackwardOp *op) {
+    Activation kind = op->forward.kind;
+    int width = op->forward.width;
+#pragma omp parallel for schedule(static) if (WORTH_THREADS((size_t)op->forward.rows * width))
+    for (int r = 0; r < op->forward.rows; r++) {
+        size_t start = (size_t)r * width * activation_inputs(kind);
+        const float *in = floats(op->forward.in) + start;
+        const float *d_out = floats(op->d_out) + (size_t)r * width;
+        float *d_in = floats(op->d_in) + start;
+        for (int c = 0; c < width; c += LANES) {
+            int left = width - c;
+            Vec x = load(in + c, left), d = load(d_out + c, left);
+            Gate g = gate(kind, x);
+            if (kind == ACT_SWIGLU) {
+                store(d_in + width + c, left, d * x * g.open);
+                d *= load(in + width + c, left);
+            }
+            store(d_in + c, left, d * (g.open + x * g.slope));
+        }
+    }
+}
+
+void KERNEL(dropout)(Stream *stream UNUSED, const DropoutOp *op) {
+    Dropout dropout = op->dropout;
+#pragma omp parallel for schedule(static) if (WORTH_THREADS((size_t)op->rows * op->width))
+    for (int r = 0; r < op->rows; r++) {
+        Bits row = (Bits){0} + (dropout.rate ? dropout_row(dropout.seeds[r], dropout.site, 0) : 0);
+        for (int c = 0; c < op->width; c += LANES) {
+            size_t at = (size_t)r * op->width + c;
+            int left = op->width - c;
+            Vec kept = load(floats(op->in) + at, left) *
+                       dropout_factors(dropout.rate, row, (Bits)(lane_index() + c));
+            store(floats(op->out) + at, left, kept + load_optional(op->addend, at, left));
+        }
+    }
+}
+
+void KERNEL(rotate)(Stream *stream UNUSED, const RotateOp *op) {
+    Heads heads = op->heads;
+    int half = heads.width / 2, stride = heads_qkv_width(heads);
+    float direction = op->backward ? -1 : 1;
+#pragma omp parallel for schedule(static) if (WORTH_THREADS((size_t)op->tokens * stride))
+    for (int t = 0; t < op->tokens; t++) {
+        const float *angles = op->angles + (size_t)t * heads.width;
+        float *x = floats(op->qkv) + (size_t)t * stride;
+        for (int h = 0; h < heads.queries + heads.kv_heads; h++, x += heads.width)
+            for (int i = 0; i < half; i += LANES) {
+                int left = half - i;
+                Vec cosine = load(angles + i, left);
+                Vec sine = load(angles + half + i, left) * direction;
+                Vec low = load(x + i, left), high = load(x + half + i, left);
+                store(x + i, left, low * cosine - high * sine);
+                store(x + half + i, left, high * cosine + low * sine);
+            }
+    }
+}

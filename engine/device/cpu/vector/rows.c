@@ -1,0 +1,43 @@
+/* Ops that move or add up whole rows. Where rows meet in one sum, threads divide the columns, so
+ * that the order of the sum is fixed. */
+#include "engine/device/cpu/vector/simd.h"
+
+enum { STRIPE = 128 }; /* columns */
+
+void KERNEL(column_sum)(Stream *stream UNUSED, const ColumnSumOp *op) {
+#pragma omp parallel for schedule(static) if (WORTH_THREADS((size_t)op->rows * op->width))
+    for (int first = 0; first < op->width; first += STRIPE) {
+        int count = MIN(STRIPE, op->width - first);
+        float sums[STRIPE] = {0};
+        for (size_t r = 0; r < (size_t)op->rows; r++)
+            add_scaled(sums, 1, floats(op->in) + r * op->width + first, count);
+        add_scaled(op->sums + first, 1, sums, count);
+    }
+}
+
+void KERNEL(gather)(Stream *stream UNUSED, const LookupOp *op) {
+#pragma omp parallel for schedule(static) if (WORTH_THREADS((size_t)op->count * op->width))
+    for (int i = 0; i < op->count; i++) {
+        int row = op->ids[i] - op->first_id;
+        if (row < 0 || row >= op->table_rows)
+            continue;
+        float *out = floats(op->rows) + (size_t)i * op->width;
+        for (int c = 0; c < op->width; c += LANES) {
+            int left = op->width - c;
+            Vec found = load_weights(op->table, (size_t)row * op->width + c, left);
+            store(out + c, left, op->add ? found + load(out + c, left) : found);
+        }
+    }
+}
+
+void KERNEL(scatter_add)(Stream *stream UNUSED, const LookupOp *op) {
+#pragma omp parallel for schedule(static) if (WORTH_THREADS((size_t)op->count * op->width))
+    for (int first = 0; first < op->width; first += STRIPE)
+        for (int i = 0; i < op->count; i++) {
+            int row = op->ids[i] - op->first_id;
+            if (row >= 0 && row < op->table_rows)
+                add_scaled(floats(op->table) + (size_t)row * op->width + first, 1,
+                           floats(op->rows) + (size_t)i * op->width + first,
+                           MIN(STRIPE, op->width - first));
+        }
+}

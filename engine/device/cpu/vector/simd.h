@@ -1,0 +1,198 @@
+/* Vectors of LANES floats, in the compiler's own vector extension.
+ *
+ * This folder is compiled once for each instruction set. The build defines LANES, and VARIANT,
+ * which KERNEL() appends to each name. A loop steps by LANES and passes load() and store() the
+ * number of elements left, so its last, partial vector takes the same path as the others. */
+#pragma once
+
+#include <math.h>
+#include <string.h>
+
+#include "engine/device/cpu/kernels.h"
+#include "engine/device/dropout.h"
+
+#define JOIN_(name, variant) name##_##variant
+#define JOIN(name, variant) JOIN_(name, variant)
+#define KERNEL(name) JOIN(name, VARIANT)
+
+#define X(name, Op) void KERNEL(name)(Stream * stream, const Op *op);
+ARITHMETIC_OPS(X)
+#undef X
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+
+/* Whether a loop over this many elements repays waking the other threads. */
+#define WORTH_THREADS(elements) ((elements) >= 1 << 14)
+
+typedef float Vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t Mask __attribute__((vector_size(4 * LANES))); /* what a comparison gives */
+typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
+typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));
+typedef float Quad __attribute__((vector_size(16)));
+
+INLINE Vec splat(float value) {
+    return value - (Vec){0};
+}
+
+/* 0, 1, 2, ... */
+INLINE Mask lane_index(void) {
+    Mask index = {0};
+    UNROLLED
+    for (int i = 0; i < LANES; i++)
+        index[i] = i;
+    return index;
+}
+
+INLINE Vec choose(Mask condition, Vec yes, Vec no) {
+    return (Vec)((condition & (Mask)yes) | (~condition & (Mask)no));
+}
+
+INLINE Bits choose_bits(Mask condition, Bits yes, Bits no) {
+    return (Bits)choose(condition, (Vec)yes, (Vec)no);
+}
+
+/* The first `left` lanes of `vector`, and `rest` in the others. */
+INLINE Vec keep_first(Vec vector, ptrdiff_t left, float rest) {
+    return left >= LANES ? vector : choose(lane_index() < (int32_t)left, vector, splat(rest));
+}
+
+/* Reads min(left, LANES) elements, and sets the other lanes to zero. */
+INLINE Vec load(const float *from, ptrdiff_t left) {
+    if (__builtin_expect(left >= LANES, 1)) {
+        Vec whole;
+        memcpy(&whole, from, sizeof whole);
+        return whole;
+    }
+    Vec part = {0};
+    memcpy(&part, from, left * sizeof *from);
+    return part;
+}
+
+INLINE void store(float *to, ptrdiff_t left, Vec vector) {
+    if (__builtin_expect(left >= LANES, 1)) {
+        memcpy(to, &vector, sizeof vector);
+    } else {
+        Vec part = vector;
+        memcpy(to, &part, left * sizeof *to);
+    }
+}
+
+/* The 16-bit conversions follow base/dtype.c. */
+#define REBIAS (112u << 23)
+
+INLINE Vec widen(Halves halves, DataType type) {
+    Bits bits = {0};
+    UNROLLED /* compilers make one instruction of this, and three of a vector conversion */
+        for (int i = 0; i < LANES; i++) bits[i] = halves[i];
+    if (type == TYPE_BF16)
+        return (Vec)(bits << 16);
+    Mask magnitude = (Mask)(bits & 0x7FFF);
+    Bits normal = ((Bits)magnitude << 13) + REBIAS + ((Bits)(magnitude >= 0x7C00) & REBIAS);
+    Vec subnormal = __builtin_convertvector(magnitude, Vec) * 0x1p-24f;
+    return (Vec)((bits & 0x8000) << 16 | choose_bits(magnitude < 0x0400, (Bits)subnormal, normal));
+}
+
+INLINE Halves narrow(Vec vector, DataType type) {
+    Bits bits = (Bits)vector, none = {0};
+    Mask is_number = vector <= INFINITY;
+    if (type == TYPE_BF16) {
+        bits = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+        return __builtin_convertvector(choose_bits(is_number, bits, none + 0x7FC0), Halves);
+    }
+    Bits sign = bits >> 16 & 0x8000;
+    bits &= 0x7FFFFFFF;
+    Vec size = (Vec)bits;
+    bits = (bits - REBIAS + 0xFFF + (bits >> 13 & 1)) >> 13;
+    bits = choose_bits(size < 0x1p-14f, (Bits)(size + 0.5f) - (Bits)splat(0.5f), bits);
+    bits = choose_bits(size >= 0x1p16f, none + 0x7C00, bits);
+    return __builtin_convertvector(choose_bits(is_number, sign | bits, none + 0x7E00), Halves);
+}
+
+/* load() from element `at` of weights of any type. */
+INLINE Vec load_weights(Buf weights, size_t at, ptrdiff_t left) {
+    if (weights.type == TYPE_F32)
+        return load((const float *)weights.data + at, left);
+    const uint16_t *from = (const uint16_t *)weights.data + at;
+    if (__builtin_expect(left >= LANES, 1)) {
+        Halves whole;
+        memcpy(&whole, from, sizeof whole);
+        return widen(whole, weights.type);
+    }
+    Halves part = {0};
+    memcpy(&part, from, left * sizeof *from);
+    return widen(part, weights.type);
+}
+
+/* Zero when the operand is absent. */
+INLINE Vec load_optional(Buf operand, size_t at, ptrdiff_t left) {
+    return operand.data ? load_weights(operand, at, left) : splat(0);
+}
+
+INLINE float sum_lanes(Vec vector) {
+    union {
+        Vec whole;
+        Quad quads[LANES / 4];
+    } parts = {vector};
+    Quad sum = parts.quads[0];
+    UNROLLED
+    for (int i = 1; i < LANES / 4; i++)
+        sum += parts.quads[i];
+    sum += (Quad){sum[2], sum[3], sum[2], sum[3]};
+    return sum[0] + sum[1];
+}
+
+INLINE Vec larger(Vec a, Vec b) {
+    return choose(a > b, a, b);
+}
+
+INLINE float largest_lane(Vec vector) {
+    float largest = vector[0];
+    for (int i = 1; i < LANES; i++)
+        largest = MAX(largest, vector[i]);
+    return largest;
+}
+
+INLINE Vec square_root(Vec x) {
+    float lanes[LANES];
+    store(lanes, LANES, x);
+#pragma omp simd
+    for (int i = 0; i < LANES; i++)
+        lanes[i] = sqrtf(lanes[i]);
+    return load(lanes, LANES);
+}
+
+/* e^x within about one unit in the last place; 0 below -87, held at e^88 above 88, NaN for NaN. */
+INLINE Vec exponential(Vec x) {
+    const float rounder = 0x1.8p23f; /* adding it leaves the nearest integer in the low bits */
+    const float ln2_high = 0x1.62Ep-1f, ln2_low = (float)(M_LN2 - 0x1.62Ep-1);
+    Mask underflows = x < -87.0f;
+    x = choose(x > 88.0f, splat(88), x);
+    Vec shifted = x * (float)M_LOG2E + rounder, n = shifted - rounder;
+    Vec r = x - n * ln2_high - n * ln2_low, series = splat(1.0f / 5040);
+    const float taylor[] = {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1, 1};
+    UNROLLED
+    for (size_t i = 0; i < COUNT_OF(taylor); i++)
+        series = series * r + taylor[i];
+    Vec two_to_n = (Vec)(((Bits)shifted + 127) << 23);
+    return choose(underflows, splat(0), series * two_to_n);
+}
+
+INLINE float dot(const float *a, const float *b, int count) {
+    Vec sum = {0};
+    for (int i = 0; i < count; i += LANES)
+        sum += load(a + i, count - i) * load(b + i, count - i);
+    return sum_lanes(sum);
+}
+
+/* to += factor * from */
+INLINE void add_scaled(float *to, float factor, const float *from, int count) {
+    for (int i = 0; i < count; i += LANES)
+        store(to + i, count - i, load(to + i, count - i) + factor * load(from + i, count - i));
+}
+
+/* What dropout multiplies by, from each lane's dropout_row() and column. */
+INLINE Vec dropout_factors(float rate, Bits rows, Bits columns) {
+    DROPOUT_STIR(rows, columns);
+    return choose(rows >= dropout_threshold(rate), splat(1 / (1 - rate)), splat(0));
+}

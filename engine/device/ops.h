@@ -1,0 +1,318 @@
+/* Every operation that a device offers, and what it computes. cpu/reference*.c spell each one out.
+ *
+ * All pointers are device memory unless a comment says otherwise. Matrices are row-major and dense.
+ * An operand marked "optional" is absent when its pointer is NULL. Results are overwritten unless
+ * marked "+=". Operands do not overlap unless a comment allows it. Sums are taken in fp32 or
+ * better, in an order that depends only on the shapes and the thread count. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/batch.h"
+#include "base/dtype.h"
+
+/* Weights come in any type; activations in the device's activation type; gradients of weights in
+ * fp32. */
+typedef struct {
+    void *data;
+    DataType type;
+} Buf;
+
+static inline Buf buf_at(Buf buf, size_t element) {
+    return (Buf){(char *)buf.data + element * type_size(buf.type), buf.type};
+}
+
+static inline Buf buf_f32(float *data) {
+    return (Buf){data, TYPE_F32};
+}
+
+/* Host memory at either end must stay as it is, and unread, until an event after the copy. */
+typedef struct {
+    enum { TO_DEVICE, TO_HOST } direction;
+    void *to;
+    const void *from;
+    size_t bytes;
+} CopyOp;
+
+typedef struct {
+    void *data;
+    size_t bytes;
+} ZeroOp;
+
+typedef enum {
+    MATMUL_NT, /* a[m, k] times the transpose of b[n, k]: a layer's forward pass */
+    MATMUL_NN, /* a[m, k] times b[k, n]: the gradient of its input */
+    MATMUL_TN, /* the transpose of a[k, m] times b[k, n]: the gradient of its weights */
+} MatmulForm;
+
+/* out = product + addend + bias */
+typedef struct {
+    MatmulForm form;
+    int m, n, k;
+    Buf a, b;
+    Buf out;    /* [m, n] */
+    Buf addend; /* optional, laid out as `out`, which it may be */
+    Buf bias;   /* optional [n] */
+    int a_stride, out_stride;
+} MatmulOp;
+
+typedef struct {
+    int rows, width;
+    Buf in;      /* [rows, width] */
+    float *sums; /* += [width] */
+} ColumnSumOp;
+
+/* A piece of a table holds the rows for ids first_id .. first_id + table_rows - 1. Entries of `ids`
+ * outside it are passed over, so a table can be served piece by piece.
+ *   gather:       rows[i] = table[ids[i]], or += with `add`
+ *   scatter_add:  table[ids[i]] += rows[i], in the order of i */
+typedef struct {
+    int count, width, first_id, table_rows;
+    const int32_t *ids; /* [count] */
+    Buf table;          /* [table_rows, width] */
+    Buf rows;           /* [count, width] */
+    bool add;
+} LookupOp;
+
+typedef enum { NORM_LAYER, NORM_RMS } NormKind;
+
+typedef struct {
+    NormKind kind;
+    int rows, width;
+    float epsilon;
+    Buf in, out;    /* [rows, width] */
+    Buf gain, bias; /* [width]; the bias is optional */
+} NormOp;
+
+typedef struct {
+    NormOp forward;         /* its `out` and `bias` are not read */
+    Buf d_out, d_in;        /* [rows, width] */
+    bool add;               /* d_in += */
+    float *d_gain, *d_bias; /* += [width]; d_bias is optional */
+    float *scratch;         /* [rows, 2] */
+} NormBackwardOp;
+
+/* SwiGLU reads rows twice as wide as it writes: the gates, then the values. */
+typedef enum { ACT_GELU_TANH, ACT_GELU, ACT_RELU, ACT_SWIGLU } Activation;
+
+static inline int activation_inputs(Activation kind) {
+    return kind == ACT_SWIGLU ? 2 : 1;
+}
+
+typedef struct {
+    Activation kind;
+    int rows, width; /* of `out` */
+    Buf in, out;
+} ActivationOp;
+
+typedef struct {
+    ActivationOp forward; /* its `out` is not read */
+    Buf d_out, d_in;
+} ActivationBackwardOp;
+
+/* Which elements are dropped is a function of these and the element's column (see dropout.h), so
+ * the backward pass draws the same mask. A rate of 0 drops nothing and reads no seeds. */
+typedef struct {
+    float rate;
+    uint32_t site;         /* the place in the model */
+    const uint32_t *seeds; /* [tokens] */
+} Dropout;
+
+/* out = addend + in * mask / (1 - rate). It is its own backward pass. */
+typedef struct {
+    int rows, width;
+    Dropout dropout;
+    Buf in, out; /* may be the same */
+    Buf addend;  /* optional */
+} DropoutOp;
+
+enum { MAX_HEAD_WIDTH = 256 };
+
+/* A token's row of `qkv` is its query heads, its key heads and its value heads, end to end. Each
+ * key and value head serves a run of queries / kv_heads query heads. */
+typedef struct {
+    int queries, kv_heads, width;
+} Heads;
+
+static inline int heads_qkv_width(Heads heads) {
+    return (heads.queries + 2 * heads.kv_heads) * heads.width;
+}
+
+/* The angles of rotary position embedding: position times frequency, in fp32. */
+typedef struct {
+    int tokens, head_width;
+    const int32_t *positions;
+    float frequencies[MAX_HEAD_WIDTH / 2];
+    float *angles; /* [tokens, head_width]: the cosines, then the sines */
+} AnglesOp;
+
+/* Turns elements i and i + width / 2 of each query and key head by angle i, in place. */
+typedef struct {
+    int tokens;
+    Heads heads;
+    const float *angles;
+    bool backward; /* by minus the angle */
+    Buf qkv;
+} RotateOp;
+
+/* Causal attention within spans, with scores scaled by 1 / sqrt(width). */
+typedef struct {
+    Heads heads;
+    int window; /* a query sees this many positions, itself included; 0 for all */
+    int span_count;
+    const Span *spans;
+    Dropout dropout; /* on the attention weights */
+    Buf qkv;
+    Buf out;            /* [tokens, queries * width] */
+    float *normalizers; /* [tokens, queries] the log of each softmax's sum */
+} AttentionOp;
+
+typedef struct {
+    AttentionOp forward; /* with its results */
+    Buf d_out, d_qkv;
+} AttentionBackwardOp;
+
+/* One layer's keys and values. */
+typedef struct {
+    Buf data; /* [2 * kv_heads, slots, width]: the key heads, then the value heads */
+    int slots;
+} KvCache;
+
+typedef enum { LANE_RUNNING, LANE_STOPPED, LANE_FULL } LaneState;
+
+/* An answer being decoded. It lives on the device and only `sample` changes it, so that the same
+ * ops with the same arguments decode every token. */
+typedef struct {
+    int32_t parent_slot, parent_length; /* the prompt but for its last token; may be shared */
+    int32_t first_slot;                 /* of its own tokens, from the prompt's last on */
+    int32_t length;                     /* tokens sampled, not counting the one that ends it */
+    int32_t output;                     /* its row of the draws */
+    int32_t token;                      /* to be read next */
+    int64_t state;                      /* a LaneState; this wide, it leaves no padding */
+    uint64_t key;
+} Lane;
+
+/* Token i goes to slot first_slot + i, or, with `lanes`, to lane i's next slot. */
+typedef struct {
+    int tokens;
+    Heads heads;
+    Buf qkv;
+    KvCache cache;
+    int first_slot;
+    const Lane *lanes; /* optional */
+} CacheStoreOp;
+
+/* Attention for one new token a lane, whose key and value are in the cache already. */
+typedef struct {
+    int count;
+    Heads heads;
+    int window;
+    const Lane *lanes;
+    KvCache cache;
+    Buf qkv, out;
+} AttentionDecodeOp;
+
+/* The log-probability of each row's target under softmax(logits * scale). */
+typedef struct {
+    int rows, vocabulary;
+    float scale;
+    Buf logits;
+    const int32_t *targets;        /* [rows] */
+    float *logprobs, *normalizers; /* [rows] */
+} LogprobOp;
+
+/* Overwrites the logits with their gradient. */
+typedef struct {
+    LogprobOp forward;       /* with its results */
+    const float *d_logprobs; /* [rows] */
+} LogprobBackwardOp;
+
+typedef struct {
+    int32_t id;
+    float logprob, entropy;
+} Draw;
+
+enum { MAX_STOP_TOKENS = 16 };
+
+typedef struct {
+    int count;
+    int32_t ids[MAX_STOP_TOKENS];
+} StopTokens;
+
+static inline bool stop_tokens_hold(const StopTokens *stops, int32_t id) {
+    for (int i = 0; i < stops->count; i++)
+        if (stops->ids[i] == id)
+            return true;
+    return false;
+}
+
+/* False if there is no room. */
+static inline bool stop_tokens_add(StopTokens *stops, int32_t id) {
+    if (!stop_tokens_hold(stops, id) && stops->count < MAX_STOP_TOKENS)
+        stops->ids[stops->count++] = id;
+    return stop_tokens_hold(stops, id);
+}
+
+/* For each running lane, draws a token from softmax(logits * scale), by the inverse of the
+ * distribution function, and advances the lane (see lane.h). */
+typedef struct {
+    int count, vocabulary;
+    float scale;
+    bool greedy; /* takes the first of the likeliest tokens instead */
+    Buf logits;
+    StopTokens stops;
+    int limit;                /* tokens an answer */
+    Lane *lanes;              /* [count] */
+    int32_t *ids, *positions; /* [count] the input of the next decoding step */
+    Draw *draws;              /* [outputs, limit] */
+} SampleOp;
+
+typedef struct {
+    size_t count;
+    const float *values;
+    double *total; /* += */
+} SumSquaresOp;
+
+/* With g = gradient * gradient_scale:
+ *   first = beta1 * first + (1 - beta1) * g
+ *   second = beta2 * second + (1 - beta2) * g * g
+ *   master = master * keep - step * first / (sqrt(second) * second_scale + epsilon) */
+typedef struct {
+    float gradient_scale, beta1, beta2, keep, step, second_scale, epsilon;
+} AdamStep;
+
+typedef struct {
+    size_t count;
+    AdamStep step;
+    float *gradients; /* left at zero */
+    float *masters, *first, *second;
+    Buf weights; /* optional: receives the masters in 16 bits */
+} AdamOp;
+
+#define DEVICE_OPS(X)                                                                              \
+    X(copy, CopyOp)                                                                                \
+    X(zero, ZeroOp)                                                                                \
+    X(angles, AnglesOp)                                                                            \
+    X(cache_store, CacheStoreOp)                                                                   \
+    ARITHMETIC_OPS(X)
+
+#define ARITHMETIC_OPS(X)                                                                          \
+    X(matmul, MatmulOp)                                                                            \
+    X(column_sum, ColumnSumOp)                                                                     \
+    X(gather, LookupOp)                                                                            \
+    X(scatter_add, LookupOp)                                                                       \
+    X(norm, NormOp)                                                                                \
+    X(norm_backward, NormBackwardOp)                                                               \
+    X(activation, ActivationOp)                                                                    \
+    X(activation_backward, ActivationBackwardOp)                                                   \
+    X(dropout, DropoutOp)                                                                          \
+    X(rotate, RotateOp)                                                                            \
+    X(attention, AttentionOp)                                                                      \
+    X(attention_backward, AttentionBackwardOp)                                                     \
+    X(attention_decode, AttentionDecodeOp)                                                         \
+    X(logprob, LogprobOp)                                                                          \
+    X(logprob_backward, LogprobBackwardOp)                                                         \
+    X(sample, SampleOp)                                                                            \
+    X(sum_squares, SumSquaresOp)                                                                   \
+    X(adam, AdamOp)

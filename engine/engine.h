@@ -1,0 +1,89 @@
+/* One model, wherever its tensors live. An engine turns sequences into one number a position, and
+ * derivatives of those numbers into an update. What the numbers mean is the roles' business.
+ *
+ * Create every engine of a run, and then load each: creating checks the files and plans memory,
+ * loading reserves it. From then on nothing here allocates, except to save. */
+#pragma once
+
+#include "base/rollout.h"
+#include "engine/model/weights.h"
+#include "engine/optim/adamw.h"
+
+typedef struct Engine Engine;
+
+typedef struct {
+    Schedule schedule;
+    double weight_decay;
+    double dropout;
+    bool recompute; /* activation checkpointing */
+} Training;
+
+typedef struct {
+    const char *name;   /* for messages, such as "actor" */
+    const char *folder; /* both are borrowed */
+    HeadKind head;
+    DataType type;
+    Initialisation initialisation;
+    double temperature; /* of log-probabilities and sampling; 0 is greedy, with log-probs at 1 */
+
+    /* The largest calls that it must serve. */
+    int longest_group;        /* the tokens of one group of sequences */
+    int64_t most_tokens;      /* of one call; 0 for any number */
+    RolloutLimits generation; /* `episodes` are decoded together; 0 if it never generates */
+
+    const Training *training; /* NULL for a frozen model */
+} EngineOptions;
+
+MUST_USE Status engine_create(Runtime *runtime, const EngineOptions *options, Engine **engine);
+MUST_USE Status engine_load(Engine *engine);
+/* Accepts NULL. */
+void engine_destroy(Engine *engine);
+
+const Model *engine_model(const Engine *engine);
+/* False for a scalar head that started at zero. */
+bool engine_has_score(const Engine *engine);
+
+/* The outputs of one group of sequences, end to end. */
+typedef struct {
+    int first; /* the index of its first sequence */
+    const float *outputs;
+    float *derivatives; /* of the loss by each output; zero, for a role that trains to set */
+} Reading;
+
+/* A role's side of a pass. `read` is called for each group, in order. */
+typedef struct {
+    void (*read)(void *context, Reading reading);
+    void *context;
+    /* If not 0, this is every derivative, whatever `read` sets: the head's two passes then fuse. */
+    float slope;
+} Objective;
+
+MUST_USE Status engine_evaluate(Engine *engine, Sequences sequences, Objective objective);
+/* Adds to the gradient. */
+MUST_USE Status engine_train(Engine *engine, Sequences sequences, Objective objective);
+
+typedef struct {
+    double gradient_norm; /* before clipping */
+    double rate;
+} Update;
+
+/* An update is two calls. The first waits for the gradient. The second queues the clipped AdamW
+ * step; or, if the norm is not finite, drops the gradient, and fails when that keeps happening. */
+MUST_USE Status engine_measure(Engine *engine, Update *update);
+MUST_USE Status engine_update(Engine *engine, Update update);
+int engine_skipped_updates(const Engine *engine);
+
+/* Gives each episode an answer of at most generation.answer_length tokens, with its log-probs and
+ * entropies. An answer depends on its prompt and its key, and not on the other episodes. */
+MUST_USE Status engine_generate(Engine *engine, Rollout *rollout, StopTokens stops);
+
+typedef struct {
+    int32_t terminator, pad; /* see ConfigChanges */
+    uint64_t shard_bytes;
+} SaveOptions;
+
+/* Writes the weights and the configs into a folder that exists. */
+MUST_USE Status engine_save(Engine *engine, const char *folder, SaveOptions options);
+
+/* One of engine_model()'s tensors, in fp32 and in the layout of the files. */
+MUST_USE Status engine_export(Engine *engine, const Tensor *tensor, StoreView view, float *values);

@@ -1,0 +1,232 @@
+/* Batched decoding over a KV cache.
+ *
+ * Each prompt but for its last token is prefilled into a run of slots, which equal prompts in a row
+ * share. Each episode then gets a lane, which starts from that last token. After every step the
+ * host reads the lanes, and when one has ended it closes up the rest. */
+#include <math.h>
+
+#include "engine/device/lane.h"
+#include "engine/internal.h"
+
+/* The inputs of a decoding step, in one run of an arena. */
+typedef struct {
+    Lane *lanes;
+    int32_t *ids, *positions;
+    size_t bytes;
+} Lanes;
+
+typedef struct {
+    Engine *engine;
+    Rollout rollout;
+    int limit;         /* tokens an answer */
+    Sequence *prompts; /* [episodes] the distinct ones that have tokens to prefill */
+    int prompt_count, prompt_slots;
+    Lanes host, device;
+    Draw *host_draws, *draws; /* [episodes, limit] */
+    Buf cache;
+    int cache_slots;
+    Arena pinned_rest, device_rest; /* what is left for a pass */
+} Decoder;
+
+static Lanes carve_lanes(Arena *arena, int count) {
+    Lanes lanes;
+    size_t start = arena->used;
+    TAKE(arena, lanes.lanes, count);
+    TAKE(arena, lanes.ids, count);
+    TAKE(arena, lanes.positions, count);
+    lanes.bytes = arena->used - start;
+    return lanes;
+}
+
+static void carve_host(Decoder *decoder, int episodes) {
+    Arena *arena = &decoder->pinned_rest;
+    TAKE(arena, decoder->prompts, episodes);
+    decoder->host = carve_lanes(arena, episodes);
+    TAKE(arena, decoder->host_draws, (size_t)episodes * decoder->limit);
+}
+
+static void carve_device(Decoder *decoder, int episodes) {
+    const ModelConfig *config = &decoder->engine->model.config;
+    Arena *arena = &decoder->device_rest;
+    DataType type = engine_pass(decoder->engine, PASS_DECODE).type;
+    size_t slots = size_add(decoder->prompt_slots, (size_t)episodes * decoder->limit);
+    size_t slot_size = (size_t)config->layers * 2 * config->heads.kv_heads * config->heads.width;
+    decoder->device = carve_lanes(arena, episodes);
+    TAKE(arena, decoder->draws, (size_t)episodes * decoder->limit);
+    decoder->cache_slots = (int)slots;
+    decoder->cache =
+        (Buf){arena_take(arena, size_multiply(slots, slot_size), type_size(type)), type};
+}
+
+static Pass cached_pass(const Decoder *decoder, PassKind kind) {
+    Pass pass = engine_pass(decoder->engine, kind);
+    pass.cache = decoder->cache;
+    pass.cache_slots = decoder->cache_slots;
+    return pass;
+}
+
+static Pass prefill_pass(const Decoder *decoder, BatchSize size, Sequences prompts, Arena *pinned,
+                         Arena *device) {
+    Pass pass = cached_pass(decoder, PASS_PREFILL);
+    pass.batch = engine_send_batch(decoder->engine, size, prompts, (Packing){0}, pinned, device);
+    pass_carve(&pass, device);
+    return pass;
+}
+
+static Pass decode_pass(const Decoder *decoder, int running, Arena *device) {
+    Pass pass = cached_pass(decoder, PASS_DECODE);
+    pass.batch = (Batch){.size = {.tokens = running, .picks = running},
+                         .ids = decoder->device.ids,
+                         .positions = decoder->device.positions};
+    pass.lanes = decoder->device.lanes;
+    pass_carve(&pass, device);
+    return pass;
+}
+
+void engine_plan_generation(Engine *engine) {
+    RolloutLimits limits = engine->options.generation;
+    int64_t prompt_slots = (int64_t)limits.episodes * limits.prompt_length;
+    Decoder decoder = {.engine = engine,
+                       .limit = limits.answer_length,
+                       .prompt_slots = (int)MIN(prompt_slots, INT32_MAX)};
+    carve_host(&decoder, limits.episodes);
+    carve_device(&decoder, limits.episodes);
+    Arena pinned = decoder.pinned_rest, prefill = decoder.device_rest, decode = decoder.device_rest;
+    prefill_pass(&decoder, engine_largest_batch(engine, limits.prompt_length, prompt_slots),
+                 (Sequences){0}, &pinned, &prefill);
+    decode_pass(&decoder, limits.episodes, &decode);
+    runtime_plan(engine->runtime, (ArenaSizes){MAX(prefill.used, decode.used), pinned.used});
+}
+
+static bool same_prompt(const Episode *a, const Episode *b) {
+    Tokens first = {a->ids, a->prompt_length}, second = {b->ids, b->prompt_length};
+    return first.count == second.count && tokens_common_prefix(first, second) == first.count;
+}
+
+static void assign_lanes(Decoder *decoder) {
+    const Episode *episodes = decoder->rollout.episodes;
+    Lane *lanes = decoder->host.lanes;
+    for (int i = 0; i < decoder->rollout.count; i++) {
+        int prefilled = episodes[i].prompt_length - 1;
+        if (prefilled > 0 && (i == 0 || !same_prompt(&episodes[i], &episodes[i - 1]))) {
+            decoder->prompts[decoder->prompt_count++] =
+                (Sequence){.ids = episodes[i].ids, .length = prefilled, .first_output = prefilled};
+            decoder->prompt_slots += prefilled;
+        }
+        lanes[i] = (Lane){.parent_slot = decoder->prompt_slots - prefilled,
+                          .parent_length = prefilled,
+                          .output = i,
+                          .token = episodes[i].ids[prefilled],
+                          .key = episodes[i].key};
+    }
+    for (int i = 0; i < decoder->rollout.count; i++)
+        lanes[i].first_slot = decoder->prompt_slots + i * decoder->limit;
+}
+
+static Status prefill(const Decoder *decoder) {
+    Runtime *runtime = decoder->engine->runtime;
+    Sequences prompts = {decoder->prompts, decoder->prompt_count};
+    for (int first = 0, slot = 0; first < prompts.count;) {
+        Sequences part = sequences_part(prompts, first, runtime->options.micro_batch_tokens);
+        Arena pinned = decoder->pinned_rest, device = decoder->device_rest;
+        TRY(stream_wait(runtime->stream, runtime->uploaded));
+        Pass pass =
+            prefill_pass(decoder, batch_measure(part, (Packing){0}), part, &pinned, &device);
+        pass.first_slot = slot;
+        pass_forward(&pass);
+        slot += pass.batch.size.tokens;
+        first += part.count;
+    }
+    return OK;
+}
+
+static void send_lanes(const Decoder *decoder, int running) {
+    Lanes host = decoder->host;
+    for (int i = 0; i < running; i++) {
+        host.ids[i] = host.lanes[i].token;
+        host.positions[i] = lane_position(&host.lanes[i]);
+    }
+    runtime_upload(decoder->engine->runtime, decoder->device.lanes, host.lanes, host.bytes);
+}
+
+/* Notes how each ended lane's answer ends, closes up the rest, and gives their number. */
+static int retire_lanes(const Decoder *decoder, int count) {
+    Lane *lanes = decoder->host.lanes;
+    int running = 0;
+    for (int i = 0; i < count; i++) {
+        Episode *episode = &decoder->rollout.episodes[lanes[i].output];
+        episode->answer_length = lanes[i].length + 1;
+        episode->stopped = lanes[i].state == LANE_STOPPED;
+        if (lanes[i].state == LANE_RUNNING)
+            lanes[running++] = lanes[i];
+    }
+    return running;
+}
+
+static Status decode(const Decoder *decoder, StopTokens stops) {
+    const Engine *engine = decoder->engine;
+    Stream *stream = engine->runtime->stream;
+    for (int running = decoder->rollout.count, sent = 0; running > 0;) {
+        if (running != sent)
+            send_lanes(decoder, sent = running);
+        Arena device = decoder->device_rest;
+        Pass pass = decode_pass(decoder, running, &device);
+        pass_forward(&pass);
+        head_logits(&pass);
+        op_sample(stream, (SampleOp){.count = running,
+                                     .vocabulary = engine->model.config.vocabulary,
+                                     .scale = pass.logit_scale,
+                                     .greedy = engine->options.temperature == 0,
+                                     .logits = pass.logits,
+                                     .stops = stops,
+                                     .limit = decoder->limit,
+                                     .lanes = decoder->device.lanes,
+                                     .ids = decoder->device.ids,
+                                     .positions = decoder->device.positions,
+                                     .draws = decoder->draws});
+        TRY(stream_download(stream, decoder->host.lanes, decoder->device.lanes,
+                            running * sizeof(Lane)));
+        running = retire_lanes(decoder, running);
+    }
+    return OK;
+}
+
+static Status collect(const Decoder *decoder) {
+    const Engine *engine = decoder->engine;
+    TRY(stream_download(engine->runtime->stream, decoder->host_draws, decoder->draws,
+                        (size_t)decoder->rollout.count * decoder->limit * sizeof(Draw)));
+    for (int i = 0; i < decoder->rollout.count; i++) {
+        Episode *episode = &decoder->rollout.episodes[i];
+        const Draw *draws = decoder->host_draws + (size_t)i * decoder->limit;
+        for (int k = 0; k < episode->answer_length; k++) {
+            if (!isfinite(draws[k].logprob))
+                return FAIL(ERR_NUMERIC,
+                            "the %s's logits are not finite; if it is being trained, "
+                            "lower the learning rate",
+                            engine->options.name);
+            episode->ids[episode->prompt_length + k] = draws[k].id;
+            episode->logprobs[k] = draws[k].logprob;
+            episode->entropies[k] = draws[k].entropy;
+        }
+    }
+    return OK;
+}
+
+Status engine_generate(Engine *engine, Rollout *rollout, StopTokens stops) {
+    RolloutLimits limits = engine->options.generation;
+    assert(limits.episodes > 0 && limits.answer_length <= rollout->limits.answer_length);
+    for (int first = 0; first < rollout->count; first += limits.episodes) {
+        Decoder decoder = {.engine = engine,
+                           .rollout = rollout_slice(rollout, first, limits.episodes),
+                           .limit = limits.answer_length,
+                           .device_rest = runtime_device_arena(engine->runtime)};
+        TRY(runtime_pinned_arena(engine->runtime, &decoder.pinned_rest));
+        carve_host(&decoder, decoder.rollout.count);
+        assign_lanes(&decoder);
+        carve_device(&decoder, decoder.rollout.count);
+        TRY(prefill(&decoder));
+        TRY(decode(&decoder, stops));
+        TRY(collect(&decoder));
+    }
+    return OK;
+}

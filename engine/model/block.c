@@ -1,0 +1,191 @@
+/* The one transformer block. It has two branches, attention and the MLP, and each is
+ *
+ *     pre-norm:   y = x + dropout(out(mix(in(norm(x)))))
+ *     post-norm:  y = norm(x + dropout(out(mix(in(x)))))
+ *
+ * Opening a branch is all that comes before `mix`, and closing it all that comes after. */
+#include "engine/model/layers.h"
+
+/* A branch of one block, with its arrays. */
+typedef struct {
+    Branch layers;
+    Dropout dropout;
+    Buf x, y;
+    Buf wide, narrow; /* the input and the output of `mix` */
+    Buf sum;          /* a post-norm's input */
+} Wiring;
+
+typedef struct {
+    Unit unit;
+    int layer;
+    Wiring attention, mlp;
+    float *normalizers;
+} Block;
+
+static Block block_fetch(const Pass *pass, int layer, Access access) {
+    const Model *model = pass->model;
+    Tape tape = pass_tape(pass, layer);
+    return (Block){
+        .unit = unit_fetch(pass, model->first_block + layer, access, pass->batch.size.tokens),
+        .layer = layer,
+        .attention = {model->attention, pass_dropout(pass, DROP_RESIDUAL, 2 * layer),
+                      .x = pass_hidden(pass, layer), .y = tape.middle, .wide = tape.qkv,
+                      .narrow = tape.attended, .sum = tape.attention_sum},
+        .mlp = {model->mlp, pass_dropout(pass, DROP_RESIDUAL, 2 * layer + 1), .x = tape.middle,
+                .y = pass_hidden(pass, layer + 1), .wide = tape.expanded, .narrow = pass->activated,
+                .sum = tape.mlp_sum},
+        .normalizers = tape.normalizers,
+    };
+}
+
+static bool post_norm(const Unit *unit) {
+    return unit->pass->model->config.post_norm;
+}
+
+/* What the branch's `in` layer reads. */
+static Buf branch_input(const Unit *unit, const Wiring *branch) {
+    if (post_norm(unit))
+        return branch->x;
+    norm_forward(unit, branch->layers.norm, branch->x, unit->pass->normed);
+    return unit->pass->normed;
+}
+
+static void branch_open(const Unit *unit, const Wiring *branch) {
+    linear_forward(unit, branch->layers.in, branch_input(unit, branch), (Buf){0}, branch->wide);
+}
+
+/* From d_wide, adds the branch's share to d_hidden. */
+static void branch_open_backward(const Unit *unit, const Wiring *branch) {
+    const Pass *pass = unit->pass;
+    Buf input = branch_input(unit, branch);
+    if (post_norm(unit)) {
+        linear_backward(unit, branch->layers.in, input, pass->d_wide, pass->d_hidden, true);
+        return;
+    }
+    linear_backward(unit, branch->layers.in, input, pass->d_wide, pass->d_normed, false);
+    norm_backward(unit, branch->layers.norm, branch->x, pass->d_normed, pass->d_hidden, true);
+}
+
+static void branch_close(const Unit *unit, const Wiring *branch) {
+    const Pass *pass = unit->pass;
+    Layer out = branch->layers.out;
+    Buf sum = post_norm(unit) ? branch->sum : branch->y;
+    if (branch->dropout.rate > 0) {
+        linear_forward(unit, out, branch->narrow, (Buf){0}, pass->branch);
+        op_dropout(pass_stream(pass), (DropoutOp){unit->rows, out.outputs, branch->dropout,
+                                                  pass->branch, sum, .addend = branch->x});
+    } else {
+        linear_forward(unit, out, branch->narrow, branch->x, sum);
+    }
+    if (post_norm(unit))
+        norm_forward(unit, branch->layers.norm, sum, branch->y);
+}
+
+/* From d_hidden, which becomes the gradient of the residual sum, sets d_narrow. */
+static void branch_close_backward(Pass *pass, const Unit *unit, const Wiring *branch) {
+    Layer out = branch->layers.out;
+    if (post_norm(unit)) {
+        Buf d_y = pass->d_hidden;
+        pass->d_hidden = pass->d_normed;
+        pass->d_normed = d_y;
+        norm_backward(unit, branch->layers.norm, branch->sum, d_y, pass->d_hidden, false);
+    }
+    Buf d_out = branch->dropout.rate > 0 ? pass->branch : pass->d_hidden;
+    if (branch->dropout.rate > 0)
+        op_dropout(pass_stream(pass), (DropoutOp){unit->rows, out.outputs, branch->dropout,
+                                                  .in = pass->d_hidden, .out = d_out});
+    linear_backward(unit, out, branch->narrow, d_out, pass->d_narrow, false);
+}
+
+static void rotate(const Pass *pass, Buf qkv, bool backward) {
+    const ModelConfig *config = &pass->model->config;
+    if (config->rotary)
+        op_rotate(pass_stream(pass),
+                  (RotateOp){pass->batch.size.tokens, config->heads, pass->angles, backward, qkv});
+}
+
+static AttentionOp attention_op(const Block *block) {
+    const Pass *pass = block->unit.pass;
+    return (AttentionOp){.heads = pass->model->config.heads,
+                         .window = pass->model->config.window,
+                         .span_count = pass->batch.size.spans,
+                         .spans = pass->batch.spans,
+                         .dropout = pass_dropout(pass, DROP_ATTENTION, block->layer),
+                         .qkv = block->attention.wide,
+                         .out = block->attention.narrow,
+                         .normalizers = block->normalizers};
+}
+
+static ActivationOp activation_op(const Block *block) {
+    const ModelConfig *config = &block->unit.pass->model->config;
+    return (ActivationOp){config->activation, block->unit.rows, config->mlp_width, block->mlp.wide,
+                          block->mlp.narrow};
+}
+
+static KvCache cache_of(const Pass *pass, int layer) {
+    Heads heads = pass->model->config.heads;
+    size_t layer_size = (size_t)2 * heads.kv_heads * pass->cache_slots * heads.width;
+    return (KvCache){buf_at(pass->cache, layer * layer_size), pass->cache_slots};
+}
+
+/* Without `wants_output`, it stops once the tape and the cache have what they need. */
+static void run_forward(const Block *block, bool wants_output) {
+    const Unit *unit = &block->unit;
+    const Pass *pass = unit->pass;
+    const ModelConfig *config = &pass->model->config;
+    Stream *stream = pass_stream(pass);
+    Buf qkv = block->attention.wide;
+
+    branch_open(unit, &block->attention);
+    rotate(pass, qkv, false);
+    if (pass->cache.data)
+        op_cache_store(stream,
+                       (CacheStoreOp){unit->rows, config->heads, qkv, cache_of(pass, block->layer),
+                                      pass->first_slot, pass->lanes});
+    if (pass->kind == PASS_PREFILL && !wants_output)
+        return;
+    if (pass->kind == PASS_DECODE)
+        op_attention_decode(stream, (AttentionDecodeOp){unit->rows, config->heads, config->window,
+                                                        pass->lanes, cache_of(pass, block->layer),
+                                                        qkv, block->attention.narrow});
+    else
+        op_attention(stream, attention_op(block));
+    branch_close(unit, &block->attention);
+
+    branch_open(unit, &block->mlp);
+    if (!wants_output && !config->post_norm)
+        return;
+    op_activation(stream, activation_op(block));
+    branch_close(unit, &block->mlp);
+}
+
+static bool is_last(const Pass *pass, int layer) {
+    return layer == pass->model->config.layers - 1;
+}
+
+void block_forward(const Pass *pass, int layer) {
+    Block block = block_fetch(pass, layer, ACCESS_WEIGHTS);
+    run_forward(&block, pass->kind != PASS_PREFILL || !is_last(pass, layer));
+    unit_release(&block.unit);
+}
+
+void block_backward(Pass *pass, int layer) {
+    Stream *stream = pass_stream(pass);
+    Block block = block_fetch(pass, layer, ACCESS_BOTH);
+    const Unit *unit = &block.unit;
+    if (pass->recompute && !is_last(pass, layer))
+        run_forward(&block, false);
+
+    op_activation(stream, activation_op(&block));
+    branch_close_backward(pass, unit, &block.mlp);
+    op_activation_backward(
+        stream, (ActivationBackwardOp){activation_op(&block), pass->d_narrow, pass->d_wide});
+    branch_open_backward(unit, &block.mlp);
+
+    branch_close_backward(pass, unit, &block.attention);
+    op_attention_backward(
+        stream, (AttentionBackwardOp){attention_op(&block), pass->d_narrow, pass->d_wide});
+    rotate(pass, pass->d_wide, true);
+    branch_open_backward(unit, &block.attention);
+    unit_release(unit);
+}

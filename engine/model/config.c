@@ -1,0 +1,115 @@
+#include "engine/model/config.h"
+
+#include "base/file.h"
+#include "base/json.h"
+#include "engine/model/family.h"
+
+#define CONFIG "config.json"
+#define GENERATION "generation_config.json"
+
+enum { MAX_LAYERS = 4096, MAX_HEADS = 4096 };
+
+static Status add_stop(const cJSON *id, ModelConfig *config) {
+    StopTokens *stops = &config->stops;
+    if (!cJSON_IsNumber(id))
+        return FAIL(ERR_INPUT, "\"eos_token_id\" must be an integer or a list of them");
+    if (id->valueint < 0 || id->valueint >= config->vocabulary)
+        return OK; /* it can never be drawn */
+    if (!stop_tokens_add(stops, id->valueint))
+        return FAIL(ERR_INPUT, "\"eos_token_id\" lists more than %d tokens", MAX_STOP_TOKENS);
+    return OK;
+}
+
+static Status read_stops(const cJSON *json, ModelConfig *config) {
+    const cJSON *ids = json_member(json, "eos_token_id"), *id;
+    if (ids && !cJSON_IsArray(ids))
+        return add_stop(ids, config);
+    cJSON_ArrayForEach(id, ids) TRY(add_stop(id, config));
+    return OK;
+}
+
+static Status read_config(const cJSON *json, ModelConfig *config) {
+    const char *model_type = NULL;
+    TRY(json_get_string(json, "model_type", &model_type));
+    if (!model_type)
+        return FAIL(ERR_INPUT, "unknown architecture: \"model_type\" is missing");
+    TRY(family_find(model_type, &config->family));
+    if (json_member(json, "quantization_config"))
+        return FAIL(ERR_INPUT, "\"quantization_config\" is not supported; use the model that this "
+                               "one was quantised from");
+    TRY(config->family->read(json, config));
+    if (config->heads.width > MAX_HEAD_WIDTH || config->heads.queries > MAX_HEADS ||
+        config->layers > MAX_LAYERS)
+        return FAIL(ERR_INPUT, "at most %d layers of %d heads, each %d wide, are supported",
+                    MAX_LAYERS, MAX_HEADS, MAX_HEAD_WIDTH);
+    TRY(json_get_bool(json, "tie_word_embeddings", &config->tied));
+    return read_stops(json, config);
+}
+
+static Status read_file(const char *folder, const char *name,
+                        Status (*read)(const cJSON *, ModelConfig *), ModelConfig *config) {
+    cJSON *json;
+    TRY(json_load(folder, name, &json));
+    Status status = read(json, config);
+    cJSON_Delete(json);
+    return AT(status, "%s/%s", folder, name);
+}
+
+Status config_load(const char *folder, ModelConfig *config) {
+    *config = (ModelConfig){.init_deviation = 0.02};
+    if (!folder_has(folder, CONFIG))
+        return FAIL(ERR_INPUT, "%s has no " CONFIG ", so it is not a model folder%s", folder,
+                    folder_has(folder, "actor/" CONFIG) ? "; its actor/ and critic/ are" : "");
+    TRY(read_file(folder, CONFIG, read_config, config));
+    return folder_has(folder, GENERATION) ? read_file(folder, GENERATION, read_stops, config) : OK;
+}
+
+static Status describe_scorer(cJSON *json, int32_t pad) {
+    cJSON_DeleteItemFromObjectCaseSensitive(json, "num_labels");
+    cJSON_DeleteItemFromObjectCaseSensitive(json, "_num_labels");
+    TRY(json_set(json, "id2label", cJSON_Parse("{\"0\": \"LABEL_0\"}")));
+    TRY(json_set(json, "label2id", cJSON_Parse("{\"LABEL_0\": 0}")));
+    return json_set(json, "pad_token_id", cJSON_CreateNumber(pad));
+}
+
+static Status change_config(cJSON *json, const Family *family, ConfigChanges changes) {
+    static const char *const torch_types[] = {"float32", "bfloat16", "float16"};
+    const char *class_name = changes.scorer ? family->scorer_class : family->language_class;
+    cJSON_DeleteItemFromObjectCaseSensitive(json, "_name_or_path");
+    TRY(json_set(json, "architectures", cJSON_CreateStringArray(&class_name, 1)));
+    /* transformers 5 reads the first, and 4 the second. */
+    TRY(json_set(json, "dtype", cJSON_CreateString(torch_types[changes.type])));
+    TRY(json_set(json, "torch_dtype", cJSON_CreateString(torch_types[changes.type])));
+    for (int place = 0; place < DROP_PLACES && changes.dropout >= 0; place++)
+        if (family->dropout_keys[place])
+            TRY(json_set(json, family->dropout_keys[place], cJSON_CreateNumber(changes.dropout)));
+    return changes.scorer ? describe_scorer(json, changes.pad) : OK;
+}
+
+/* Other programs then stop where training taught the model to. */
+static Status change_generation(cJSON *json, StopTokens stops, int32_t terminator) {
+    stop_tokens_add(&stops, terminator);
+    cJSON_DeleteItemFromObjectCaseSensitive(json, "_from_model_config");
+    return json_set(json, "eos_token_id",
+                    stops.count == 1 ? cJSON_CreateNumber(stops.ids[0])
+                                     : cJSON_CreateIntArray(stops.ids, stops.count));
+}
+
+Status config_save(const ModelConfig *config, const char *source, ConfigChanges changes,
+                   const char *folder) {
+    cJSON *json = NULL, *generation = NULL;
+    Status status;
+    if (folder_has(source, GENERATION))
+        TRY_GOTO(json_load(source, GENERATION, &generation));
+    else
+        TRY_GOTO(json_parse(str_from("{}"), GENERATION, 1, &generation));
+    TRY_GOTO(json_load(source, CONFIG, &json));
+    TRY_GOTO(change_generation(generation, config->stops, changes.terminator));
+    TRY_GOTO(change_config(json, config->family, changes));
+    TRY_GOTO(json_save(folder, GENERATION, generation));
+    TRY_GOTO(json_save(folder, CONFIG, json));
+done:
+    cJSON_Delete(generation);
+    cJSON_Delete(json);
+    return status;
+}

@@ -1,0 +1,54 @@
+/* A model folder's config.json and generation_config.json. */
+#pragma once
+
+#include <cjson/cJSON.h>
+
+#include "base/status.h"
+#include "engine/device/ops.h"
+
+typedef struct Family Family;
+
+/* The places where a family may apply dropout. */
+typedef enum { DROP_EMBEDDING, DROP_ATTENTION, DROP_RESIDUAL, DROP_PLACES } DropoutPlace;
+
+/* One transformer covers every family. These are its settings. */
+typedef struct {
+    const Family *family;
+    int vocabulary, context, layers;
+    int width;           /* of the residual stream */
+    int embedding_width; /* of the token table and the head; projected when it is not `width` */
+    int mlp_width;
+    Heads heads;
+    int window; /* of attention; 0 for none */
+
+    Activation activation;
+    NormKind norm;
+    float epsilon;
+    bool post_norm; /* norms follow the residual sums instead of opening the branches */
+    bool final_norm;
+    bool qkv_bias, attention_out_bias, mlp_bias;
+    bool tied; /* the head is the token table */
+
+    bool rotary; /* otherwise positions are rows of a table */
+    float frequencies[MAX_HEAD_WIDTH / 2];
+    int position_offset; /* the table's row for position 0 */
+
+    double init_deviation;
+    StopTokens stops; /* every eos_token_id of the two files */
+} ModelConfig;
+
+/* Refuses, by name, an architecture or a key whose mathematics is not implemented. */
+MUST_USE Status config_load(const char *folder, ModelConfig *config);
+
+/* What a saved model's files say, beyond what those of its source did. */
+typedef struct {
+    bool scorer; /* a sequence classifier with one label; otherwise a language model */
+    DataType type;
+    int32_t terminator;
+    int32_t pad;    /* a scorer's; transformers reads the score before the first of these */
+    double dropout; /* negative to leave the source's */
+} ConfigChanges;
+
+/* Writes config.json last, so that a folder which has it is whole. */
+MUST_USE Status config_save(const ModelConfig *config, const char *source, ConfigChanges changes,
+                            const char *folder);

@@ -1,0 +1,27 @@
+/* A family of models is a row of data: its names for things, and a reader of its config keys. */
+#pragma once
+
+#include "engine/model/config.h"
+
+/* The modules of a branch. Several `in` modules are fused, in this order, into one matrix. */
+typedef struct {
+    const char *norm, *in[3], *out;
+} BranchNames;
+
+typedef struct {
+    const char *wrapper; /* before every name but the heads'; a bare backbone's file omits it */
+    const char *tokens, *positions, *project_in, *project_out, *final_norm;
+    const char *blocks; /* followed by the layer's number */
+    BranchNames attention, mlp;
+    bool transposed; /* the blocks' matrices are stored [in, out] */
+} TensorNames;
+
+struct Family {
+    const char *model_type;
+    const char *language_class, *scorer_class;
+    const TensorNames *names;
+    const char *dropout_keys[DROP_PLACES]; /* NULL where the family has no dropout */
+    Status (*read)(const cJSON *json, ModelConfig *config);
+};
+
+MUST_USE Status family_find(const char *model_type, const Family **family);

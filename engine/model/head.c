@@ -1,0 +1,155 @@
+/* From the residual stream to one number for each pick. The picked rows go through the tail (the
+ * final norm and projection) and become features. A scalar head is one more layer. A language
+ * model's logits exist for one chunk of picks at a time, filled from its table piece by piece. */
+#include "engine/model/layers.h"
+
+static Buf normed_picks(const Pass *pass, Buf picked) {
+    return pass->model->final_norm.outputs ? pass->normed_picks : picked;
+}
+
+static Buf features_of(const Pass *pass, Buf picked) {
+    return pass->model->project_out.outputs ? pass->projected_picks : normed_picks(pass, picked);
+}
+
+static Buf last_hidden(const Pass *pass) {
+    return pass_hidden(pass, pass->model->config.layers);
+}
+
+static LookupOp pick_op(const Pass *pass, Buf hidden, Buf picked) {
+    const Batch *batch = &pass->batch;
+    return (LookupOp){
+        batch->size.picks,   pass->model->config.width, .table_rows = batch->size.tokens,
+        .ids = batch->picks, .table = hidden,           .rows = picked};
+}
+
+static void tail_forward(const Pass *pass, Buf picked) {
+    const Model *model = pass->model;
+    Unit tail = unit_fetch(pass, model->tail, ACCESS_WEIGHTS, pass->batch.size.picks);
+    if (model->final_norm.outputs)
+        norm_forward(&tail, model->final_norm, picked, pass->normed_picks);
+    if (model->project_out.outputs)
+        linear_forward(&tail, model->project_out, normed_picks(pass, picked), (Buf){0},
+                       pass->projected_picks);
+    if (model->head == HEAD_SCALAR)
+        linear_forward(&tail, model->score, features_of(pass, picked), (Buf){0},
+                       buf_f32(pass->outputs));
+    unit_release(&tail);
+}
+
+static void tail_backward(const Pass *pass) {
+    const Model *model = pass->model;
+    Unit tail = unit_fetch(pass, model->tail, ACCESS_BOTH, pass->batch.size.picks);
+    Buf d_out = pass->d_features;
+    if (model->head == HEAD_SCALAR)
+        linear_backward(&tail, model->score, features_of(pass, pass->picked),
+                        buf_f32(pass->derivatives), d_out, false);
+    if (model->project_out.outputs) {
+        linear_backward(&tail, model->project_out, normed_picks(pass, pass->picked), d_out,
+                        pass->d_normed, false);
+        d_out = pass->d_normed;
+    }
+    if (model->final_norm.outputs) {
+        Buf d_in = model->project_out.outputs ? pass->d_features : pass->d_normed;
+        norm_backward(&tail, model->final_norm, pass->picked, d_out, d_in, false);
+        d_out = d_in;
+    }
+    unit_release(&tail);
+
+    size_t elements = (size_t)pass->batch.size.tokens * model->config.width;
+    op_zero(pass_stream(pass), (ZeroOp){pass->d_hidden.data, elements * type_size(pass->type)});
+    op_scatter_add(pass_stream(pass), pick_op(pass, pass->d_hidden, d_out));
+}
+
+typedef struct {
+    int first, rows; /* among the picks */
+    Buf features;
+} Chunk;
+
+static int chunk_count(const Pass *pass) {
+    return pass->model->head == HEAD_TOKENS ? CEIL_DIV(pass->batch.size.picks, pass->chunk_rows)
+                                            : 0;
+}
+
+static Chunk chunk_at(const Pass *pass, int index) {
+    int first = index * pass->chunk_rows;
+    return (Chunk){
+        first, MIN(pass->chunk_rows, pass->batch.size.picks - first),
+        buf_at(features_of(pass, pass->picked), (size_t)first * pass->model->vocabulary.width)};
+}
+
+static void fill_logits(const Pass *pass, Chunk chunk) {
+    Table table = pass->model->vocabulary;
+    for (Piece piece = {0}; table_next(pass, table, ACCESS_WEIGHTS, &piece);)
+        op_matmul(pass_stream(pass),
+                  (MatmulOp){MATMUL_NT, chunk.rows, piece.rows, table.width, .a = chunk.features,
+                             .b = piece.lease.weights, .out = buf_at(pass->logits, piece.first),
+                             .a_stride = table.width, .out_stride = table.rows});
+}
+
+static LogprobOp logprob_op(const Pass *pass, Chunk chunk) {
+    return (LogprobOp){.rows = chunk.rows,
+                       .vocabulary = pass->model->vocabulary.rows,
+                       .scale = pass->logit_scale,
+                       .logits = pass->logits,
+                       .targets = pass->batch.targets + chunk.first,
+                       .logprobs = pass->outputs + chunk.first,
+                       .normalizers = pass->log_normalizers + chunk.first};
+}
+
+static void chunk_forward(const Pass *pass, Chunk chunk) {
+    fill_logits(pass, chunk);
+    op_logprob(pass_stream(pass), logprob_op(pass, chunk));
+}
+
+/* From the chunk's logits, which it spends, to its rows of d_features. */
+static void chunk_backward(const Pass *pass, Chunk chunk) {
+    Stream *stream = pass_stream(pass);
+    Table table = pass->model->vocabulary;
+    Buf d_features = buf_at(pass->d_features, (size_t)chunk.first * table.width);
+    op_logprob_backward(
+        stream, (LogprobBackwardOp){logprob_op(pass, chunk), pass->derivatives + chunk.first});
+    for (Piece piece = {0}; table_next(pass, table, ACCESS_BOTH, &piece);) {
+        Buf d_logits = buf_at(pass->logits, piece.first), d_table = buf_f32(piece.lease.gradients);
+        op_matmul(stream, (MatmulOp){MATMUL_TN, piece.rows, table.width, chunk.rows, .a = d_logits,
+                                     .b = chunk.features, .out = d_table, .addend = d_table,
+                                     .a_stride = table.rows, .out_stride = table.width});
+        op_matmul(stream, (MatmulOp){MATMUL_NN, chunk.rows, table.width, piece.rows, .a = d_logits,
+                                     .b = piece.lease.weights, .out = d_features,
+                                     .addend = piece.first > 0 ? d_features : (Buf){0},
+                                     .a_stride = table.rows, .out_stride = table.width});
+    }
+}
+
+static void fill_features(const Pass *pass) {
+    op_gather(pass_stream(pass), pick_op(pass, last_hidden(pass), pass->picked));
+    tail_forward(pass, pass->picked);
+}
+
+void head_forward(const Pass *pass) {
+    fill_features(pass);
+    for (int i = 0; i < chunk_count(pass); i++)
+        chunk_forward(pass, chunk_at(pass, i));
+}
+
+void head_backward(const Pass *pass) {
+    for (int i = chunk_count(pass) - 1; i >= 0; i--) {
+        if (i < chunk_count(pass) - 1) /* the last chunk's logits are still there */
+            fill_logits(pass, chunk_at(pass, i));
+        chunk_backward(pass, chunk_at(pass, i));
+    }
+    tail_backward(pass);
+}
+
+void head_both(const Pass *pass) {
+    fill_features(pass);
+    for (int i = 0; i < chunk_count(pass); i++) {
+        chunk_forward(pass, chunk_at(pass, i));
+        chunk_backward(pass, chunk_at(pass, i));
+    }
+    tail_backward(pass);
+}
+
+void head_logits(const Pass *pass) {
+    tail_forward(pass, last_hidden(pass));
+    fill_logits(pass, (Chunk){0, pass->batch.size.picks, features_of(pass, last_hidden(pass))});
+}

@@ -1,0 +1,79 @@
+#include "engine/model/layers.h"
+
+Unit unit_fetch(const Pass *pass, int segment, Access access, int rows) {
+    return (Unit){pass, store_fetch(pass->store, model_unit(pass->model, segment), access), rows};
+}
+
+void unit_release(const Unit *unit) {
+    store_release(unit->pass->store, unit->lease);
+}
+
+static Buf weight_of(const Unit *unit, Layer layer) {
+    return buf_at(unit->lease.weights, layer.weight);
+}
+
+static Buf bias_of(const Unit *unit, Layer layer) {
+    return layer.has_bias ? buf_at(unit->lease.weights, layer.bias) : (Buf){0};
+}
+
+void linear_forward(const Unit *unit, Layer layer, Buf in, Buf addend, Buf out) {
+    op_matmul(pass_stream(unit->pass),
+              (MatmulOp){MATMUL_NT, unit->rows, layer.outputs, layer.inputs, .a = in,
+                         .b = weight_of(unit, layer), .out = out, .addend = addend,
+                         .bias = bias_of(unit, layer), .a_stride = layer.inputs,
+                         .out_stride = layer.outputs});
+}
+
+void linear_backward(const Unit *unit, Layer layer, Buf in, Buf d_out, Buf d_in, bool add) {
+    Stream *stream = pass_stream(unit->pass);
+    Buf d_weight = buf_f32(unit->lease.gradients + layer.weight);
+    op_matmul(stream, (MatmulOp){MATMUL_TN, layer.outputs, layer.inputs, unit->rows, .a = d_out,
+                                 .b = in, .out = d_weight, .addend = d_weight,
+                                 .a_stride = layer.outputs, .out_stride = layer.inputs});
+    if (layer.has_bias)
+        op_column_sum(stream, (ColumnSumOp){unit->rows, layer.outputs, d_out,
+                                            unit->lease.gradients + layer.bias});
+    op_matmul(stream,
+              (MatmulOp){MATMUL_NN, unit->rows, layer.inputs, layer.outputs, .a = d_out,
+                         .b = weight_of(unit, layer), .out = d_in, .addend = add ? d_in : (Buf){0},
+                         .a_stride = layer.outputs, .out_stride = layer.inputs});
+}
+
+static NormOp norm_op(const Unit *unit, Layer layer, Buf in, Buf out) {
+    const ModelConfig *config = &unit->pass->model->config;
+    return (NormOp){config->norm, unit->rows, layer.inputs,           config->epsilon,
+                    in,           out,        weight_of(unit, layer), bias_of(unit, layer)};
+}
+
+void norm_forward(const Unit *unit, Layer layer, Buf in, Buf out) {
+    op_norm(pass_stream(unit->pass), norm_op(unit, layer, in, out));
+}
+
+void norm_backward(const Unit *unit, Layer layer, Buf in, Buf d_out, Buf d_in, bool add) {
+    float *gradients = unit->lease.gradients;
+    op_norm_backward(pass_stream(unit->pass),
+                     (NormBackwardOp){.forward = norm_op(unit, layer, in, (Buf){0}),
+                                      .d_out = d_out,
+                                      .d_in = d_in,
+                                      .add = add,
+                                      .d_gain = gradients + layer.weight,
+                                      .d_bias = layer.has_bias ? gradients + layer.bias : NULL,
+                                      .scratch = unit->pass->norm_scratch});
+}
+
+bool table_next(const Pass *pass, Table table, Access access, Piece *piece) {
+    enum { ROUND_ROWS = 256 }; /* keeps a piece's logits aligned */
+    if (piece->rows > 0)
+        store_release(pass->store, piece->lease);
+    size_t rows = MAX(1, pass->runtime->options.piece_elements / table.width);
+    if (rows > ROUND_ROWS)
+        rows -= rows % ROUND_ROWS;
+    piece->first += piece->rows;
+    piece->rows = (int)MIN(rows, (size_t)(table.rows - piece->first));
+    if (piece->rows == 0)
+        return false;
+    Extent extent = {table.segment, (size_t)piece->first * table.width,
+                     (size_t)piece->rows * table.width};
+    piece->lease = store_fetch(pass->store, extent, access);
+    return true;
+}

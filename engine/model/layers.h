@@ -1,0 +1,32 @@
+/* Linear layers, norms and tables, forward and backward, on weights borrowed from the store. */
+#pragma once
+
+#include "engine/model/pass.h"
+
+/* A fetched unit, and the rows that are to go through its layers. */
+typedef struct {
+    const Pass *pass;
+    Lease lease;
+    int rows;
+} Unit;
+
+Unit unit_fetch(const Pass *pass, int segment, Access access, int rows);
+void unit_release(const Unit *unit);
+
+/* out = layer(in) + addend, which is optional and may be `out`. */
+void linear_forward(const Unit *unit, Layer layer, Buf in, Buf addend, Buf out);
+/* Both backward passes add to the layer's gradients, and set d_in or, with `add`, add to it. */
+void linear_backward(const Unit *unit, Layer layer, Buf in, Buf d_out, Buf d_in, bool add);
+
+void norm_forward(const Unit *unit, Layer layer, Buf in, Buf out);
+void norm_backward(const Unit *unit, Layer layer, Buf in, Buf d_out, Buf d_in, bool add);
+
+/* A run of a table's rows, fetched. */
+typedef struct {
+    int first, rows;
+    Lease lease;
+} Piece;
+
+/* for (Piece piece = {0}; table_next(pass, table, access, &piece);) visits the whole table. Each
+ * call releases the piece before. */
+bool table_next(const Pass *pass, Table table, Access access, Piece *piece);

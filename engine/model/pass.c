@@ -1,0 +1,112 @@
+#include "engine/model/pass.h"
+
+#include "engine/model/family.h"
+
+static Buf take_rows(const Pass *pass, Arena *arena, size_t rows, size_t width) {
+    return (Buf){arena_take(arena, size_multiply(rows, width), type_size(pass->type)), pass->type};
+}
+
+static Tape carve_tape(const Pass *pass, Arena *arena) {
+    const Model *model = pass->model;
+    int tokens = pass->batch.size.tokens, width = model->config.width;
+    Tape tape = {0};
+    tape.qkv = take_rows(pass, arena, tokens, model->attention.in.outputs);
+    tape.attended = take_rows(pass, arena, tokens, model->attention.out.inputs);
+    TAKE(arena, tape.normalizers, (size_t)tokens * model->config.heads.queries);
+    tape.middle = take_rows(pass, arena, tokens, width);
+    tape.expanded = take_rows(pass, arena, tokens, model->mlp.in.outputs);
+    if (model->config.post_norm) {
+        tape.attention_sum = take_rows(pass, arena, tokens, width);
+        tape.mlp_sum = take_rows(pass, arena, tokens, width);
+    }
+    return tape;
+}
+
+Tape pass_tape(const Pass *pass, int layer) {
+    Arena arena = {.block = pass->tapes + layer * pass->tape_stride, .size = pass->tape_bytes};
+    return carve_tape(pass, &arena);
+}
+
+static void carve_blocks(Pass *pass, Arena *arena) {
+    const ModelConfig *config = &pass->model->config;
+    bool training = pass->kind == PASS_TRAIN, keeps_tapes = training && !pass->recompute;
+    size_t tokens = pass->batch.size.tokens;
+
+    size_t layer_elements = CEIL_DIV(tokens * config->width, ARENA_ALIGNMENT) * ARENA_ALIGNMENT;
+    pass->hidden_stride = training ? layer_elements : 0;
+    pass->hidden = take_rows(pass, arena, training ? config->layers + 1 : 1, layer_elements);
+
+    Arena one_tape = {0};
+    carve_tape(pass, &one_tape);
+    pass->tape_bytes = one_tape.used;
+    pass->tape_stride = keeps_tapes ? pass->tape_bytes : 0;
+    pass->tapes = arena_take(arena, keeps_tapes ? config->layers : 1, pass->tape_bytes);
+
+    pass->normed = take_rows(pass, arena, tokens, config->width);
+    pass->activated = take_rows(pass, arena, tokens, config->mlp_width);
+    if (pass->dropout > 0)
+        pass->branch = take_rows(pass, arena, tokens, config->width);
+    if (config->rotary)
+        TAKE(arena, pass->angles, tokens * config->heads.width);
+    if (pass->model->project_in.outputs)
+        pass->embedded = take_rows(pass, arena, tokens, config->embedding_width);
+}
+
+static void carve_head(Pass *pass, Arena *arena) {
+    const ModelConfig *config = &pass->model->config;
+    size_t picks = pass->batch.size.picks;
+    pass->picked = take_rows(pass, arena, picks, config->width);
+    pass->normed_picks = take_rows(pass, arena, picks, config->width);
+    if (pass->model->project_out.outputs)
+        pass->projected_picks = take_rows(pass, arena, picks, config->embedding_width);
+    TAKE(arena, pass->outputs, picks);
+    if (pass->model->head == HEAD_SCALAR)
+        return;
+
+    size_t most_rows = MAX(1, pass->runtime->options.logit_elements / config->vocabulary);
+    size_t rows = pass->kind == PASS_DECODE ? picks : MIN(picks, most_rows);
+    pass->chunk_rows = (int)CEIL_DIV(picks, CEIL_DIV(picks, rows)); /* equal chunks */
+    pass->logits = take_rows(pass, arena, rows, config->vocabulary);
+    TAKE(arena, pass->log_normalizers, picks);
+}
+
+static void carve_gradients(Pass *pass, Arena *arena) {
+    const Model *model = pass->model;
+    BatchSize size = pass->batch.size;
+    size_t rows = MAX(size.tokens, size.picks); /* a shared token may be picked several times */
+    int widest = MAX(model->config.width, model->config.embedding_width);
+    TAKE(arena, pass->derivatives, size.picks);
+    pass->d_features = take_rows(pass, arena, size.picks, widest);
+    pass->d_hidden = take_rows(pass, arena, rows, widest);
+    pass->d_normed = take_rows(pass, arena, rows, widest);
+    pass->d_narrow = take_rows(pass, arena, size.tokens,
+                               MAX(model->attention.out.inputs, model->mlp.out.inputs));
+    pass->d_wide = take_rows(pass, arena, size.tokens,
+                             MAX(model->attention.in.outputs, model->mlp.in.outputs));
+    TAKE(arena, pass->norm_scratch, 2 * rows);
+}
+
+void pass_carve(Pass *pass, Arena *arena) {
+    carve_blocks(pass, arena);
+    if (pass->kind != PASS_PREFILL)
+        carve_head(pass, arena);
+    if (pass->kind == PASS_TRAIN)
+        carve_gradients(pass, arena);
+}
+
+Dropout pass_dropout(const Pass *pass, DropoutPlace place, int site) {
+    bool present = pass->model->config.family->dropout_keys[place] != NULL;
+    return (Dropout){present ? pass->dropout : 0, site * DROP_PLACES + place, pass->batch.seeds};
+}
+
+void pass_forward(Pass *pass) {
+    embedding_forward(pass);
+    for (int layer = 0; layer < pass->model->config.layers; layer++)
+        block_forward(pass, layer);
+}
+
+void pass_backward(Pass *pass) {
+    for (int layer = pass->model->config.layers - 1; layer >= 0; layer--)
+        block_backward(pass, layer);
+    embedding_backward(pass);
+}

@@ -1,0 +1,99 @@
+/* One micro-batch on its way through a model: its arrays, all cut from the runtime's device arena,
+ * and the stages that use them. Every function here only queues ops. */
+#pragma once
+
+#include "engine/model/model.h"
+
+typedef enum {
+    PASS_EVALUATE,
+    PASS_TRAIN,
+    PASS_PREFILL, /* fills the KV cache from prompts, and has no head */
+    PASS_DECODE,  /* one new token for each lane; every token is picked */
+} PassKind;
+
+/* What a block's backward pass needs besides its input. Norms and activations are cheap, so their
+ * outputs are computed again instead of kept. */
+typedef struct {
+    Buf qkv, attended;
+    float *normalizers;
+    Buf middle;                 /* the residual stream between the two branches */
+    Buf expanded;               /* the activation's input */
+    Buf attention_sum, mlp_sum; /* the inputs of post-norms */
+} Tape;
+
+typedef struct {
+    /* The caller sets these, and then calls pass_carve(). */
+    const Model *model;
+    Store *store;
+    const Runtime *runtime;
+    PassKind kind;
+    DataType type;  /* of activations */
+    bool recompute; /* keep one block's tape, and redo each block before its backward pass */
+    float dropout;  /* the rate at every place where the family has dropout */
+    float logit_scale;
+    Batch batch; /* on the device */
+
+    /* For the two kinds that generate. */
+    Buf cache; /* [layers] of KvCache data */
+    int cache_slots, first_slot;
+    const Lane *lanes;
+
+    /* The residual stream before each block and after the last: [tokens, width] each. Unless
+     * training, all are the same array. */
+    Buf hidden;
+    size_t hidden_stride; /* in elements */
+    char *tapes;
+    size_t tape_bytes, tape_stride;
+    Buf embedded;  /* [tokens, embedding_width] before a projection */
+    float *angles; /* [tokens, head width] */
+
+    /* The head: a row for each pick. */
+    Buf picked, normed_picks, projected_picks;
+    Buf logits; /* [chunk_rows, vocabulary] */
+    int chunk_rows;
+    float *outputs, *log_normalizers;
+    float *derivatives; /* of the loss by each output */
+
+    /* Scratch, and gradients on their way down. */
+    Buf normed, activated, branch;
+    Buf d_hidden;         /* of the residual stream */
+    Buf d_normed;         /* [rows, width or embedding_width] */
+    Buf d_narrow, d_wide; /* of a branch's `out` layer's input, and of its `in` layer's output */
+    Buf d_features;       /* [picks, embedding_width] */
+    float *norm_scratch;
+} Pass;
+
+void pass_carve(Pass *pass, Arena *arena);
+
+static inline Stream *pass_stream(const Pass *pass) {
+    return pass->runtime->stream;
+}
+
+static inline Buf pass_hidden(const Pass *pass, int layer) {
+    return buf_at(pass->hidden, layer * pass->hidden_stride);
+}
+
+Tape pass_tape(const Pass *pass, int layer);
+
+/* `site` tells apart the uses of one place within a model. */
+Dropout pass_dropout(const Pass *pass, DropoutPlace place, int site);
+
+/* From the batch's tokens to the residual stream after the last block, and back from d_hidden. */
+void pass_forward(Pass *pass);
+void pass_backward(Pass *pass);
+
+/* embedding.c */
+void embedding_forward(const Pass *pass);
+void embedding_backward(const Pass *pass);
+
+/* block.c */
+void block_forward(const Pass *pass, int layer);
+void block_backward(Pass *pass, int layer);
+
+/* head.c. Forward fills `outputs`; backward reads `derivatives` and fills d_hidden. Where the
+ * derivatives are known beforehand, head_both() does the two with each logit computed once. */
+void head_forward(const Pass *pass);
+void head_backward(const Pass *pass);
+void head_both(const Pass *pass);
+/* For decoding: fills `logits` for every token. */
+void head_logits(const Pass *pass);

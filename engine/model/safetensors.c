@@ -1,0 +1,318 @@
+/* A file is the length of its header (8 bytes, little-endian), the header (JSON: for each tensor a
+ * type, a shape and a range of bytes), and the data. */
+#include "engine/model/safetensors.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/json.h"
+#include "base/memory.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the format is little-endian");
+
+#define SINGLE "model.safetensors"
+#define INDEX "model.safetensors.index.json"
+#define SHARD "model-%05d-of-%05d.safetensors"
+#define ANY_SHARD "model-[0-9]*-of-[0-9]*.safetensors"
+#define DAMAGED "; the file is damaged or incomplete, so copy or download it again"
+
+enum { MAX_HEADER_BYTES = 100000000, CONVERTED_AT_ONCE = 1 << 15 };
+
+static const char *const stored_type_names[TYPE_COUNT] = {"F32", "BF16", "F16"};
+
+bool shape_equal(Shape a, Shape b) {
+    return a.rank == b.rank && memcmp(a.sizes, b.sizes, a.rank * sizeof *a.sizes) == 0;
+}
+
+ShapeText shape_text(Shape shape) {
+    ShapeText out = {"["};
+    size_t used = 1;
+    for (int i = 0; i < shape.rank; i++)
+        used += snprintf(out.text + used, sizeof out.text - used, "%s%" PRId64, i ? ", " : "",
+                         shape.sizes[i]);
+    out.text[used] = ']';
+    return out;
+}
+
+static size_t shape_bytes(Shape shape, DataType type) {
+    size_t bytes = type_size(type);
+    for (int i = 0; i < shape.rank; i++)
+        bytes = size_multiply(bytes, shape.sizes[i]);
+    return bytes;
+}
+
+/* Reads a list of whole numbers. False if it is anything else, or too long. */
+static bool read_sizes(const cJSON *list, Shape *shape) {
+    const cJSON *item;
+    *shape = (Shape){0};
+    cJSON_ArrayForEach(item, list) {
+        double size = item->valuedouble;
+        if (shape->rank == COUNT_OF(shape->sizes) || !cJSON_IsNumber(item) || size < 0 ||
+            size > 0x1p53 || size != floor(size))
+            return false;
+        shape->sizes[shape->rank++] = (int64_t)size;
+    }
+    return cJSON_IsArray(list);
+}
+
+static Status add_tensor(Safetensors *stored, const cJSON *entry, uint64_t data_start,
+                         uint64_t data_bytes) {
+    StoredTensor tensor = {.file = (int)stored->file_count - 1};
+    const char *type_name = cJSON_GetStringValue(json_member(entry, "dtype"));
+    Shape range;
+    if (!type_name || !read_sizes(json_member(entry, "shape"), &tensor.shape) ||
+        !read_sizes(json_member(entry, "data_offsets"), &range) || range.rank != 2)
+        return FAIL(ERR_INPUT, "the entry of tensor %s is malformed" DAMAGED, entry->string);
+    snprintf(tensor.type_name, sizeof tensor.type_name, "%s", type_name);
+    while (tensor.type < TYPE_COUNT && strcmp(type_name, stored_type_names[tensor.type]) != 0)
+        tensor.type++;
+    uint64_t begin = range.sizes[0], end = range.sizes[1];
+    if (begin > end || end > data_bytes ||
+        (tensor.type < TYPE_COUNT && end - begin != shape_bytes(tensor.shape, tensor.type)))
+        return FAIL(ERR_INPUT, "tensor %s does not fit its place" DAMAGED, entry->string);
+    tensor.offset = data_start + begin;
+    TRY(GROW(stored->tensors, stored->capacity, stored->count + 1));
+    TRY(memory_copy_string(&tensor.name, entry->string));
+    stored->tensors[stored->count++] = tensor;
+    return OK;
+}
+
+static Status read_header(Safetensors *stored, const char *path, int descriptor) {
+    struct stat file;
+    uint64_t length = 0;
+    if (fstat(descriptor, &file) == 0 && (size_t)file.st_size >= sizeof length)
+        TRY(file_read_at(descriptor, path, 0, &length, sizeof length));
+    if (length == 0 || length > MAX_HEADER_BYTES || length > file.st_size - sizeof length)
+        return FAIL(ERR_INPUT, "%s has no safetensors header%s", path,
+                    length == 0x206E6F6973726576 /* "version " */
+                        ? "; it is a Git LFS pointer, so run `git lfs pull`"
+                        : DAMAGED);
+    char *text;
+    cJSON *header = NULL;
+    const cJSON *entry;
+    uint64_t data_start = sizeof length + length;
+    Status status;
+    TRY(ALLOC(text, length));
+    TRY_GOTO(file_read_at(descriptor, path, sizeof length, text, length));
+    TRY_GOTO(json_parse((Str){text, length}, path, 1, &header));
+    if (!cJSON_IsObject(header))
+        TRY_GOTO(FAIL(ERR_INPUT, "%s: its header is not an object" DAMAGED, path));
+    cJSON_ArrayForEach(entry, header) {
+        if (strcmp(entry->string, "__metadata__") != 0)
+            status = add_tensor(stored, entry, data_start, file.st_size - data_start);
+        TRY_GOTO(AT(status, "%s", path));
+    }
+done:
+    cJSON_Delete(header);
+    free(text);
+    return status;
+}
+
+static int by_name(const void *a, const void *b) {
+    return strcmp(((const StoredTensor *)a)->name, ((const StoredTensor *)b)->name);
+}
+
+Status safetensors_open_file(Safetensors *stored, const char *path) {
+    for (size_t i = 0; i < stored->file_count; i++)
+        if (strcmp(stored->files[i].path, path) == 0)
+            return OK;
+    TRY(GROW(stored->files, stored->file_capacity, stored->file_count + 1));
+    StoredFile *file = &stored->files[stored->file_count];
+    TRY(memory_copy_string(&file->path, path));
+    stored->file_count++;
+    file->descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (file->descriptor < 0)
+        return FAIL(ERR_INPUT, "cannot open %s: %s", path, strerror(errno));
+    TRY(read_header(stored, path, file->descriptor));
+    if (stored->count > 0)
+        qsort(stored->tensors, stored->count, sizeof *stored->tensors, by_name);
+    return OK;
+}
+
+static Status open_shards(Safetensors *stored, const char *folder, const cJSON *weight_map) {
+    const cJSON *entry;
+    Path path;
+    if (!cJSON_IsObject(weight_map))
+        return FAIL(ERR_INPUT, "%s/" INDEX ": \"weight_map\" is missing", folder);
+    cJSON_ArrayForEach(entry, weight_map) {
+        if (!cJSON_IsString(entry) || strchr(entry->valuestring, '/'))
+            return FAIL(ERR_INPUT, "%s/" INDEX ": \"%s\" must name a file in the same folder",
+                        folder, entry->string);
+        TRY(path_join(&path, folder, entry->valuestring));
+        TRY(safetensors_open_file(stored, path.text));
+    }
+    return OK;
+}
+
+bool safetensors_present(const char *folder) {
+    return folder_has(folder, SINGLE) || folder_has(folder, INDEX);
+}
+
+Status safetensors_open(Safetensors *stored, const char *folder) {
+    if (folder_has(folder, SINGLE)) {
+        Path path;
+        TRY(path_join(&path, folder, SINGLE));
+        return safetensors_open_file(stored, path.text);
+    }
+    cJSON *index;
+    TRY(json_load(folder, INDEX, &index));
+    Status status = open_shards(stored, folder, json_member(index, "weight_map"));
+    cJSON_Delete(index);
+    return status;
+}
+
+void safetensors_close(Safetensors *stored) {
+    for (size_t i = 0; i < stored->count; i++)
+        free(stored->tensors[i].name);
+    for (size_t i = 0; i < stored->file_count; i++) {
+        if (stored->files[i].descriptor >= 0)
+            close(stored->files[i].descriptor);
+        free(stored->files[i].path);
+    }
+    free(stored->tensors);
+    free(stored->files);
+    *stored = (Safetensors){0};
+}
+
+const StoredTensor *safetensors_find(const Safetensors *stored, const char *name) {
+    StoredTensor key = {.name = (char *)name};
+    return stored->count ? bsearch(&key, stored->tensors, stored->count, sizeof key, by_name)
+                         : NULL;
+}
+
+Status safetensors_read(const Safetensors *stored, const StoredTensor *tensor, size_t first,
+                        size_t count, float *values) {
+    StoredFile file = stored->files[tensor->file];
+    size_t size = type_size(tensor->type);
+    uint64_t offset = tensor->offset + first * size;
+    if (tensor->type == TYPE_F32)
+        return file_read_at(file.descriptor, file.path, offset, values, count * size);
+    uint16_t halves[CONVERTED_AT_ONCE];
+    for (size_t done = 0; done < count; done += CONVERTED_AT_ONCE) {
+        size_t part = MIN(CONVERTED_AT_ONCE, count - done);
+        TRY(file_read_at(file.descriptor, file.path, offset + done * size, halves, part * size));
+        type_widen(values + done, halves, tensor->type, part);
+    }
+    return OK;
+}
+
+Status safetensors_write(FileWriter *file, DataType type, const float *values, size_t count) {
+    if (type == TYPE_F32)
+        return file_writer_write(file, values, count * sizeof *values);
+    uint16_t halves[CONVERTED_AT_ONCE];
+    for (size_t done = 0; done < count; done += CONVERTED_AT_ONCE) {
+        size_t part = MIN(CONVERTED_AT_ONCE, count - done);
+        type_narrow(halves, type, values + done, part);
+        TRY(file_writer_write(file, halves, part * sizeof *halves));
+    }
+    return OK;
+}
+
+static size_t source_bytes(const SafetensorsSource *source, int tensor) {
+    Shape shape;
+    source->describe(source->context, tensor, &shape);
+    return shape_bytes(shape, source->type);
+}
+
+/* The tensor after the last of the shard that starts at `first`. */
+static int shard_end(const SafetensorsSource *source, int first) {
+    int end = first + 1;
+    for (uint64_t bytes = source_bytes(source, first); end < source->count; end++)
+        if ((bytes += source_bytes(source, end)) > source->shard_bytes)
+            break;
+    return end;
+}
+
+static Status write_header(const SafetensorsSource *source, int first, int end, FileWriter *file) {
+    Text header = {0};
+    size_t offset = 0;
+    text_printf(&header, "{\"__metadata__\":{\"format\":\"pt\"}");
+    for (int i = first; i < end; offset += source_bytes(source, i++)) {
+        Shape shape;
+        const char *name = source->describe(source->context, i, &shape);
+        text_printf(&header, ",\"%s\":{\"dtype\":\"%s\",\"shape\":%s,\"data_offsets\":[%zu,%zu]}",
+                    name, stored_type_names[source->type], shape_text(shape).text, offset,
+                    offset + source_bytes(source, i));
+    }
+    text_printf(&header, "}%*s", (int)(7 - header.length % 8), ""); /* aligns the data */
+    uint64_t length = header.length;
+    Status status;
+    TRY_GOTO(text_status(&header));
+    TRY_GOTO(file_writer_write(file, &length, sizeof length));
+    TRY_GOTO(file_writer_write(file, header.bytes, header.length));
+done:
+    text_free(&header);
+    return status;
+}
+
+static Status write_shard(const SafetensorsSource *source, int first, int end, const char *folder,
+                          const char *name) {
+    Path path;
+    FileWriter file = {0};
+    Status status;
+    TRY(path_join(&path, folder, name));
+    TRY_GOTO(file_writer_open(&file, path.text));
+    TRY_GOTO(write_header(source, first, end, &file));
+    for (int i = first; i < end; i++)
+        TRY_GOTO(source->write(source->context, i, &file));
+    TRY_GOTO(file_writer_commit(&file));
+done:
+    file_writer_close(&file);
+    return status;
+}
+
+static Status write_shards(const SafetensorsSource *source, int shards, const char *folder) {
+    Text index = {0};
+    size_t total = 0;
+    Status status;
+    text_printf(&index, "{\n  \"weight_map\": {");
+    for (int shard = 1, first = 0; shard <= shards; shard++) {
+        char name[64];
+        int end = shard_end(source, first);
+        snprintf(name, sizeof name, SHARD, shard, shards);
+        TRY_GOTO(write_shard(source, first, end, folder, name));
+        for (Shape shape; first < end; total += source_bytes(source, first++))
+            text_printf(&index, "%s\n    \"%s\": \"%s\"", first ? "," : "",
+                        source->describe(source->context, first, &shape), name);
+    }
+    text_printf(&index, "\n  },\n  \"metadata\": {\"total_size\": %zu}\n}\n", total);
+    TRY_GOTO(text_status(&index));
+    TRY_GOTO(file_write(folder, INDEX, text_str(&index)));
+done:
+    text_free(&index);
+    return status;
+}
+
+/* A loader would take an earlier model's single file over new shards. */
+static Status remove_stale(const char *folder, int shards) {
+    char current[64];
+    snprintf(current, sizeof current, "model-*-of-%05d.safetensors", shards);
+    TRY(file_remove(folder, shards == 1 ? INDEX : SINGLE));
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return FAIL(ERR_SYSTEM, "cannot list %s: %s", folder, strerror(errno));
+    Status status = OK;
+    for (struct dirent *entry; status == OK && (entry = readdir(listing));)
+        if (fnmatch(ANY_SHARD, entry->d_name, 0) == 0 && fnmatch(current, entry->d_name, 0) != 0)
+            status = file_remove(folder, entry->d_name);
+    closedir(listing);
+    return status;
+}
+
+Status safetensors_save(const SafetensorsSource *source, const char *folder) {
+    int shards = 0;
+    for (int first = 0; first < source->count; first = shard_end(source, first))
+        shards++;
+    TRY(shards == 1 ? write_shard(source, 0, source->count, folder, SINGLE)
+                    : write_shards(source, shards, folder));
+    return remove_stale(folder, shards);
+}

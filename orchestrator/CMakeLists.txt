@@ -1,0 +1,5 @@
+add_library(quartet_orchestrator
+  answers.c course.c dataset.c inference.c pipeline.c ppo.c ppo_log.c ppo_setup.c quartet.c
+  reward.c run.c settings.c sft.c showcase.c source.c trainer.c watch.c)
+target_link_libraries(quartet_orchestrator PUBLIC
+  quartet_actor quartet_critic quartet_ref quartet_reward quartet_examples quartet_hub)

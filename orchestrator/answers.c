@@ -1,0 +1,48 @@
+#include "orchestrator/answers.h"
+
+#include "base/json.h"
+
+enum { DEFAULT_LENGTH = 256 };
+
+Status answers_fit(const Settings *settings, const Source *const *models, int count,
+                   RolloutLimits *limits) {
+    const Source *shortest = models[0];
+    for (int i = 1; i < count; i++)
+        if (models[i]->config.context < shortest->config.context)
+            shortest = models[i];
+    /* A default leaves room for the terminator that a cut-off answer gets before it is scored. */
+    int context = shortest->config.context, room = context - 1;
+    int prompt = settings->max_prompt_seq_len, answer = settings->max_answer_seq_len;
+    if (answer == AUTO)
+        answer = (int)clamp(prompt == AUTO ? room >> 1 : room - prompt, 1, DEFAULT_LENGTH);
+    if (prompt == AUTO)
+        prompt = (int)clamp(room - answer, 1, DEFAULT_LENGTH);
+    if ((int64_t)prompt + answer > context)
+        return FAIL(ERR_INPUT,
+                    "--max_prompt_seq_len %d plus --max_answer_seq_len %d is beyond the "
+                    "context of %s, which is %d tokens; lower one of them",
+                    prompt, answer, shortest->name, context);
+    limits->prompt_length = prompt;
+    limits->answer_length = answer;
+    return OK;
+}
+
+void answers_ask(Rollout *rollout, const Examples *prompts, size_t index, uint64_t key) {
+    rollout_add(rollout, example_prompt(prompts, index), prompts->items[index].row->prompt, key);
+}
+
+void answers_ask_from(Rollout *rollout, const Examples *prompts, int first, uint64_t seed) {
+    rollout->count = 0;
+    for (int i = first; i < prompts->count && rollout->count < rollout->limits.episodes; i++)
+        answers_ask(rollout, prompts, i, random_derive(random_derive(seed, RANDOM_EVALUATION), i));
+}
+
+Status answers_write(Text *json, const Source *policy, const Episode *episode) {
+    Text answer = {0};
+    Status status =
+        tokenizer_decode(policy->encoder.tokenizer, episode_words(episode),
+                         (DecodeOptions){.skip_special = true, .continuation = true}, &answer);
+    json_write_string(json, text_str(&answer));
+    text_free(&answer);
+    return status;
+}

@@ -1,0 +1,29 @@
+/* A stage's data: its files read, split, and made into examples. */
+#pragma once
+
+#include "data/examples/examples.h"
+#include "orchestrator/settings.h"
+
+typedef enum { STAGE_SFT, STAGE_REWARD, STAGE_PPO, STAGE_COUNT } Stage;
+
+/* Zeroed, it is empty. */
+typedef struct {
+    Rows train_rows, eval_rows;
+    Examples train, eval;
+} Dataset;
+
+/* Reads the files of --data_path and --eval_data_path. It comes before any model is opened, so
+ * that a bad row costs no download. */
+MUST_USE Status dataset_read(Dataset *data, const Settings *settings, Stage stage,
+                             ExampleKind kind);
+
+/* Says how many rows are used, cut and skipped, and fails if none is left to train on.
+ * `limit_flag` set the limit. */
+MUST_USE Status dataset_encode(Dataset *data, ExampleKind kind, Encoder *encoder, int limit,
+                               const char *limit_flag);
+
+void dataset_free(Dataset *data);
+
+static inline int dataset_longest(const Dataset *data) {
+    return MAX(data->train.longest, data->eval.longest);
+}

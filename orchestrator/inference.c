@@ -1,0 +1,210 @@
+/* The commands that train nothing: generate, score and tokenize. Each writes one JSON line for each
+ * row that it reads, in order. */
+#include <errno.h>
+
+#include "base/json.h"
+#include "base/log.h"
+#include "data/hub/hub.h"
+#include "orchestrator/answers.h"
+#include "orchestrator/commands.h"
+#include "orchestrator/dataset.h"
+#include "orchestrator/run.h"
+
+enum { DEFAULT_NEW_TOKENS = 128 };
+
+typedef struct {
+    Run run;
+    Dataset data;
+    Source source;
+    Engine *engine;
+    Rollout rollout;
+    Text line;
+} Inference;
+
+static Status inference_open(Inference *job, const Settings *settings, ExampleKind kind) {
+    TRY(run_open(&job->run, settings));
+    TRY(dataset_read(&job->data, settings, STAGE_SFT, kind));
+    return source_open(&job->source, settings->model.name_or_path);
+}
+
+static Status inference_run(const Settings *settings, ExampleKind kind,
+                            Status (*work)(Inference *)) {
+    Inference job = {0};
+    Status status = inference_open(&job, settings, kind);
+    if (status == OK)
+        status = work(&job);
+    text_free(&job.line);
+    rollout_free(&job.rollout);
+    engine_destroy(job.engine);
+    source_close(&job.source);
+    dataset_free(&job.data);
+    run_close(&job.run);
+    return status;
+}
+
+static Status start_engine(Inference *job, const EngineOptions *options, const char *label) {
+    TRY(engine_create(job->run.runtime, options, &job->engine));
+    TRY(engine_load(job->engine));
+    progress_begin(label, 0, job->data.train.count);
+    return OK;
+}
+
+static Status print_line(Text *line) {
+    TRY(text_status(line));
+    log_result("%s", line->bytes);
+    text_clear(line);
+    return ferror(stdout) ? FAIL(ERR_SYSTEM, "cannot write the results: %s", strerror(errno)) : OK;
+}
+
+static void write_ids(Text *json, Tokens tokens) {
+    text_printf(json, "[");
+    for (int i = 0; i < tokens.count; i++)
+        text_printf(json, "%s%d", i ? ", " : "", tokens.ids[i]);
+    text_printf(json, "]");
+}
+
+static Status print_episode(Inference *job, const Episode *episode) {
+    Text *line = &job->line;
+    text_printf(line, "{\"prompt\": ");
+    json_write_string(line, episode->prompt);
+    text_printf(line, ", \"answer\": ");
+    TRY(answers_write(line, &job->source, episode));
+    text_printf(line, ", \"token_ids\": ");
+    write_ids(line, episode_answer(episode));
+    text_printf(line, ", \"logprobs\": [");
+    for (int k = 0; k < episode->answer_length; k++) {
+        text_append(line, str_from(k ? ", " : ""));
+        json_write_number(line, episode->logprobs[k]);
+    }
+    text_printf(line, "]}");
+    return print_line(line);
+}
+
+static Status generate(Inference *job) {
+    const Settings *settings = job->run.settings;
+    Examples *prompts = &job->data.train;
+    int context = job->source.config.context, new_tokens;
+    TRY(source_length(&job->source, "--max_new_tokens", settings->max_answer_seq_len,
+                      MIN(DEFAULT_NEW_TOKENS, CEIL_DIV(context, 2)), &new_tokens));
+    TRY(examples_make(prompts, &job->data.train_rows, EXAMPLE_PROMPT, &job->source.encoder,
+                      context - new_tokens));
+    if (prompts->first_over_limit)
+        return FAIL(ERR_INPUT,
+                    "%s:%zu: the prompt plus --max_new_tokens %d is beyond the context "
+                    "of %s, which is %d tokens; shorten one of them",
+                    prompts->first_over_limit->file, prompts->first_over_limit->line, new_tokens,
+                    job->source.name, context);
+
+    EngineOptions options = source_engine(&job->source, settings, "model", HEAD_TOKENS);
+    options.generation = (RolloutLimits){MIN(prompts->count, settings->generation_batch_size),
+                                         prompts->longest, new_tokens};
+    TRY(rollout_create(&job->rollout, options.generation));
+    TRY(start_engine(job, &options, "generate"));
+    for (int first = 0; first < prompts->count; first += job->rollout.count) {
+        answers_ask_from(&job->rollout, prompts, first, settings->seed);
+        TRY(engine_generate(job->engine, &job->rollout, source_stops(&job->source, settings)));
+        for (int i = 0; i < job->rollout.count; i++)
+            TRY(print_episode(job, &job->rollout.episodes[i]));
+        progress_update(first + job->rollout.count);
+    }
+    return OK;
+}
+
+Status generate_run(const Settings *settings) {
+    return inference_run(settings, EXAMPLE_PROMPT, generate);
+}
+
+typedef struct {
+    Sequences sequences;
+    Text *line;
+    int rows;
+    Status status;
+} Scoring;
+
+static void print_scores(void *context, Reading reading) {
+    Scoring *scoring = context;
+    Text *line = scoring->line;
+    bool pair = sequences_group(scoring->sequences, reading.first).count == 2;
+    text_printf(line, "{\"%s\": ", pair ? "chosen_score" : "score");
+    json_write_number(line, reading.outputs[0]);
+    if (pair) {
+        text_printf(line, ", \"rejected_score\": ");
+        json_write_number(line, reading.outputs[1]);
+    }
+    text_printf(line, "}");
+    if (scoring->status == OK)
+        scoring->status = print_line(line);
+    progress_update(++scoring->rows);
+}
+
+static Status score(Inference *job) {
+    const Settings *settings = job->run.settings;
+    Examples *texts = &job->data.train;
+    int limit;
+    TRY(source_length(&job->source, "--max_seq_len", settings->max_seq_len, INT32_MAX, &limit));
+    TRY(examples_make(texts, &job->data.train_rows, EXAMPLE_SCORED, &job->source.encoder, limit));
+    if (texts->first_over_limit && settings->max_seq_len == AUTO)
+        return FAIL(ERR_INPUT,
+                    "%s:%zu: the text is beyond the context of %s; --max_seq_len %d "
+                    "cuts such texts as training does",
+                    texts->first_over_limit->file, texts->first_over_limit->line, job->source.name,
+                    limit);
+    if (texts->cut > 0)
+        log_note("%d of %d rows are cut to %d tokens", texts->cut, texts->count, limit);
+
+    EngineOptions options = source_engine(&job->source, settings, "reward model", HEAD_SCALAR);
+    Scoring scoring = {.sequences = examples_first(texts, texts->count), .line = &job->line};
+    options.longest_group = texts->longest;
+    options.most_tokens = sequences_tokens(scoring.sequences);
+    TRY(start_engine(job, &options, "score"));
+    TRY(engine_evaluate(job->engine, scoring.sequences, (Objective){print_scores, &scoring, 0}));
+    return scoring.status;
+}
+
+Status score_run(const Settings *settings) {
+    return inference_run(settings, EXAMPLE_SCORED, score);
+}
+
+static Status tokenize_line(Tokenizer *tokenizer, Str source, size_t number) {
+    cJSON *row;
+    Text text = {0};
+    TokenList ids = {0};
+    Status status;
+    TRY(json_parse(source, "stdin", number, &row));
+    const cJSON *member = cJSON_IsObject(row) ? json_member(row, "text") : NULL;
+    if (!cJSON_IsString(member))
+        TRY_GOTO(FAIL(ERR_INPUT,
+                      "stdin:%zu: \"text\" is missing or not a string; each line must "
+                      "look like {\"text\": \"...\"}",
+                      number));
+    json_append_value(&text, member);
+    TRY_GOTO(text_status(&text));
+    TRY_GOTO(tokenizer_encode(tokenizer, text_str(&text), ADD_ALL, &ids));
+    text_clear(&text);
+    write_ids(&text, (Tokens){ids.ids, (int)ids.count});
+    TRY_GOTO(print_line(&text));
+done:
+    token_list_free(&ids);
+    text_free(&text);
+    cJSON_Delete(row);
+    return status;
+}
+
+Status tokenize_run(const Settings *settings) {
+    Path folder;
+    Tokenizer *tokenizer;
+    TRY(hub_resolve(settings->model.name_or_path, HUB_TOKENIZER, &folder));
+    TRY(tokenizer_load(folder.text, &tokenizer));
+    char *line = NULL;
+    size_t capacity = 0, number = 1;
+    Status status = OK;
+    for (ssize_t length; status == OK && (length = getline(&line, &capacity, stdin)) > 0; number++)
+        if (strspn(line, " \t\r\n") < (size_t)length)
+            status =
+                tokenize_line(tokenizer, (Str){line, length - (line[length - 1] == '\n')}, number);
+    if (status == OK && ferror(stdin))
+        status = FAIL(ERR_SYSTEM, "cannot read stdin: %s", strerror(errno));
+    free(line);
+    tokenizer_free(tokenizer);
+    return status;
+}

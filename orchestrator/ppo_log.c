@@ -1,0 +1,95 @@
+/* The lines keep DeepSpeed-Chat's wording, since users' scripts search for it. Their figures count
+ * the tokens that were computed, and the end-to-end time includes scoring. */
+#include "base/json.h"
+#include "base/log.h"
+#include "orchestrator/answers.h"
+#include "orchestrator/ppo.h"
+
+Status ppo_print_answers(const Ppo *ppo, Lesson lesson) {
+    const Settings *settings = ppo->run.settings;
+    if (!settings->print_answers || lesson.index % settings->print_answers_interval != 0)
+        return OK;
+    Text prompts = {0}, answers = {0};
+    Status status;
+    for (int i = 0; i < ppo->rollout.count; i++) {
+        text_append(&prompts, str_from(i ? ", " : ""));
+        text_append(&answers, str_from(i ? ", " : ""));
+        json_write_string(&prompts, ppo->rollout.episodes[i].prompt);
+        TRY_GOTO(answers_write(&answers, &ppo->actor, &ppo->rollout.episodes[i]));
+    }
+    TRY_GOTO(text_status(&prompts));
+    TRY_GOTO(text_status(&answers));
+    log_result("--- prompt --> step=%d, rank=0, [%s]", lesson.index, prompts.bytes);
+    log_result("--- ans    --> step=%d, rank=0, [%s]", lesson.index, answers.bytes);
+done:
+    text_free(&prompts);
+    text_free(&answers);
+    return status;
+}
+
+static void print_throughput(const Ppo *ppo, int rows, const PpoReport *report, double seconds) {
+    const Settings *settings = ppo->run.settings;
+    double actor = forward_operations(&ppo->actor.config, rows, report->tokens) / 1e12;
+    double critic = forward_operations(&ppo->critic.config, rows, report->tokens) / 1e12;
+    double training = settings->ppo.epochs * (training_passes(&settings->model) * actor +
+                                              training_passes(&settings->critic) * critic);
+    double batches = CEIL_DIV(rows, MIN(rows, settings->generation_batch_size));
+    double token_seconds = report->generate_seconds / batches / report->longest_answer;
+
+    log_result("End-to-End => Latency: %.2fs, TFLOPs: %.2f, Samples/sec: %.2f, Time/seq %.2fs, "
+               "Batch Size: %d, Total Seq. Length: %d",
+               seconds, (actor + training) / seconds, rows / seconds, seconds / rows, rows,
+               (int)(report->tokens / rows));
+    log_result("Generation => Latency: %.2fs, Per-token Latency %.2f ms, TFLOPs: %.2f, BW: %.2f "
+               "GB/sec, Answer Seq. Length: %d",
+               report->generate_seconds, 1e3 * token_seconds, actor / report->generate_seconds,
+               ppo->actor.parameters * type_size(settings->dtype) / token_seconds / 1e9,
+               report->longest_answer);
+    log_result("Training   => Latency: %.2fs, TFLOPs: %.2f", report->update_seconds,
+               training / report->update_seconds);
+    log_result("Actor Model Parameters => %.3f B, Critic Model Parameters => %.3f B",
+               ppo->actor.parameters / 1e9,
+               engine_model(ppo->quartet.critic.engine)->parameters / 1e9);
+}
+
+Status ppo_log_step(Ppo *ppo, Lesson lesson, const PpoReport *report, double seconds) {
+    double variety = watch_step(&ppo->watch, &ppo->rollout, report);
+    ppo->smoothed_reward =
+        lesson.step == 0 ? report->reward : 0.9 * ppo->smoothed_reward + 0.1 * report->reward;
+
+    log_result("Epoch: %d | Step: %d | PPO Epoch: %d | Actor Loss: %s | Critic Loss: %s | "
+               "Unsupervised Loss: 0.0",
+               lesson.epoch, lesson.index, ppo->quartet.settings.epochs,
+               decimal(report->actor_loss).text, decimal(report->critic_loss).text);
+    print_throughput(ppo, lesson.count, report, seconds);
+    log_result("Average reward score: %s | EMA reward score: %s", decimal(report->reward).text,
+               decimal(ppo->smoothed_reward).text);
+    log_result("KL: %.3f | Entropy: %.3f | Variety: %.3f | Answer length: %.1f", report->kl,
+               report->entropy, variety, report->answer_length);
+    log_result("------------------------------------------"
+               "-------------------------------------------");
+
+    return run_record(&ppo->run, "train", lesson.step + 1,
+                      (Metric[]){{"epoch", lesson.epoch + 1},
+                                 {"reward", report->reward},
+                                 {"kl", report->kl},
+                                 {"kl_coef", ppo->quartet.kl.coefficient},
+                                 {"entropy", report->entropy},
+                                 {"variety", variety},
+                                 {"answer_length", report->answer_length},
+                                 {"clip_fraction", report->clip_fraction},
+                                 {"first_ratio_drift", report->first_drift},
+                                 {"last_ratio_drift", report->last_drift},
+                                 {"actor_loss", report->actor_loss},
+                                 {"critic_loss", report->critic_loss},
+                                 {"actor_grad_norm", report->actor_grad_norm},
+                                 {"critic_grad_norm", report->critic_grad_norm},
+                                 {"actor_lr", report->actor_rate},
+                                 {"critic_lr", report->critic_rate},
+                                 {"tokens", report->tokens},
+                                 {"seconds", seconds},
+                                 {"generate_seconds", report->generate_seconds},
+                                 {"score_seconds", report->score_seconds},
+                                 {"update_seconds", report->update_seconds},
+                                 {0}});
+}

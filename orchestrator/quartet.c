@@ -1,0 +1,104 @@
+#include "orchestrator/quartet.h"
+
+#include "actor/actor.h"
+#include "base/log.h"
+#include "base/random.h"
+#include "critic/advantage.h"
+
+static void describe(const Rollout *rollout, PpoReport *report) {
+    double answer_tokens = 0, entropy = 0;
+    for (const Episode *e = rollout->episodes; e < rollout->episodes + rollout->count; e++) {
+        for (int k = 0; k < e->answer_length; k++)
+            entropy += e->entropies[k];
+        answer_tokens += e->answer_length;
+        report->tokens += e->prompt_length + e->answer_length;
+        report->longest_answer = MAX(report->longest_answer, e->answer_length);
+    }
+    report->reward = reward_mean_score(rollout);
+    report->kl = ref_mean_kl(rollout);
+    report->answer_length = answer_tokens / rollout->count;
+    report->entropy = entropy / answer_tokens;
+}
+
+Status quartet_play(Quartet *quartet, Rollout *rollout, PpoReport *report) {
+    double began = clock_seconds();
+    TRY(engine_generate(quartet->actor, rollout, quartet->stops));
+    double answered = clock_seconds();
+    TRY(reward_score(quartet->reward, rollout));
+    TRY(ref_read(quartet->ref, rollout));
+
+    *report = (PpoReport){.generate_seconds = answered - began,
+                          .score_seconds = clock_seconds() - answered};
+    describe(rollout, report);
+    return OK;
+}
+
+/* A pairwise loss fixes only the differences between scores, and clipping needs a centre. */
+static void centre(Quartet *quartet, const Rollout *rollout) {
+    quartet->score_offset = reward_mean_score(rollout);
+    if (engine_has_score(quartet->critic.engine))
+        quartet->critic.offset = quartet->score_offset;
+}
+
+static Status assign_credit(Quartet *quartet, Rollout *rollout) {
+    const PpoSettings *settings = &quartet->settings;
+    if (quartet->steps == 0 && !settings->no_center_rewards)
+        centre(quartet, rollout);
+    kl_charge(&quartet->kl, rollout);
+    reward_pay(
+        (Shaping){quartet->score_offset, settings->clip_reward, settings->missing_eos_penalty},
+        rollout);
+    TRY(critic_estimate(&quartet->critic, rollout));
+    advantage_gae(rollout, settings->gamma, settings->lam);
+    if (!settings->no_whiten_advantages)
+        advantage_whiten(rollout);
+    return OK;
+}
+
+/* `weight` is this update's share of the report's means. */
+static Status update(Quartet *quartet, const Rollout *rows, double weight, PpoReport *report) {
+    Update critic, actor;
+    double value_loss;
+    PolicyLoss policy;
+    TRY(critic_learn(&quartet->critic, rows, quartet->settings.cliprange_value, &value_loss));
+    TRY(engine_measure(quartet->critic.engine, &critic));
+    TRY(engine_update(quartet->critic.engine, critic));
+    TRY(actor_learn(quartet->actor, rows, quartet->settings.cliprange, &policy));
+    TRY(engine_measure(quartet->actor, &actor));
+    TRY(engine_update(quartet->actor, actor));
+
+    report->critic_loss += weight * value_loss;
+    report->critic_grad_norm += weight * critic.gradient_norm;
+    report->critic_rate += weight * critic.rate;
+    report->actor_loss += weight * policy.loss;
+    report->actor_grad_norm += weight * actor.gradient_norm;
+    report->actor_rate += weight * actor.rate;
+    report->clip_fraction += weight * policy.clip_fraction;
+    report->last_drift = policy.largest_drift;
+    return OK;
+}
+
+Status quartet_learn(Quartet *quartet, Rollout *rollout, PpoReport *report) {
+    double began = clock_seconds();
+    TRY(assign_credit(quartet, rollout));
+    double credited = clock_seconds();
+
+    int epochs = quartet->settings.epochs, updates = CEIL_DIV(rollout->count, quartet->update_rows);
+    uint64_t key = random_derive(random_derive(quartet->seed, RANDOM_MINIBATCHES), quartet->steps);
+    for (int epoch = 0; epoch < epochs; epoch++) {
+        if (epoch > 0)
+            rollout_shuffle(rollout, random_derive(key, epoch));
+        for (int i = 0; i < updates; i++) {
+            Rollout rows = rollout_slice(rollout, i * quartet->update_rows, quartet->update_rows);
+            TRY(update(quartet, &rows, 1.0 / epochs / updates, report));
+            if (epoch == 0 && i == 0)
+                report->first_drift = report->last_drift;
+        }
+    }
+    kl_adapt(&quartet->kl, report->kl, rollout->count);
+    quartet->steps++;
+
+    report->score_seconds += credited - began;
+    report->update_seconds = clock_seconds() - credited;
+    return OK;
+}

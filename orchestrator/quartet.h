@@ -1,0 +1,44 @@
+/* The four models, and the algorithm that they play together: one step of PPO. */
+#pragma once
+
+#include "critic/critic.h"
+#include "orchestrator/settings.h"
+#include "ref/ref.h"
+#include "reward/reward.h"
+
+typedef struct {
+    Engine *actor, *ref;
+    Critic critic;
+    RewardSource reward;
+
+    StopTokens stops;
+    PpoSettings settings;
+    int update_rows;
+    uint64_t seed;
+
+    /* The state of the run. */
+    int steps;
+    KlPenalty kl;
+    double score_offset;
+} Quartet;
+
+typedef struct {
+    double reward, kl, answer_length; /* means over the answers; the reward is the raw score */
+    double entropy;                   /* a mean over their tokens */
+    int64_t tokens;                   /* of prompts and answers */
+    int longest_answer;
+
+    /* Means over the step's updates. */
+    double actor_loss, critic_loss, clip_fraction, actor_grad_norm, critic_grad_norm;
+    double actor_rate, critic_rate;
+    double first_drift, last_drift; /* the largest |ratio - 1| in the first update and the last */
+
+    double generate_seconds, score_seconds, update_seconds;
+} PpoReport;
+
+/* Lets the actor answer the rollout's prompts, and the reward and reference models read the
+ * answers. Fills the report's first part. */
+MUST_USE Status quartet_play(Quartet *quartet, Rollout *rollout, PpoReport *report);
+
+/* Learns from a rollout that has been played, and may reorder its episodes. Fills the rest. */
+MUST_USE Status quartet_learn(Quartet *quartet, Rollout *rollout, PpoReport *report);

@@ -1,0 +1,79 @@
+#include "orchestrator/run.h"
+
+#include <errno.h>
+#include <math.h>
+
+#include "base/log.h"
+
+Status run_open(Run *run, const Settings *settings) {
+    *run = (Run){.settings = settings, .began = clock_seconds()};
+    if (settings->device == DEVICE_CUDA)
+        return FAIL(ERR_USAGE, "--device cuda is not supported by this version; use --device cpu");
+    return runtime_create((RuntimeOptions){.threads = MAX(0, settings->threads),
+                                           .kernels = settings->cpu_kernels,
+                                           .micro_batch_tokens = settings->micro_batch_tokens},
+                          &run->runtime);
+}
+
+void run_close(Run *run) {
+    progress_end();
+    if (run->metrics)
+        fclose(run->metrics);
+    runtime_destroy(run->runtime);
+    *run = (Run){0};
+}
+
+static Status cannot_write(const Run *run) {
+    return FAIL(ERR_SYSTEM, "cannot write %s: %s", run->metrics_path.text, strerror(errno));
+}
+
+Status run_begin(Run *run) {
+    const Settings *settings = run->settings;
+    run->resident_before = memory_resident_bytes();
+    log_note("device: %s; %s weights, micro-batches of %d tokens, seed %d; %.2f GiB planned",
+             run->runtime->device->description, type_names[settings->dtype],
+             settings->micro_batch_tokens, settings->seed,
+             (run->resident_before + runtime_planned_bytes(run->runtime)) / 0x1p30);
+    if (!settings->output_dir) {
+        log_warning("there is no --output_dir, so nothing will be saved");
+        return OK;
+    }
+    TRY(folder_create(settings->output_dir));
+    TRY(path_join(&run->metrics_path, settings->output_dir, "metrics.jsonl"));
+    run->metrics = fopen(run->metrics_path.text, "we");
+    return run->metrics ? OK : cannot_write(run);
+}
+
+Status run_record(Run *run, const char *event, int step, const Metric *metrics) {
+    if (!run->metrics)
+        return OK;
+    fprintf(run->metrics, "{\"event\": \"%s\", \"step\": %d", event, step);
+    for (const Metric *metric = metrics; metric->key; metric++) {
+        double value = metric->value;
+        if (fabs(value) < 0x1p53 && value == floor(value))
+            fprintf(run->metrics, ", \"%s\": %.0f", metric->key, value);
+        else
+            fprintf(run->metrics, ", \"%s\": %s", metric->key,
+                    isfinite(value) ? decimal(value).text : "null");
+    }
+    fputs("}\n", run->metrics);
+    return fflush(run->metrics) == 0 && !ferror(run->metrics) ? OK : cannot_write(run);
+}
+
+Status run_summarize(Run *run, int steps, int skipped_updates) {
+    double planned = run->resident_before + runtime_planned_bytes(run->runtime);
+    return run_record(run, "summary", steps,
+                      (Metric[]){{"seconds", clock_seconds() - run->began},
+                                 {"skipped_updates", skipped_updates},
+                                 {"planned_host_bytes", planned},
+                                 {"peak_host_bytes", memory_peak_bytes()},
+                                 {"swap_read_bytes", 0},
+                                 {"swap_written_bytes", 0},
+                                 {0}});
+}
+
+double forward_operations(const ModelConfig *config, double rows, double tokens) {
+    double width = config->width, layers = config->layers;
+    return 24 * tokens * layers * width * width *
+           (1 + tokens / rows / (6 * width) + config->vocabulary / (16 * layers * width));
+}

@@ -1,0 +1,70 @@
+/* Everything that a command line can say. Each command reads its part. Strings are borrowed. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* For a number whose default depends on the model or the data. */
+enum { AUTO = -1 };
+
+typedef struct {
+    char *const *items;
+    int count;
+} Words;
+
+typedef struct {
+    const char *name_or_path;
+    double learning_rate, weight_decay, dropout;
+    bool gradient_checkpointing;
+    int zero_stage; /* one rank holds every shard, so all stages are the same */
+} ModelSettings;
+
+typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA } DeviceChoice;
+typedef enum { TRAIN_ON_ANSWER, TRAIN_ON_ALL } TrainOn;
+typedef enum { PAIR_LOSS_END, PAIR_LOSS_TOKENS } PairLossKind;
+
+typedef struct {
+    int generation_batches, epochs;
+    double kl_coef, kl_target, clip_reward, cliprange, cliprange_value, gamma, lam;
+    double missing_eos_penalty;
+    bool no_whiten_advantages, no_center_rewards;
+} PpoSettings;
+
+typedef struct {
+    ModelSettings model; /* in PPO, the actor */
+    ModelSettings critic;
+    const char *ref_model, *reward_model;
+    bool random_init;
+
+    Words data_path, eval_data_path;
+    const char *data_split;
+    bool hold_out; /* take the evaluation rows from the training files */
+    int hold_out_seed;
+    int max_seq_len, max_prompt_seq_len, max_answer_seq_len;
+    int train_on;  /* a TrainOn */
+    int pair_loss; /* a PairLossKind */
+
+    int train_batch_size, eval_batch_size, generation_batch_size, gradient_accumulation_steps;
+    int num_train_epochs, max_steps, num_warmup_steps;
+    int lr_scheduler_type; /* a ScheduleKind */
+    int eval_interval, eval_iters;
+    int seed;
+
+    double temperature;
+    bool ignore_eos;
+    PpoSettings ppo;
+
+    int device;      /* a DeviceChoice */
+    int dtype;       /* a DataType */
+    int cpu_kernels; /* a CpuKernels */
+    int threads, micro_batch_tokens;
+
+    const char *output_dir;
+    uint64_t max_shard_size;
+    bool print_loss, print_answers;
+    int print_answers_interval;
+
+    const char *reward_base, *step_args[3]; /* the pipeline's */
+} Settings;
+
+extern const Settings default_settings;

@@ -1,0 +1,122 @@
+#include "orchestrator/showcase.h"
+
+#include "base/json.h"
+#include "base/log.h"
+#include "orchestrator/answers.h"
+#include "orchestrator/dataset.h"
+#include "orchestrator/run.h"
+#include "reward/judge.h"
+
+enum { SCORED_PROMPTS = 32, SHOWN_PROMPTS = 3, SHOWN_BYTES = 150 };
+
+typedef struct {
+    Run run;
+    Dataset data;
+    Source reward, policies[MAX_CONTESTANTS];
+    Rollout rollouts[MAX_CONTESTANTS];
+    Judge judge;
+    Engine *policy;
+} Showcase;
+
+static Status compete(Showcase *show, int index, const Examples *prompts, RolloutLimits limits) {
+    const Settings *settings = show->run.settings;
+    const Source *source = &show->policies[index];
+    Rollout *rollout = &show->rollouts[index];
+    EngineOptions options = source_engine(source, settings, "model", HEAD_TOKENS);
+    options.generation = limits;
+    options.generation.episodes = MIN(limits.episodes, settings->generation_batch_size);
+    TRY(rollout_create(rollout, limits));
+    TRY(engine_create(show->run.runtime, &options, &show->policy));
+    TRY(engine_load(show->policy));
+    answers_ask_from(rollout, prompts, 0, settings->seed);
+    TRY(engine_generate(show->policy, rollout, source_stops(source, settings)));
+    engine_destroy(show->policy);
+    show->policy = NULL;
+    return reward_score(judge_source(&show->judge), rollout);
+}
+
+/* Prints a JSON string, so that a model's control characters stay text; or its start. */
+static Status print_quoted(const char *head, Text *quoted) {
+    TRY(text_status(quoted));
+    size_t length = MIN(quoted->length, SHOWN_BYTES);
+    while ((quoted->bytes[length] & 0xC0) == 0x80)
+        length--;
+    log_result("%s%.*s%s", head, (int)length, quoted->bytes, length < quoted->length ? "..." : "");
+    text_clear(quoted);
+    return OK;
+}
+
+static Status print_prompt(const Showcase *show, int prompt, const Contestant *contestants,
+                           int count) {
+    Text quoted = {0};
+    Status status;
+    json_write_string(&quoted, show->rollouts[0].episodes[prompt].prompt);
+    TRY_GOTO(print_quoted("\n", &quoted));
+    for (int i = 0; i < count; i++) {
+        const Episode *episode = &show->rollouts[i].episodes[prompt];
+        char head[64];
+        snprintf(head, sizeof head, "  %-10s %+7.2f  ", contestants[i].label, episode->score);
+        TRY_GOTO(answers_write(&quoted, &show->policies[i], episode));
+        TRY_GOTO(print_quoted(head, &quoted));
+    }
+done:
+    text_free(&quoted);
+    return status;
+}
+
+static Status present(Showcase *show, const Settings *settings, const Contestant *contestants,
+                      int count) {
+    Dataset *data = &show->data;
+    const Source *models[MAX_CONTESTANTS + 1] = {&show->reward};
+    Encoder *encoder = &show->policies[0].encoder; /* they descend from one model */
+    RolloutLimits limits;
+    TRY(run_open(&show->run, settings));
+    TRY(dataset_read(data, settings, STAGE_PPO, EXAMPLE_PROMPT));
+    TRY(source_open(&show->reward, settings->reward_model));
+    for (int i = 0; i < count; i++) {
+        TRY(source_open(&show->policies[i], contestants[i].model));
+        models[i + 1] = &show->policies[i];
+    }
+    TRY(answers_fit(settings, models, count + 1, &limits));
+    TRY(examples_make(&data->eval, &data->eval_rows, EXAMPLE_PROMPT, encoder,
+                      limits.prompt_length));
+    if (data->eval.count == 0)
+        TRY(examples_make(&data->train, &data->train_rows, EXAMPLE_PROMPT, encoder,
+                          limits.prompt_length));
+    const Examples *prompts = data->eval.count > 0 ? &data->eval : &data->train;
+    limits.episodes = MIN(prompts->count, SCORED_PROMPTS);
+
+    EngineOptions options = source_engine(&show->reward, settings, "reward model", HEAD_SCALAR);
+    TRY(judge_create(&show->judge, &show->reward.encoder, show->reward.config.context,
+                     encoder->tokenizer, limits));
+    options.longest_group = show->judge.limit;
+    TRY(engine_create(show->run.runtime, &options, &show->judge.engine));
+    TRY(engine_load(show->judge.engine));
+    for (int i = 0; i < count; i++)
+        TRY(compete(show, i, prompts, limits));
+
+    log_result("\nAnswers and scores before and after:");
+    for (int prompt = 0; prompt < MIN(limits.episodes, SHOWN_PROMPTS); prompt++)
+        TRY(print_prompt(show, prompt, contestants, count));
+    log_result("\nMean score over %d %s prompts:", limits.episodes,
+               prompts == &data->eval ? "held-out" : "training");
+    for (int i = 0; i < count; i++)
+        log_result("  %-10s %+7.2f", contestants[i].label, reward_mean_score(&show->rollouts[i]));
+    return OK;
+}
+
+Status showcase_run(const Settings *ppo, const Contestant *contestants, int count) {
+    Showcase show = {0};
+    Status status = present(&show, ppo, contestants, count);
+    engine_destroy(show.policy);
+    engine_destroy(show.judge.engine);
+    judge_free(&show.judge);
+    for (int i = 0; i < count; i++) {
+        rollout_free(&show.rollouts[i]);
+        source_close(&show.policies[i]);
+    }
+    source_close(&show.reward);
+    dataset_free(&show.data);
+    run_close(&show.run);
+    return status;
+}

@@ -1,0 +1,82 @@
+#include "orchestrator/source.h"
+
+#include "data/hub/hub.h"
+
+static Status count_parameters(Source *source) {
+    Model model;
+    Status status = model_create(&model, &source->config, HEAD_TOKENS);
+    source->parameters = model.parameters;
+    model_free(&model);
+    return status;
+}
+
+Status source_open(Source *source, const char *name_or_path) {
+    Encoder *encoder = &source->encoder;
+    const char *folder = source->folder.text;
+    *source = (Source){.name = name_or_path};
+    TRY(hub_resolve(name_or_path, HUB_MODEL, &source->folder));
+    TRY(config_load(folder, &source->config));
+    TRY(count_parameters(source));
+    TRY(tokenizer_load(folder, &encoder->tokenizer));
+    encoder->vocabulary = source->config.vocabulary;
+    encoder->terminator = tokenizer_eos(encoder->tokenizer);
+    if (encoder->terminator < 0 && source->config.stops.count > 0)
+        encoder->terminator = source->config.stops.ids[0];
+    if (encoder->terminator < 0)
+        return FAIL(ERR_INPUT,
+                    "%s has no token to end a text with; set \"eos_token\" in its "
+                    "tokenizer_config.json",
+                    folder);
+    if (encoder->terminator >= encoder->vocabulary)
+        return FAIL(ERR_INPUT,
+                    "%s: the tokenizer's EOS is token %d, but config.json has a "
+                    "\"vocab_size\" of %d; they belong to different models",
+                    folder, encoder->terminator, encoder->vocabulary);
+    return OK;
+}
+
+void source_close(Source *source) {
+    encoder_free(&source->encoder);
+}
+
+StopTokens source_stops(const Source *source, const Settings *settings) {
+    StopTokens stops = {0};
+    if (settings->ignore_eos)
+        return stops;
+    stop_tokens_add(&stops, source->encoder.terminator);
+    for (int i = 0; i < source->config.stops.count; i++)
+        stop_tokens_add(&stops, source->config.stops.ids[i]);
+    return stops;
+}
+
+EngineOptions source_engine(const Source *source, const Settings *settings, const char *name,
+                            HeadKind head) {
+    return (EngineOptions){
+        .name = name,
+        .folder = source->folder.text,
+        .head = head,
+        .type = settings->dtype,
+        .initialisation = {settings->random_init, NEW_SCORE_REFUSED, settings->seed},
+        .temperature = settings->temperature,
+    };
+}
+
+Status source_length(const Source *source, const char *flag, int given, int fallback, int *length) {
+    int context = source->config.context;
+    *length = given == AUTO ? MIN(fallback, context) : given;
+    if (*length > context)
+        return FAIL(ERR_INPUT, "%s %d is beyond the context of %s, which is %d tokens; lower it",
+                    flag, given, source->name, context);
+    return OK;
+}
+
+Status source_save(const Source *source, Engine *engine, const Settings *settings,
+                   const char *folder) {
+    const Encoder *encoder = &source->encoder;
+    SaveOptions options = {encoder->terminator, .pad = -1, settings->max_shard_size};
+    if (engine_model(engine)->head == HEAD_SCALAR)
+        options.pad = tokenizer_spare_pad(encoder->tokenizer, encoder->terminator);
+    TRY(folder_create(folder));
+    TRY(tokenizer_save(encoder->tokenizer, folder, options.pad));
+    return engine_save(engine, folder, options);
+}

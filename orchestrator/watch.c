@@ -1,0 +1,59 @@
+#include "orchestrator/watch.h"
+
+#include "base/log.h"
+
+/* Published runs that had gone this far were rarely preferred to their starting policy. */
+#define RUNAWAY_KL 50.0
+/* Of the first step's entropy or variety. */
+#define COLLAPSED_SHARE 0.2
+#define CURE "raise --kl_coef, set --kl_target, or lower --actor_learning_rate"
+
+Status watch_create(Watch *watch, RolloutLimits limits) {
+    *watch = (Watch){0};
+    return ALLOC(watch->pairs, (size_t)limits.episodes * limits.answer_length);
+}
+
+void watch_free(Watch *watch) {
+    free(watch->pairs);
+}
+
+static int ascending(const void *a, const void *b) {
+    uint64_t x = *(const uint64_t *)a, y = *(const uint64_t *)b;
+    return (x > y) - (x < y);
+}
+
+static double variety_of(uint64_t *pairs, const Rollout *rollout) {
+    size_t count = 0, distinct = 0;
+    for (int i = 0; i < rollout->count; i++) {
+        Tokens answer = episode_answer(&rollout->episodes[i]);
+        for (int k = 0; k < answer.count; k++) /* the first token is paired with nothing */
+            pairs[count++] = (uint64_t)(k ? answer.ids[k - 1] + 1 : 0) << 32 | answer.ids[k];
+    }
+    qsort(pairs, count, sizeof *pairs, ascending);
+    for (size_t i = 0; i < count; i++)
+        distinct += i == 0 || pairs[i] != pairs[i - 1];
+    return (double)distinct / count;
+}
+
+double watch_step(Watch *watch, const Rollout *rollout, const PpoReport *report) {
+    double variety = variety_of(watch->pairs, rollout);
+    if (watch->steps++ == 0) {
+        watch->first_entropy = report->entropy;
+        watch->first_variety = variety;
+    }
+    if (report->kl > RUNAWAY_KL && !watch->warned_of_kl) {
+        log_warning("step %d: KL is running away, at %.1f nats an answer; " CURE, watch->steps,
+                    report->kl);
+        watch->warned_of_kl = true;
+    }
+    if ((report->entropy < COLLAPSED_SHARE * watch->first_entropy ||
+         variety < COLLAPSED_SHARE * watch->first_variety) &&
+        !watch->warned_of_sameness) {
+        log_warning("step %d: the answers are collapsing: entropy has gone from %.2f to %.2f, and "
+                    "variety from %.2f to %.2f; " CURE,
+                    watch->steps, watch->first_entropy, report->entropy, watch->first_variety,
+                    variety);
+        watch->warned_of_sameness = true;
+    }
+    return variety;
+}

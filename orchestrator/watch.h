@@ -1,0 +1,18 @@
+/* Looks for collapse, which reward and loss do not show: they can look healthy throughout. */
+#pragma once
+
+#include "orchestrator/quartet.h"
+
+typedef struct {
+    uint64_t *pairs; /* room for a rollout's pairs of neighbouring tokens */
+    int steps;
+    double first_entropy, first_variety;
+    bool warned_of_kl, warned_of_sameness;
+} Watch;
+
+MUST_USE Status watch_create(Watch *watch, RolloutLimits limits);
+void watch_free(Watch *watch);
+
+/* Warns once of each sign. Gives the answers' variety: their distinct pairs of neighbouring tokens
+ * over all such pairs. */
+double watch_step(Watch *watch, const Rollout *rollout, const PpoReport *report);

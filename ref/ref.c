@@ -1,0 +1,31 @@
+#include "ref/ref.h"
+
+static void keep_logprobs(void *episodes, Reading reading) {
+    Episode *episode = (Episode *)episodes + reading.first;
+    memcpy(episode->ref_logprobs, reading.outputs, episode->answer_length * sizeof(float));
+}
+
+Status ref_read(Engine *ref, Rollout *rollout) {
+    return engine_evaluate(ref, rollout_sequences(rollout),
+                           (Objective){keep_logprobs, rollout->episodes, 0});
+}
+
+double ref_mean_kl(const Rollout *rollout) {
+    double total = 0;
+    for (const Episode *e = rollout->episodes; e < rollout->episodes + rollout->count; e++)
+        for (int k = 0; k < e->answer_length; k++)
+            total += e->logprobs[k] - e->ref_logprobs[k];
+    return total / rollout->count;
+}
+
+void kl_charge(const KlPenalty *penalty, Rollout *rollout) {
+    for (Episode *e = rollout->episodes; e < rollout->episodes + rollout->count; e++)
+        for (int k = 0; k < e->answer_length; k++)
+            e->rewards[k] = -penalty->coefficient * (e->logprobs[k] - e->ref_logprobs[k]);
+}
+
+void kl_adapt(KlPenalty *penalty, double kl, int episodes) {
+    if (penalty->target > 0)
+        penalty->coefficient *=
+            1 + clamp(kl / penalty->target - 1, -0.2, 0.2) * episodes / penalty->horizon;
+}

@@ -1,0 +1,22 @@
+/* The reference: the frozen starting policy, and the price of straying from it. */
+#pragma once
+
+#include "engine/engine.h"
+
+/* Sets the episodes' ref_logprobs. */
+MUST_USE Status ref_read(Engine *ref, Rollout *rollout);
+
+/* The sampled estimate of the policy's KL divergence from the reference, in nats an answer. */
+double ref_mean_kl(const Rollout *rollout);
+
+typedef struct {
+    double coefficient;
+    double target;  /* in nats an answer; 0 keeps the coefficient fixed */
+    double horizon; /* the episodes over which an error of 10% moves it by about 10% */
+} KlPenalty;
+
+/* Sets each token's reward to its penalty. */
+void kl_charge(const KlPenalty *penalty, Rollout *rollout);
+
+/* Steers the coefficient, after a step of this many episodes had this KL. */
+void kl_adapt(KlPenalty *penalty, double kl, int episodes);

@@ -1,0 +1,27 @@
+/* A reward model as a source of scores. It reads the prompt, the answer's words and its own
+ * terminator, however the answer ended; and the score is its output at that terminator. */
+#pragma once
+
+#include "data/examples/encoder.h"
+#include "engine/engine.h"
+#include "reward/reward.h"
+
+typedef struct {
+    Engine *engine;
+    Encoder *encoder;  /* the reward model's */
+    Tokenizer *policy; /* NULL if it has the same vocabulary; otherwise answers go through text */
+    int limit;         /* tokens; a longer text loses its start */
+    bool warned;
+
+    Sequence *sequences; /* [episodes] */
+    int32_t *ids;        /* [episodes, limit] */
+    TokenList text_ids;
+    Text answer;
+} Judge;
+
+/* Fills in all but `engine`, whose longest group must be judge->limit. Borrows the tokenizers. */
+MUST_USE Status judge_create(Judge *judge, Encoder *encoder, int context, Tokenizer *policy,
+                             RolloutLimits limits);
+void judge_free(Judge *judge);
+
+RewardSource judge_source(Judge *judge);

@@ -1,0 +1,83 @@
+# shellcheck shell=bash
+# What the scripts share: where things are, and the set-up. To be sourced.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+# Set QUARTET to run another build of the program.
+QUARTET=${QUARTET:-$ROOT/build/quartet}
+VENV=${QUARTET_VENV:-${XDG_CACHE_HOME:-$HOME/.cache}/quartet/venv}
+
+# shellcheck disable=SC2034 # for the scripts that source this
+EXAMPLE_MODEL=distilbert/distilgpt2
+
+BUILD_PACKAGES=(
+    build-essential ca-certificates cmake pkg-config libcjson-dev libcmocka-dev libcurl4-openssl-dev
+    libdnnl-dev libpcre2-dev libsentencepiece-dev libutf8proc-dev
+)
+
+note() {
+    printf '%s\n' "$*" >&2
+}
+
+die() {
+    note "$(basename "$0"): error: $*"
+    exit 1
+}
+
+is_installed() {
+    # Any of libcurl's three flavours will do, and they exclude each other.
+    [[ $1 == libcurl4-* ]] && pkg-config --exists libcurl 2>/dev/null && return
+    [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null) == installed* ]]
+}
+
+# Installs those of the named Debian or Ubuntu packages that are missing. On other systems, the
+# build says what it lacks.
+ensure_packages() {
+    command -v dpkg-query >/dev/null || return 0
+    local package missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+    for package; do
+        is_installed "$package" || missing+=("$package")
+    done
+    ((${#missing[@]} > 0)) || return 0
+    note "Installing: ${missing[*]}"
+    if ((EUID != 0)); then
+        command -v sudo >/dev/null || die "run as root: apt-get install ${missing[*]}"
+        apt=(sudo "${apt[@]}")
+    fi
+    "${apt[@]}" update >&2 || note "The package lists could not be refreshed; trying the old ones."
+    "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null ||
+        die "could not install: ${missing[*]}"
+}
+
+# build PRESET TARGET: configures and builds, and shows the output only on failure.
+build() {
+    local output
+    ensure_packages "${BUILD_PACKAGES[@]}"
+    output=$(cd "$ROOT" && cmake --preset "$1" 2>&1 &&
+        cmake --build --preset "$1" --target "$2" --parallel "$(nproc)" 2>&1) ||
+        die "the build failed:"$'\n'"$output"
+}
+
+ensure_built() {
+    if [[ $QUARTET != "$ROOT/build/quartet" ]]; then
+        command -v "$QUARTET" >/dev/null || die "QUARTET is $QUARTET, which is not a program"
+        return
+    fi
+    [[ -x $QUARTET ]] || note "Building $QUARTET"
+    build release quartet
+}
+
+# Sets PYTHON to an interpreter with the pinned PyTorch, transformers and TRL, which only the
+# oracle, the judge of the examples and the benchmarks need. They take about 6 GB.
+ensure_python() {
+    local requirements=$ROOT/tests/oracle/requirements.txt
+    PYTHON=$VENV/bin/python
+    cmp -s "$requirements" "$VENV/requirements.txt" && return
+    note "Installing the packages of $requirements into $VENV"
+    python3 -c 'import ensurepip' 2>/dev/null || ensure_packages python3-venv
+    python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+        die "PyTorch needs python3 to be 3.11 or later"
+    python3 -m venv "$VENV" || die "could not create $VENV"
+    "$PYTHON" -m pip install --quiet --disable-pip-version-check -r "$requirements" >&2 ||
+        die "could not install the packages of $requirements"
+    cp "$requirements" "$VENV/requirements.txt"
+}

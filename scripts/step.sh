@@ -1,0 +1,85 @@
+# shellcheck shell=bash
+# What run_step1.sh, run_step2.sh and run_step3.sh share. To be sourced.
+
+# shellcheck source=scripts/lib.sh
+source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
+
+# read_arguments COMMAND USAGE MOST ARGUMENTS...: sets POSITIONAL to the arguments before the first
+# flag, and FLAGS to the rest.
+read_arguments() {
+    COMMAND=$1
+    local usage=$2 most=$3
+    shift 3
+    POSITIONAL=()
+    while (($# > 0)) && [[ $1 != -* ]]; do
+        POSITIONAL+=("$1")
+        shift
+    done
+    FLAGS=("$@")
+    if ((${#POSITIONAL[@]} > most)); then
+        note "usage: $(basename "$0") $usage [flags]"
+        note "\"${POSITIONAL[most]}\" is one argument too many"
+        exit 2
+    fi
+    if [[ " ${FLAGS[*]} " == *" -h "* || " ${FLAGS[*]} " == *" --help "* ]]; then
+        printf 'usage: %s %s [flags]\nThe flags go to:\n\n' "$(basename "$0")" "$usage"
+        ensure_built
+        exec "$QUARTET" "$COMMAND" --help
+    fi
+}
+
+# Prints the value of the last FLAG among FLAGS, which may be abbreviated; fails if there is none.
+flag_value() {
+    local i name value found=1
+    for i in "${!FLAGS[@]}"; do
+        name=${FLAGS[i]%%=*}
+        [[ $name == --?* && $1 == "$name"* ]] || continue
+        found=0
+        if [[ ${FLAGS[i]} == *=* ]]; then value=${FLAGS[i]#*=}; else value=${FLAGS[i + 1]:-}; fi
+    done
+    printf '%s' "${value:-}"
+    return $found
+}
+
+has_flag() {
+    flag_value "$1" >/dev/null
+}
+
+# choose_model FLAG GIVEN EARLIER_STEP: sets MODEL to the flag's value, or to the positional one, or
+# to that step's default output.
+choose_model() {
+    MODEL=$(flag_value "$1") || MODEL=$2
+    [[ -z $MODEL ]] || return 0
+    MODEL=output/step$3
+    [[ -f $MODEL/config.json ]] || die "there is no model in $MODEL; run run_step$3.sh first, or pass $1"
+    note "No $1 given: using $MODEL."
+}
+
+# Lines that come through a pipe may arrive while the bar is drawn, so each first clears its row.
+over_progress_bar() {
+    if [[ -t 1 ]]; then sed -u $'s/^/\r\033[K/'; else cat; fi
+}
+
+# run_step OUTPUT DEFAULT_FLAGS...: the user's flags come last, so they win. What is printed
+# also goes to training.log in the output folder.
+run_step() {
+    local output=$1
+    shift
+    ensure_built
+    local data=()
+    if ! has_flag --data_path; then
+        note "No --data_path given: using the example data in $ROOT/scripts/examples."
+        data=(--data_path "$ROOT/scripts/examples/train.jsonl"
+            --eval_data_path "$ROOT/scripts/examples/eval.jsonl")
+    fi
+    has_flag --output_dir && output=$(flag_value --output_dir)
+    local line=("$QUARTET" "$COMMAND" "$@" "${data[@]}" --output_dir="$output" "${FLAGS[@]}")
+    [[ -n $output ]] || exec "${line[@]}" # which refuses it
+    mkdir -p -- "$output" || die "cannot create $output"
+    if [[ -t 2 ]]; then # stderr stays the terminal, for the progress bar
+        "${line[@]}" | tee -a -- "$output/training.log" | over_progress_bar
+    else
+        { "${line[@]}" 2>&1 >&3 | tee -a -- "$output/training.log" >&2; } 3>&1 |
+            tee -a -- "$output/training.log"
+    fi
+}
