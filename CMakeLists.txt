@@ -25,6 +25,7 @@ if(QUARTET_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
+find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(PkgConfig REQUIRED)
 
 add_subdirectory(base)

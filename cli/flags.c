@@ -29,6 +29,7 @@ static const char *const pair_losses[] = {"end", "tokens", NULL};
 #define SIZE(field) FLAG_SIZE, FIELD(field, uint64_t)
 #define CHOICE(field, names) FLAG_CHOICE, FIELD(field, int), .choices = (names)
 #define TEXT(field) FLAG_TEXT, FIELD(field, const char *)
+#define FLAGS(field) FLAG_FLAGS, FIELD(field, const char *)
 #define LIST(field) FLAG_LIST, FIELD(field, Words)
 
 #define NOT_NEEDED(kind, reason) kind, .use = UNNEEDED, .help = (reason)
@@ -62,9 +63,9 @@ const Flag flags[] = {
     {"output_dir", TRAINERS, TEXT(output_dir), .help = "where the model and metrics.jsonl go"},
     {"output_dir", PIPELINE, TEXT(output_dir), .use = REQUIRED,
      .help = "where step1, step2 and step3 go"},
-    {"step1_args", PIPELINE, TEXT(step_args[0]), .help = "more flags for sft, in one quoted word"},
-    {"step2_args", PIPELINE, TEXT(step_args[1]), .help = "more flags for reward"},
-    {"step3_args", PIPELINE, TEXT(step_args[2]), .help = "more flags for ppo"},
+    {"step1_args", PIPELINE, FLAGS(step_args[0]), .help = "more flags for sft, in one quoted word"},
+    {"step2_args", PIPELINE, FLAGS(step_args[1]), .help = "more flags for reward"},
+    {"step3_args", PIPELINE, FLAGS(step_args[2]), .help = "more flags for ppo"},
 
     {"max_seq_len", ONE_MODEL | PIPELINE, INTEGER(max_seq_len, 2, INT_MAX),
      .help = "tokens of a text; longer ones are cut (default: 512, or the model's context)"},

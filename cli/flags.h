@@ -24,6 +24,7 @@ typedef enum {
     FLAG_SIZE,    /* uint64_t bytes, written as 500M or 4G */
     FLAG_CHOICE,  /* int, an index into `choices` */
     FLAG_TEXT,    /* const char * */
+    FLAG_FLAGS,   /* const char *: the next word, though it starts with a dash or is empty */
     FLAG_LIST,    /* Words */
 } FlagKind;
 

@@ -143,6 +143,7 @@ static Status set_flag(const Flag *flag, Words values, Settings *settings) {
     case FLAG_CHOICE:
         return parse_choice(flag, values.items[0], setting);
     case FLAG_TEXT:
+    case FLAG_FLAGS:
         *(const char **)setting = values.items[0];
         break;
     case FLAG_LIST:
@@ -152,28 +153,36 @@ static Status set_flag(const Flag *flag, Words values, Settings *settings) {
     return OK;
 }
 
+/* How many of the words that follow the flag are its values. */
+static int count_values(const Flag *flag, Words rest) {
+    int most = flag->kind == FLAG_SWITCH ? 0 : flag->kind == FLAG_LIST ? rest.count : 1, count = 0;
+    while (count < MIN(most, rest.count) &&
+           (flag->kind == FLAG_FLAGS || is_value(rest.items[count])))
+        count++;
+    return count;
+}
+
 Status parse_flags(Command command, Words words, char **list_slots, Settings *settings) {
-    for (int at = 0; at < words.count;) {
+    for (int at = 0; at < words.count; at++) {
         char *word = words.items[at], *equals = strchr(word, '=');
         const Flag *flag;
         if (strncmp(word, "--", 2) != 0)
             return FAIL(ERR_USAGE, "\"%s\" belongs to no flag", word);
         TRY(find_flag(command, (Str){word + 2, strcspn(word + 2, "=")}, &flag));
 
-        int most = flag->kind == FLAG_SWITCH ? 0 : flag->kind == FLAG_LIST ? words.count : 1;
-        Words values = {words.items + at + 1, 0};
+        Words values = {words.items + at + 1, words.count - at - 1};
         if (equals) {
             list_slots[at] = equals + 1;
             values = (Words){list_slots + at, 1};
+        } else {
+            values.count = count_values(flag, values);
+            at += values.count;
         }
-        for (at++; !equals && values.count < most && at < words.count && is_value(words.items[at]);
-             at++)
-            values.count++;
-        if (values.count > most)
+        if (flag->kind == FLAG_SWITCH && values.count > 0)
             return FAIL(ERR_USAGE, "--%s takes no value", flag->name);
-        if (values.count == 0 && most == 1 && flag->kind != FLAG_LIST)
+        if (flag->kind != FLAG_SWITCH && flag->kind != FLAG_LIST && values.count == 0)
             return FAIL(ERR_USAGE, "--%s needs a value", flag->name);
-        if (flag->kind == FLAG_TEXT && !values.items[0][0] && !strstr(flag->name, "_args"))
+        if (flag->kind == FLAG_TEXT && !values.items[0][0])
             return FAIL(ERR_USAGE, "--%s is empty; is a shell variable unset?", flag->name);
         TRY(set_flag(flag, values, settings));
     }
@@ -229,8 +238,9 @@ static void print_default(const Flag *flag) {
 
 void print_flags(Command command) {
     static const char *const placeholders[] = {
-        [FLAG_SWITCH] = "",  [FLAG_INTEGER] = " N", [FLAG_NUMBER] = " X",    [FLAG_SIZE] = " SIZE",
-        [FLAG_CHOICE] = " ", [FLAG_TEXT] = " TEXT", [FLAG_LIST] = " FILE..."};
+        [FLAG_SWITCH] = "",        [FLAG_INTEGER] = " N",   [FLAG_NUMBER] = " X",
+        [FLAG_SIZE] = " SIZE",     [FLAG_CHOICE] = " ",     [FLAG_TEXT] = " TEXT",
+        [FLAG_FLAGS] = " 'FLAGS'", [FLAG_LIST] = " FILE..."};
     for (const Flag *flag = flags; flag < flags + flag_count; flag++) {
         if (!is_listed(flag, command))
             continue;

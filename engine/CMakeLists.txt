@@ -1,5 +1,3 @@
-find_package(OpenMP REQUIRED COMPONENTS C)
-
 add_subdirectory(device)
 
 add_library(quartet_engine

@@ -38,7 +38,8 @@ Status run_begin(Run *run) {
         log_warning("there is no --output_dir, so nothing will be saved");
         return OK;
     }
-    TRY(folder_create(settings->output_dir));
+    Status status = folder_create(settings->output_dir);
+    TRY(AT(status, "--output_dir %s", settings->output_dir));
     TRY(path_join(&run->metrics_path, settings->output_dir, "metrics.jsonl"));
     run->metrics = fopen(run->metrics_path.text, "we");
     return run->metrics ? OK : cannot_write(run);

@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 # What the scripts share: where things are, and the set-up. To be sourced.
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
@@ -6,8 +6,9 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 QUARTET=${QUARTET:-$ROOT/build/quartet}
 VENV=${QUARTET_VENV:-${XDG_CACHE_HOME:-$HOME/.cache}/quartet/venv}
 
-# shellcheck disable=SC2034 # for the scripts that source this
 EXAMPLE_MODEL=distilbert/distilgpt2
+# Public data that some checks use, and skip without; see docs/testing.md.
+TEST_DATA=${QUARTET_TEST_DATA:-$ROOT/../shared/data}
 
 BUILD_PACKAGES=(
     build-essential ca-certificates cmake pkg-config libcjson-dev libcmocka-dev libcurl4-openssl-dev

@@ -4,6 +4,9 @@ add_library(test_support support/support.c)
 target_link_libraries(test_support PUBLIC quartet_base PkgConfig::CMOCKA)
 target_compile_definitions(test_support PUBLIC SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
+add_library(test_models support/lazy_device.c support/models.c)
+target_link_libraries(test_models PUBLIC test_support quartet_engine)
+
 # quartet_test(NAME [SOURCES more.c...] [LIBRARIES targets...]) builds NAME.c as one test program.
 function(quartet_test name)
   cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
@@ -13,6 +16,10 @@ function(quartet_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 600)
 endfunction()
 
-add_subdirectory(hub)
+add_subdirectory(base)
 add_subdirectory(rows)
 add_subdirectory(tokenizer)
+add_subdirectory(hub)
+add_subdirectory(engine)
+add_subdirectory(ppo)
+add_subdirectory(cli)

@@ -1,4 +1,3 @@
-find_package(OpenMP REQUIRED COMPONENTS C)
 find_path(DNNL_INCLUDE_DIR dnnl.h REQUIRED)
 find_library(DNNL_LIBRARY dnnl REQUIRED)
 

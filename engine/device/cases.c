@@ -18,7 +18,7 @@ static Dropout some_dropout(Trial *trial, int tokens) {
 /* Variants 0 to 2 have few rows; 3 to 5 many; 6 to 8 are NN, and 9 is TN. */
 static void matmul(Trial *trial, Stream *stream, int variant) {
     MatmulOp op = {.form = variant < 6 ? MATMUL_NT : variant < 9 ? MATMUL_NN : MATMUL_TN};
-    op.m = variant < 3 ? trial_size(trial, 1, 11) : trial_size(trial, 33, 40);
+    op.m = variant < 3 ? trial_size(trial, 1, 11) : trial_size(trial, 65, 70);
     op.n = trial_size(trial, 1, 20);
     op.k = trial_size(trial, 1, variant < 3 ? 70 : 20);
     op.a_stride = (op.form == MATMUL_TN ? op.m : op.k) + trial_size(trial, 0, 2);

@@ -18,6 +18,15 @@ static const char *keep(const Path *path) {
     return kept[kept_count++];
 }
 
+const char *lasting_text(const char *format, ...) {
+    Path text;
+    va_list args;
+    va_start(args, format);
+    assert_in_range(vsnprintf(text.text, sizeof text.text, format, args), 0, sizeof text.text - 1);
+    va_end(args);
+    return keep(&text);
+}
+
 static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *walk) {
     (void)info, (void)kind, (void)walk;
     return remove(path);

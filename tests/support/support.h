@@ -58,7 +58,9 @@
 /* Declares a test, whose cmocka state goes unused. */
 #define TEST(name) static void name(void **state __attribute__((unused)))
 
-/* Paths made by these three last until the program ends. */
+/* What these four give lasts until the program ends. */
+
+PRINTF_LIKE(1) const char *lasting_text(const char *format, ...);
 
 /* A path in a folder that belongs to this program, and is removed when it ends. */
 PRINTF_LIKE(1) const char *scratch_path(const char *format, ...);

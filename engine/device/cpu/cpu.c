@@ -13,6 +13,11 @@
 
 const char *const cpu_kernel_names[] = {"auto", "avx512", "avx2", "portable", "reference", NULL};
 
+/* Each replaces the arithmetic ops with one build of vector/. */
+void install_avx512(Ops *ops);
+void install_avx2(Ops *ops);
+void install_portable(Ops *ops);
+
 bool cpu_supports(CpuKernels kernels) {
 #ifdef __x86_64__
     if (kernels == KERNELS_AVX512)

@@ -22,8 +22,3 @@ static inline float *floats(Buf buf) {
 #define X(name, Op) void reference_##name(Stream *stream, const Op *op);
 DEVICE_OPS(X)
 #undef X
-
-/* Each replaces the arithmetic ops with one build of vector/. */
-void install_avx512(Ops *ops);
-void install_avx2(Ops *ops);
-void install_portable(Ops *ops);

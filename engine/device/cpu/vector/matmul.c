@@ -6,7 +6,7 @@
 #include "engine/device/cpu/vector/simd.h"
 
 enum {
-    FEW_ROWS = 32,
+    FEW_ROWS = 64,
     /* A tile's sums, its weights and one input fill the 16 registers of AVX2. */
     TILE_ROWS = 4,
     TILE_COLUMNS = 3,

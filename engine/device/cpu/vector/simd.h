@@ -18,6 +18,7 @@
 #define X(name, Op) void KERNEL(name)(Stream * stream, const Op *op);
 ARITHMETIC_OPS(X)
 #undef X
+void KERNEL(install)(Ops *ops);
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")

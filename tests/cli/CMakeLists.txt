@@ -1,0 +1,11 @@
+add_library(test_program program.c)
+target_link_libraries(test_program PUBLIC test_support quartet_cli)
+target_compile_definitions(test_program PRIVATE PROGRAM="$<TARGET_FILE:quartet>")
+add_dependencies(test_program quartet)
+
+quartet_test(test_flags LIBRARIES test_program)
+quartet_test(test_refusals LIBRARIES test_program)
+quartet_test(test_supervised LIBRARIES test_program)
+quartet_test(test_ppo LIBRARIES test_program)
+quartet_test(test_scripts LIBRARIES test_program)
+quartet_test(test_includes)

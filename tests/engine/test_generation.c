@@ -1,0 +1,149 @@
+/* Cached decoding against the training pass, which the oracle vouches for. */
+#include "actor/actor.h"
+#include "base/random.h"
+#include "tests/support/models.h"
+
+enum { ROWS = 6, LONGEST_PROMPT = 30, ANSWER = 20 };
+static const int prompt_lengths[ROWS] = {1, 5, 5, LONGEST_PROMPT, 2, 9}; /* two are equal */
+static const RolloutLimits limits = {ROWS, LONGEST_PROMPT, ANSWER};
+static const StopTokens stops = {3, {4, 11, 30}};
+
+static Rollout prompts(void) {
+    Rollout rollout;
+    assert_ok(rollout_create(&rollout, limits));
+    for (int i = 0; i < ROWS; i++) {
+        int32_t ids[LONGEST_PROMPT];
+        random_ids(ids, prompt_lengths[i], prompt_lengths[i]);
+        rollout_add(&rollout, (Tokens){ids, prompt_lengths[i]}, (Str){0}, i);
+    }
+    return rollout;
+}
+
+static void check_against_training_pass(Engine *engine, Rollout *rollout) {
+    float logprobs[ROWS * ANSWER];
+    assert_ok(engine_generate(engine, rollout, stops));
+    evaluate_outputs(engine, rollout_sequences(rollout), logprobs);
+    for (int i = 0, at = 0; i < ROWS; i++) {
+        const Episode *episode = &rollout->episodes[i];
+        Tokens answer = episode_answer(episode);
+        assert_true(episode->stopped || answer.count == ANSWER);
+        for (int k = 0; k < answer.count; k++) {
+            assert_near(episode->logprobs[k], logprobs[at++], 2e-5);
+            assert_int_equal(stop_tokens_hold(&stops, answer.ids[k]),
+                             episode->stopped && k == answer.count - 1);
+        }
+    }
+}
+
+TEST(decoding_gives_the_training_pass_s_logprobs_before_and_after_an_update) {
+    Runtime *runtime =
+        open_lazy_runtime((RuntimeOptions){.micro_batch_tokens = 12, .piece_elements = 200});
+    Training training = training_at(1e-2);
+    Rollout rollout = prompts();
+    for (int i = 0; i < 2 * FIXTURE_FAMILIES; i++) {
+        double loss;
+        Engine *engine = open_engine(
+            runtime, (EngineOptions){.folder = fixture_path(fixture_families[i / 2], "policy"),
+                                     .type = i % 2 ? TYPE_BF16 : TYPE_F32,
+                                     .temperature = 1.3,
+                                     .generation = limits,
+                                     .training = &training});
+        check_against_training_pass(engine, &rollout);
+        assert_ok(actor_imitate(engine, rollout_sequences(&rollout), &loss));
+        apply_update(engine);
+        check_against_training_pass(engine, &rollout);
+        engine_destroy(engine);
+    }
+    rollout_free(&rollout);
+    close_runtime(runtime);
+}
+
+TEST(prompts_give_the_same_answers_values_and_scores_together_and_alone) {
+    Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
+    Engine *policy = open_engine(runtime, (EngineOptions){.folder = fixture_path("gpt2", "policy"),
+                                                          .temperature = 1,
+                                                          .generation = limits});
+    Engine *scorer = open_engine(
+        runtime, (EngineOptions){.folder = fixture_path("gpt2", "scorer"), .head = HEAD_SCALAR});
+    Rollout together = prompts(), apart = prompts();
+    float values[ROWS * ANSWER], own_values[ANSWER];
+    int shortest = ANSWER, longest = 0;
+    assert_ok(engine_generate(policy, &together, stops));
+    evaluate_outputs(scorer, rollout_sequences(&together), values);
+    for (int i = 0, at = 0; i < ROWS; i++) {
+        Rollout one = rollout_slice(&apart, i, 1);
+        const Episode *alone = one.episodes, *batched = &together.episodes[i];
+        assert_ok(engine_generate(policy, &one, stops));
+        evaluate_outputs(scorer, rollout_sequences(&one), own_values);
+        assert_int_equal(alone->answer_length, batched->answer_length);
+        for (int k = 0; k < alone->answer_length; k++) {
+            assert_int_equal(episode_answer(alone).ids[k], episode_answer(batched).ids[k]);
+            assert_near(alone->logprobs[k], batched->logprobs[k], 2e-5);
+            assert_near(own_values[k], values[at++], 2e-5);
+        }
+        shortest = MIN(shortest, alone->answer_length);
+        longest = MAX(longest, alone->answer_length);
+    }
+    assert_below(shortest, longest); /* so lanes were retired on the way */
+    rollout_free(&together), rollout_free(&apart);
+    engine_destroy(policy), engine_destroy(scorer);
+    close_runtime(runtime);
+}
+
+/* The distribution of the token after the prompt {3}. */
+static void first_token_logprobs(Engine *engine, float *logprobs) {
+    int32_t ids[FIXTURE_VOCABULARY][2];
+    Sequence sequences[FIXTURE_VOCABULARY];
+    for (int id = 0; id < FIXTURE_VOCABULARY; id++) {
+        ids[id][0] = 3;
+        ids[id][1] = id;
+        sequences[id] = (Sequence){.ids = ids[id], .length = 1};
+    }
+    evaluate_outputs(engine, (Sequences){sequences, FIXTURE_VOCABULARY}, logprobs);
+}
+
+static Rollout first_tokens(Runtime *runtime, double temperature, int count, float *logprobs) {
+    Rollout rollout;
+    Engine *engine = open_engine(runtime, (EngineOptions){.folder = fixture_path("opt", "policy"),
+                                                          .temperature = temperature,
+                                                          .generation = {500, 1, 1}});
+    assert_ok(rollout_create(&rollout, (RolloutLimits){count, 1, 1}));
+    for (int i = 0; i < count; i++)
+        rollout_add(&rollout, (Tokens){&(int32_t){3}, 1}, (Str){0}, random_derive(0, i));
+    assert_ok(engine_generate(engine, &rollout, (StopTokens){0}));
+    first_token_logprobs(engine, logprobs);
+    engine_destroy(engine);
+    return rollout;
+}
+
+TEST(samples_follow_the_whole_distribution_at_the_temperature) {
+    enum { DRAWS = 20000 };
+    Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
+    float at_one[FIXTURE_VOCABULARY], at_two[FIXTURE_VOCABULARY];
+    Rollout greedy = first_tokens(runtime, 0, 1, at_one),
+            sampled = first_tokens(runtime, 2, DRAWS, at_two);
+    double counts[FIXTURE_VOCABULARY] = {0}, chi_square = 0, entropy = 0;
+    for (int i = 0; i < DRAWS; i++)
+        counts[sampled.episodes[i].ids[1]]++;
+    for (int id = 0; id < FIXTURE_VOCABULARY; id++) {
+        double expected = DRAWS * expf(at_two[id]);
+        chi_square += pow(counts[id] - expected, 2) / expected;
+        entropy -= expf(at_two[id]) * at_two[id];
+        assert_near(at_two[id] - at_two[0], (at_one[id] - at_one[0]) / 2, 1e-5);
+        assert_true(at_one[id] <= at_one[greedy.episodes->ids[1]]);
+    }
+    assert_below(chi_square, 68); /* the 99.9th percentile for 36 degrees of freedom */
+    assert_near(sampled.episodes->entropies[0], entropy, 1e-5);
+    assert_near(greedy.episodes->logprobs[0], at_one[greedy.episodes->ids[1]], 1e-5);
+    rollout_free(&greedy), rollout_free(&sampled);
+    close_runtime(runtime);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(decoding_gives_the_training_pass_s_logprobs_before_and_after_an_update),
+        cmocka_unit_test(prompts_give_the_same_answers_values_and_scores_together_and_alone),
+        cmocka_unit_test(samples_follow_the_whole_distribution_at_the_temperature),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,220 @@
+/* Ways of cutting up the same work give the same gradient; and dropout's gradient is right. */
+#include "actor/actor.h"
+#include "base/random.h"
+#include "critic/critic.h"
+#include "engine/internal.h"
+#include "reward/pairs.h"
+#include "tests/support/models.h"
+
+enum { ROWS = 5, PROMPT = 6, LONGEST = 100 };
+
+/* Answers of very different lengths, so that a mean of means would show. */
+static Rollout uneven_rollout(void) {
+    static const int lengths[ROWS] = {1, 3, 20, LONGEST, 2};
+    Rollout rollout;
+    assert_ok(rollout_create(&rollout, (RolloutLimits){ROWS, PROMPT, LONGEST}));
+    for (int i = 0; i < ROWS; i++) {
+        int32_t prompt[PROMPT];
+        Episode *episode = &rollout.episodes[i];
+        random_ids(prompt, PROMPT, 0);
+        rollout_add(&rollout, (Tokens){prompt, PROMPT}, (Str){0}, i);
+        episode->answer_length = lengths[i];
+        random_ids(episode->ids + PROMPT, lengths[i], i + 1);
+        for (int k = 0; k < lengths[i]; k++) {
+            episode->logprobs[k] = -3.6f;
+            episode->advantages[k] = episode->returns[k] = random_normal(random_derive(i, k));
+        }
+    }
+    return rollout;
+}
+
+typedef enum { SFT, ACTOR, PAIRS, CRITIC, LOSS_COUNT } Loss;
+
+static double learn(Engine *engine, Loss loss, Rollout *rollout) {
+    Sequences texts = rollout_sequences(rollout);
+    PairLoss pair;
+    PolicyLoss policy;
+    double value;
+    if (loss == SFT) {
+        assert_ok(actor_imitate(engine, texts, &value));
+    } else if (loss == ACTOR) {
+        assert_ok(actor_learn(engine, rollout, 0.2, &policy));
+        value = policy.loss;
+    } else if (loss == CRITIC) {
+        assert_ok(critic_learn(&(Critic){engine, 0}, rollout, 0.2, &value));
+    } else {
+        Sequence pairs[2 * ROWS];
+        for (int i = 0; i < 2 * ROWS; i++) {
+            pairs[i] = texts.items[(i + 1) / 2 % ROWS];
+            pairs[i].joins_previous = i % 2;
+        }
+        assert_ok(pairs_learn(engine, (Sequences){pairs, 2 * ROWS}, &pair));
+        value = pair.loss;
+    }
+    return value;
+}
+
+static Engine *open_for(Runtime *runtime, const char *family, Loss loss, Training training) {
+    bool language = loss == SFT || loss == ACTOR;
+    return open_engine(
+        runtime, (EngineOptions){.folder = fixture_path(family, language ? "policy" : "scorer"),
+                                 .head = language ? HEAD_TOKENS : HEAD_SCALAR,
+                                 .training = &training});
+}
+
+static void check_splits(Loss loss, double dropout) {
+    static const int token_limits[] = {1024, 110, 30, 1}; /* from all rows at once to one each */
+    Rollout rollout = uneven_rollout();
+    float *whole = NULL;
+    for (size_t i = 0; i < COUNT_OF(token_limits); i++) {
+        Runtime *runtime =
+            open_lazy_runtime((RuntimeOptions){.micro_batch_tokens = token_limits[i]});
+        Engine *engine = open_for(runtime, "llama3-tied", loss, (Training){.dropout = dropout});
+        learn(engine, loss, &rollout);
+        float *gradients = export_all(engine, VIEW_GRADIENTS);
+        if (whole) {
+            assert_same_tensors(engine_model(engine), gradients, whole, "a split");
+            free(gradients);
+        } else {
+            whole = gradients;
+        }
+        engine_destroy(engine);
+        close_runtime(runtime);
+    }
+    free(whole);
+    rollout_free(&rollout);
+}
+
+TEST(every_split_into_micro_batches_gives_the_same_gradient) {
+    for (Loss loss = 0; loss < LOSS_COUNT; loss++) {
+        check_splits(loss, 0);
+        check_splits(loss, 0.2);
+    }
+}
+
+TEST(answers_that_share_a_parent_span_give_the_gradient_of_separate_rows) {
+    Rollout rollout = uneven_rollout();
+    rollout.episodes[3].answer_length = 40; /* within every fixture's context */
+    Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
+    for (int family = 0; family < FIXTURE_FAMILIES; family++) {
+        Engine *apart = open_for(runtime, fixture_families[family], SFT, (Training){0});
+        Engine *shared = open_for(runtime, fixture_families[family], SFT, (Training){0});
+        double apart_loss = learn(apart, SFT, &rollout), shared_loss;
+        Sequences group = rollout_sequences(&rollout);
+        for (int i = 0; i < ROWS; i++)
+            rollout.sequences[i].joins_previous = i > 0;
+        BatchSize size = batch_measure(group, (Packing){.share_prefixes = true});
+        assert_int_equal(size.tokens, sequences_tokens(group) - (ROWS - 1) * (PROMPT - 1));
+        assert_ok(actor_imitate(shared, group, &shared_loss));
+
+        float *expected = export_all(apart, VIEW_GRADIENTS),
+              *actual = export_all(shared, VIEW_GRADIENTS);
+        assert_near(shared_loss, apart_loss, 1e-5);
+        assert_same_tensors(engine_model(shared), actual, expected, fixture_families[family]);
+        free(expected), free(actual);
+        engine_destroy(apart), engine_destroy(shared);
+    }
+    close_runtime(runtime);
+    rollout_free(&rollout);
+}
+
+/* The loss with one segment's weights moved by `distance` times `direction`. */
+static double loss_along(Engine *engine, Rollout *rollout, Extent segment, const float *weights,
+                         const float *direction, double distance) {
+    float *moved;
+    assert_ok(ALLOC(moved, segment.count));
+    for (size_t i = 0; i < segment.count; i++)
+        moved[i] = weights[i] + distance * direction[i];
+    assert_ok(store_write(engine->store, segment, moved));
+    free(moved);
+    return learn(engine, SFT, rollout);
+}
+
+/* The masks depend on the number of updates, and there are none; so the loss is a fixed function.
+ */
+static void check_by_differences(Engine *engine, Rollout *rollout, Extent segment) {
+    float *weights, *gradient;
+    double norm = 0;
+    assert_ok(ALLOC(weights, segment.count));
+    assert_ok(ALLOC(gradient, segment.count));
+    store_drop_gradients(engine->store);
+    learn(engine, SFT, rollout);
+    assert_ok(store_read(engine->store, VIEW_WEIGHTS, segment, weights));
+    assert_ok(store_read(engine->store, VIEW_GRADIENTS, segment, gradient));
+    for (size_t i = 0; i < segment.count; i++)
+        norm = hypot(norm, gradient[i]);
+    double step = 3e-3, up = loss_along(engine, rollout, segment, weights, gradient, step / norm);
+    double down = loss_along(engine, rollout, segment, weights, gradient, -step / norm);
+    loss_along(engine, rollout, segment, weights, gradient, 0);
+    /* fp32 noise and ReLU's kinks allow no better; a mask that differed would be off by 20%. */
+    assert_near((up - down) / (2 * step), norm, 1e-2 * norm);
+    free(weights), free(gradient);
+}
+
+TEST(the_gradient_under_dropout_matches_finite_differences) {
+    Rollout rollout = uneven_rollout();
+    rollout.episodes[3].answer_length = 40;
+    Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
+    for (int family = 0; family < FIXTURE_FAMILIES; family++) {
+        Engine *engine = open_for(runtime, fixture_families[family], SFT,
+                                  (Training){.dropout = 0.3, .recompute = family % 2 == 0});
+        const Model *model = engine_model(engine);
+        for (int segment = 0; segment < model->segment_count; segment++)
+            if (model->segments[segment].size > 0)
+                check_by_differences(engine, &rollout, model_unit(model, segment));
+        engine_destroy(engine);
+    }
+    close_runtime(runtime);
+    rollout_free(&rollout);
+}
+
+TEST(dropout_changes_with_each_update_and_is_off_in_evaluation) {
+    Rollout rollout = uneven_rollout();
+    rollout.episodes[3].answer_length = 40;
+    Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
+    Engine *plain = open_for(runtime, "gpt2", SFT, (Training){0});
+    Engine *dropping = open_for(runtime, "gpt2", SFT, (Training){.dropout = 0.3});
+    double without = learn(plain, SFT, &rollout), first = learn(dropping, SFT, &rollout), evaluated;
+    apply_update(dropping); /* at rate 0 */
+    assert_below(1e-3, fabs(first - without));
+    assert_below(1e-3, fabs(first - learn(dropping, SFT, &rollout)));
+    assert_ok(actor_text_loss(dropping, rollout_sequences(&rollout), &evaluated));
+    assert_near(evaluated, without, 0);
+    engine_destroy(plain), engine_destroy(dropping);
+    close_runtime(runtime);
+    rollout_free(&rollout);
+}
+
+TEST(dropout_drops_its_share_and_keeps_the_mean) {
+    enum { TOKENS = 100, WIDTH = 1000 };
+    static float values[TOKENS * WIDTH];
+    uint32_t seeds[TOKENS];
+    Runtime *runtime;
+    double dropped = 0, sum = 0;
+    assert_ok(runtime_create((RuntimeOptions){0}, &runtime));
+    for (int i = 0; i < TOKENS * WIDTH; i++) {
+        values[i] = 1;
+        seeds[i / WIDTH] = i / WIDTH;
+    }
+    op_dropout(runtime->stream,
+               (DropoutOp){
+                   TOKENS, WIDTH, {0.1f, 0, seeds}, .in = buf_f32(values), .out = buf_f32(values)});
+    for (int i = 0; i < TOKENS * WIDTH; i++) {
+        dropped += values[i] == 0;
+        sum += values[i];
+    }
+    assert_near(dropped / (TOKENS * WIDTH), 0.1, 0.004); /* four standard errors */
+    assert_near(sum / (TOKENS * WIDTH), 1, 0.005);
+    runtime_destroy(runtime);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_split_into_micro_batches_gives_the_same_gradient),
+        cmocka_unit_test(answers_that_share_a_parent_span_give_the_gradient_of_separate_rows),
+        cmocka_unit_test(the_gradient_under_dropout_matches_finite_differences),
+        cmocka_unit_test(dropout_changes_with_each_update_and_is_off_in_evaluation),
+        cmocka_unit_test(dropout_drops_its_share_and_keeps_the_mean),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

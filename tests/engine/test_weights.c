@@ -1,0 +1,166 @@
+/* Model folders: saving, loading, and what is refused. */
+#include <unistd.h>
+
+#include "base/json.h"
+#include "engine/internal.h"
+#include "tests/support/models.h"
+
+static const char *save(Engine *engine, const char *name, uint64_t shard_bytes) {
+    const char *folder = scratch_path("%s", name);
+    assert_ok(folder_create(folder));
+    assert_ok(engine_save(engine, folder, (SaveOptions){2, 0, shard_bytes}));
+    return folder;
+}
+
+/* One folder takes every save, so each must also clear away the one before. */
+TEST(a_saved_model_loads_with_the_same_weights_in_every_type_sharded_or_not) {
+    Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
+    for (int i = 0; i < FIXTURE_FAMILIES * 2 * TYPE_COUNT; i++) {
+        bool scorer = i / TYPE_COUNT % 2, sharded = i % 4 < 2;
+        EngineOptions options = {.folder = fixture_path(fixture_families[i / (2 * TYPE_COUNT)],
+                                                        scorer ? "scorer" : "policy"),
+                                 .head = scorer ? HEAD_SCALAR : HEAD_TOKENS,
+                                 .type = i % TYPE_COUNT};
+        Engine *original = open_engine(runtime, options);
+        options.folder = save(original, "saved", sharded ? 3000 : 1 << 30);
+        assert_int_equal(folder_has(options.folder, "model.safetensors"), !sharded);
+        assert_int_equal(folder_has(options.folder, "model.safetensors.index.json"), sharded);
+        Engine *copy = open_engine(runtime, options);
+        float *expected = export_all(original, VIEW_WEIGHTS),
+              *actual = export_all(copy, VIEW_WEIGHTS);
+        assert_memory_equal(actual, expected, engine_model(copy)->parameters * sizeof(float));
+        assert_true(stop_tokens_hold(&engine_model(copy)->config.stops, 2));
+        free(expected), free(actual);
+        engine_destroy(original), engine_destroy(copy);
+    }
+    close_runtime(runtime);
+}
+
+TEST(a_model_with_a_nan_is_not_saved) {
+    Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
+    Engine *engine = open_engine(runtime, (EngineOptions){.folder = fixture_path("opt", "policy")});
+    const char *folder = scratch_path("spoilt");
+    assert_ok(folder_create(folder));
+    assert_ok(store_write(engine->store, (Extent){engine->model.tail, 0, 1}, &(float){NAN}));
+    assert_fails(engine_save(engine, folder, (SaveOptions){2, 0, 1 << 30}), ERR_NUMERIC,
+                 "final_layer_norm.weight is no longer finite");
+    assert_int_equal(rmdir(folder), 0); /* it is empty */
+    engine_destroy(engine);
+    close_runtime(runtime);
+}
+
+static Status try_to_load(const char *folder, HeadKind head) {
+    Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
+    Engine *engine;
+    Status status =
+        engine_create(runtime, &(EngineOptions){.name = "model", folder, head}, &engine);
+    if (status == OK)
+        status = engine_load(engine);
+    engine_destroy(engine);
+    close_runtime(runtime);
+    return status;
+}
+
+/* A fixture's policy with one key of its config set, and its weights as a symbolic link. */
+static const char *with_key(const char *family, const char *key, const char *value) {
+    static int count;
+    const char *folder = scratch_path("edited%d", count++),
+               *source = fixture_path(family, "policy");
+    cJSON *config;
+    assert_ok(folder_create(folder));
+    assert_ok(json_load(source, "config.json", &config));
+    assert_ok(json_set(config, key, cJSON_Parse(value)));
+    assert_ok(json_save(folder, "config.json", config));
+    cJSON_Delete(config);
+    assert_int_equal(symlink(lasting_text("%s/model.safetensors", source),
+                             lasting_text("%s/model.safetensors", folder)),
+                     0);
+    return folder;
+}
+
+TEST(a_config_that_cannot_be_honoured_is_refused_by_its_key) {
+    static const char *const cases[][4] = {
+        {"gpt2", "model_type", "\"bloom\"", "unknown architecture: \"model_type\" is \"bloom\""},
+        {"gpt2", "model_type", "null", "\"model_type\" is missing"},
+        {"gpt2", "n_embd", "null", "\"n_embd\" is missing"},
+        {"gpt2", "n_embd", "\"wide\"", "\"n_embd\" must be an integer"},
+        {"gpt2", "n_layer", "-1", "\"n_layer\" is -1"},
+        {"gpt2", "n_head", "4", "does not divide"},
+        {"gpt2", "scale_attn_by_inverse_layer_idx", "true", "scale_attn_by_inverse_layer_idx"},
+        {"gpt2", "activation_function", "\"tanh\"", "\"activation_function\": \"tanh\""},
+        {"opt", "layerdrop", "0.1", "layerdrop"},
+        {"opt", "quantization_config", "{}", "quantization_config"},
+        {"qwen2", "rope_parameters", "{\"rope_type\": \"yarn\"}", "of type \"yarn\""},
+        {"qwen2", "rope_scaling", "{\"type\": \"linear\"}", "\"factor\" must be a positive"},
+        {"qwen2", "partial_rotary_factor", "0.5", "partial_rotary_factor"},
+        {"qwen2", "use_sliding_window", "true", "use_sliding_window"},
+        {"qwen2", "num_key_value_heads", "3", "must divide"},
+        {"gpt2", "n_layer", "3", "tensor transformer.h.2.ln_1.weight is missing"},
+        {"gpt2", "n_inner", "27", "c_fc.weight has shape [18, 26], but config.json needs [18, 27]"},
+        {"llama3-tied", "tie_word_embeddings", "false", "tensor lm_head.weight is missing"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const char *folder = with_key(cases[i][0], cases[i][1], cases[i][2]);
+        assert_fails(try_to_load(folder, HEAD_TOKENS), ERR_INPUT, cases[i][3]);
+        assert_contains(status_message(), folder);
+    }
+    assert_ok(try_to_load(with_key("gpt2", "_name_or_path", "\"gone/away\""), HEAD_TOKENS));
+}
+
+TEST(a_language_model_is_no_reward_model) {
+    assert_fails(try_to_load(fixture_path("gpt2", "policy"), HEAD_SCALAR), ERR_INPUT,
+                 "score.weight is missing, so this is not a reward model");
+}
+
+static const char *with_weights(Str contents) {
+    const char *folder = with_key("gpt2", "n_layer", "2");
+    assert_ok(file_write(folder, "model.safetensors", contents));
+    return folder;
+}
+
+TEST(damaged_weights_are_refused) {
+    Text file = {0};
+    assert_ok(file_read(fixture_path("gpt2", "policy/model.safetensors"), &file));
+    assert_fails(try_to_load(with_weights((Str){file.bytes, file.length - 1}), HEAD_TOKENS),
+                 ERR_INPUT, "damaged or incomplete");
+    assert_fails(try_to_load(with_weights((Str){file.bytes, 100}), HEAD_TOKENS), ERR_INPUT,
+                 "has no safetensors header");
+    assert_fails(try_to_load(with_weights(str_from("")), HEAD_TOKENS), ERR_INPUT,
+                 "has no safetensors header");
+    assert_fails(try_to_load(with_weights(str_from("version https://git-lfs")), HEAD_TOKENS),
+                 ERR_INPUT, "git lfs pull");
+
+    memcpy(file.bytes + file.length - sizeof(float), &(float){INFINITY}, sizeof(float));
+    assert_fails(try_to_load(with_weights(text_str(&file)), HEAD_TOKENS), ERR_INPUT,
+                 "holds NaN or infinity");
+    *strstr(file.bytes + 8, "F32") = 'I';
+    assert_fails(try_to_load(with_weights(text_str(&file)), HEAD_TOKENS), ERR_INPUT,
+                 "has type I32");
+    text_free(&file);
+}
+
+TEST(a_folder_without_usable_weights_says_what_to_do) {
+    const char *folder = with_key("gpt2", "n_layer", "2");
+    assert_ok(file_remove(folder, "model.safetensors"));
+    assert_fails(try_to_load(folder, HEAD_TOKENS), ERR_INPUT, "--random_init");
+    assert_ok(file_write(folder, "pytorch_model.bin", str_from("")));
+    assert_fails(try_to_load(folder, HEAD_TOKENS), ERR_INPUT, "pytorch_model.bin");
+    assert_ok(file_write(folder, "model.safetensors.index.json",
+                         str_from("{\"weight_map\": {\"a\": \"gone\"}}")));
+    assert_fails(try_to_load(folder, HEAD_TOKENS), ERR_INPUT, "gone: No such file");
+    assert_ok(file_write(folder, "model.safetensors.index.json",
+                         str_from("{\"weight_map\": {\"a\": \"../b\"}}")));
+    assert_fails(try_to_load(folder, HEAD_TOKENS), ERR_INPUT, "in the same folder");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_saved_model_loads_with_the_same_weights_in_every_type_sharded_or_not),
+        cmocka_unit_test(a_model_with_a_nan_is_not_saved),
+        cmocka_unit_test(a_config_that_cannot_be_honoured_is_refused_by_its_key),
+        cmocka_unit_test(a_language_model_is_no_reward_model),
+        cmocka_unit_test(damaged_weights_are_refused),
+        cmocka_unit_test(a_folder_without_usable_weights_says_what_to_do),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

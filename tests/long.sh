@@ -1,0 +1,63 @@
+#!/usr/bin/env bash
+# Checks of learning on real models. `scripts/test.sh --long` runs this.
+set -euo pipefail
+# shellcheck source=scripts/lib.sh
+source "$(dirname "$(readlink -f "$0")")/../scripts/lib.sh"
+
+# On the quickstart's held-out prompts, PPO must raise the mean score by at least this much, and stay
+# within this KL. docs/testing.md gives the measured range.
+LEAST_GAIN=1 MOST_KL=15
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+passed=0 failed=0 skipped=0
+
+# check NAME COMMAND...
+check() {
+    if "${@:2}"; then
+        echo "passed: $1" && ((++passed))
+    else
+        echo "FAILED: $1" && ((++failed))
+    fi
+}
+
+quickstart_learns() {
+    "$ROOT/scripts/quickstart.sh" "$work/quickstart" --seed "$1" >"$work/log" 2>&1 ||
+        { tail "$work/log" && return 1; }
+    "$PYTHON" - "$work/quickstart/step3/metrics.jsonl" "$LEAST_GAIN" "$MOST_KL" <<'PYTHON'
+import json, sys
+before, after = (line for line in map(json.loads, open(sys.argv[1])) if line["event"] == "eval")
+print(f"score {before['reward']:.2f} to {after['reward']:.2f}, KL {after['kl']:.1f}")
+gain = after["reward"] - before["reward"]
+sys.exit(not (gain >= float(sys.argv[2]) and 0 < after["kl"] <= float(sys.argv[3])))
+PYTHON
+}
+
+sentiment() {
+    "$ROOT/scripts/reproduce.sh" sentiment --data_dir "$TEST_DATA/sst2" --output_dir "$work/sentiment" \
+        "$@" >"$work/log" 2>&1
+    local status=$?
+    tail -n 14 "$work/log"
+    return $status
+}
+
+# It must fail by its figures, and not by crashing on the way to them.
+flipped_sign_fails() {
+    ! QUARTET=$ROOT/build/tests/ppo/quartet_flipped sentiment --from_step 3 &&
+        [[ -f $work/sentiment/figures.json ]]
+}
+
+build release all
+ensure_python
+for seed in 1234 1 2; do
+    check "the quickstart with seed $seed" quickstart_learns "$seed"
+done
+if [[ -d $TEST_DATA/sst2 ]]; then
+    check "the sentiment example is within its bands" sentiment
+    check "with the advantage's sign flipped it is not" flipped_sign_fails
+else
+    echo "skipped: the two sentiment checks, since $TEST_DATA/sst2 is not there"
+    skipped=2
+fi
+echo "$passed passed, $failed failed, $skipped skipped"
+((failed == 0))

@@ -1,0 +1,104 @@
+/* From scores to advantages, and from rows to steps: the parts of PPO that need no model. */
+#include "critic/advantage.h"
+#include "orchestrator/course.h"
+#include "orchestrator/quartet.h"
+#include "tests/support/support.h"
+
+static Rollout answers_of(const int *lengths, int count) {
+    Rollout rollout;
+    assert_ok(rollout_create(&rollout, (RolloutLimits){count, 1, 8}));
+    for (int i = 0; i < count; i++) {
+        rollout_add(&rollout, (Tokens){&(int32_t){0}, 1}, (Str){0}, i);
+        rollout.episodes[i].answer_length = lengths[i];
+        rollout.episodes[i].stopped = lengths[i] < 8;
+    }
+    return rollout;
+}
+
+/* DeepSpeed-Chat's own results on these numbers. In its first row, the third token is the EOS. */
+TEST(rewards_and_advantages_are_upstream_s) {
+    static const float logprobs[2][4] = {{-1, -2, -.5f}, {-.5f, -1, -1.5f, -2}};
+    static const float ref_logprobs[2][4] = {{-1.5f, -1, -1}, {-.5f, -2, -1, -2.5f}};
+    static const float values[2][4] = {{.1f, .2f, .3f}, {.5f, 0, -.5f, 1}};
+    static const double rewards[2][4] = {{-.05, .1, 4.95}, {0, -.1, .05, -1.05}};
+    static const double advantages[2][4] = {{4.436625, 4.6175, 4.65},
+                                            {-1.42874375, -.977625, -.3975, -2.05}};
+    Rollout rollout = answers_of((int[]){3, 4}, 2);
+    for (int i = 0; i < 2; i++) {
+        Episode *episode = &rollout.episodes[i];
+        episode->score = i == 0 ? 7 : -1;
+        memcpy(episode->logprobs, logprobs[i], sizeof logprobs[i]);
+        memcpy(episode->ref_logprobs, ref_logprobs[i], sizeof ref_logprobs[i]);
+        memcpy(episode->values, values[i], sizeof values[i]);
+    }
+    kl_charge(&(KlPenalty){.coefficient = 0.1}, &rollout);
+    reward_pay((Shaping){.clip = 5}, &rollout);
+    advantage_gae(&rollout, 1, 0.95);
+    for (int i = 0; i < 2; i++)
+        for (int k = 0; k < rollout.episodes[i].answer_length; k++) {
+            assert_near(rollout.episodes[i].rewards[k], rewards[i][k], 1e-6);
+            assert_near(rollout.episodes[i].advantages[k], advantages[i][k], 1e-6);
+        }
+    rollout_free(&rollout);
+}
+
+TEST(every_token_s_return_is_the_score_and_only_a_cut_off_answer_is_penalised) {
+    Rollout rollout = answers_of((int[]){1, 3, 8}, 3);
+    for (int i = 0; i < 3; i++) {
+        rollout.episodes[i].score = 11 + i;
+        for (int k = 0; k < 8; k++) /* beyond the answer too, where they must not count */
+            rollout.episodes[i].values[k] = k - i, rollout.episodes[i].logprobs[k] = -k;
+    }
+    kl_charge(&(KlPenalty){.coefficient = 0}, &rollout);
+    reward_pay((Shaping){.offset = 10, .clip = 5, .unfinished_penalty = 0.5}, &rollout);
+    advantage_gae(&rollout, 1, 1);
+    for (int i = 0; i < 3; i++)
+        for (int k = 0; k < rollout.episodes[i].answer_length; k++)
+            assert_near(rollout.episodes[i].returns[k], i == 2 ? 2.5 : 1 + i, 1e-6);
+    rollout_free(&rollout);
+}
+
+TEST(whitening_stays_finite_for_one_token_and_for_equal_advantages) {
+    for (int count = 1; count <= 3; count++) {
+        Rollout rollout = answers_of((int[]){1, 1, 1}, count);
+        for (int i = 0; i < count; i++)
+            rollout.episodes[i].advantages[0] = 3.7f;
+        advantage_whiten(&rollout);
+        for (int i = 0; i < count; i++)
+            assert_near(rollout.episodes[i].advantages[0], 0, 0);
+        rollout_free(&rollout);
+    }
+}
+
+TEST(each_epoch_takes_every_row_once_in_an_order_of_its_own) {
+    enum { ROWS = 23, EPOCHS = 2 };
+    Settings settings = default_settings;
+    Course course;
+    size_t orders[EPOCHS][ROWS], taken = 0;
+    int seen[ROWS] = {0};
+    settings.num_train_epochs = EPOCHS;
+    assert_ok(course_create(&course, &settings, ROWS, 10));
+    assert_int_equal(course.steps, 6);
+    assert_int_equal(course_updates(&course, 4), EPOCHS * (3 + 3 + 1));
+    for (int step = 0; step < course.steps; step++) {
+        Lesson lesson = course_lesson(&course, step);
+        assert_int_equal(lesson.ends_epoch, step % 3 == 2);
+        for (int i = 0; i < lesson.count; i++, taken++) {
+            assert_int_equal(seen[lesson.examples[i]]++, lesson.epoch);
+            orders[lesson.epoch][taken % ROWS] = lesson.examples[i];
+        }
+    }
+    assert_int_equal(taken, EPOCHS * ROWS);
+    assert_memory_not_equal(orders[0], orders[1], sizeof orders[0]);
+    course_free(&course);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(rewards_and_advantages_are_upstream_s),
+        cmocka_unit_test(every_token_s_return_is_the_score_and_only_a_cut_off_answer_is_penalised),
+        cmocka_unit_test(whitening_stays_finite_for_one_token_and_for_equal_advantages),
+        cmocka_unit_test(each_epoch_takes_every_row_once_in_an_order_of_its_own),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

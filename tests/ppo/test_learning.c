@@ -1,0 +1,281 @@
+/* PPO on a vocabulary of eight tokens, against rewards whose best policy is known. */
+#include "actor/actor.h"
+#include "base/random.h"
+#include "orchestrator/quartet.h"
+#include "tests/support/models.h"
+
+enum { VOCABULARY = 8, STOP = 7, LIKED = 2 };
+static const int32_t prompt[] = {1, 5};
+
+typedef double Rule(Tokens answer);
+
+typedef struct {
+    Rule *rule;
+    int steps, episodes, update_rows, answer_length;
+    bool stops;
+    double rate;
+    const char *model; /* by default, random weights */
+    PpoSettings settings;
+} Game;
+
+typedef struct {
+    Game game;
+    Runtime *runtime;
+    Quartet quartet;
+    Rollout rollout;
+} Match;
+
+static Status score_by_rule(void *context, Rollout *rollout) {
+    for (int i = 0; i < rollout->count; i++)
+        rollout->episodes[i].score = ((Game *)context)->rule(episode_answer(&rollout->episodes[i]));
+    return OK;
+}
+
+static EngineOptions small_model(void) {
+    scratch_file("eight/config.json",
+                 "{\"model_type\": \"gpt2\", \"vocab_size\": 8, \"n_embd\": 32, \"n_layer\": 2, "
+                 "\"n_head\": 2, \"n_positions\": 16, \"initializer_range\": 0.1}");
+    return (EngineOptions){.folder = scratch_path("eight"),
+                           .initialisation = {.random_init = true, NEW_SCORE_ZERO, .seed = 1},
+                           .temperature = 1};
+}
+
+static void match_open(Match *match, Game game) {
+    RolloutLimits limits = {game.episodes, COUNT_OF(prompt), game.answer_length};
+    int updates = game.steps * game.settings.epochs * CEIL_DIV(game.episodes, game.update_rows);
+    Training training = {.schedule = {SCHEDULE_COSINE, game.rate, 0, updates}};
+    EngineOptions options = small_model();
+    options.folder = game.model ? game.model : options.folder;
+    *match = (Match){.game = game, .runtime = open_lazy_runtime((RuntimeOptions){0})};
+    match->quartet = (Quartet){
+        .ref = open_engine(match->runtime, options),
+        .reward = {score_by_rule, &match->game},
+        .stops = {game.stops, {STOP}},
+        .settings = game.settings,
+        .update_rows = game.update_rows,
+        .kl = {game.settings.kl_coef, game.settings.kl_target, game.steps * game.episodes / 20.0},
+    };
+    options.training = &training;
+    options.head = HEAD_SCALAR;
+    match->quartet.critic.engine = open_engine(match->runtime, options);
+    options.head = HEAD_TOKENS;
+    options.generation = limits;
+    match->quartet.actor = open_engine(match->runtime, options);
+    assert_ok(rollout_create(&match->rollout, limits));
+}
+
+static void match_close(Match *match) {
+    engine_destroy(match->quartet.actor);
+    engine_destroy(match->quartet.critic.engine);
+    engine_destroy(match->quartet.ref);
+    rollout_free(&match->rollout);
+    close_runtime(match->runtime);
+}
+
+static PpoReport step(Match *match) {
+    PpoReport report;
+    match->rollout.count = 0;
+    for (int i = 0; i < match->game.episodes; i++)
+        rollout_add(&match->rollout, (Tokens){prompt, COUNT_OF(prompt)}, (Str){0},
+                    random_derive(match->quartet.steps, i));
+    assert_ok(quartet_play(&match->quartet, &match->rollout, &report));
+    assert_ok(quartet_learn(&match->quartet, &match->rollout, &report));
+    assert_true(isfinite(report.actor_loss) && isfinite(report.critic_loss));
+    return report;
+}
+
+/* Plays to the end, and gives the means of the last `last` steps. */
+static PpoReport finish(Match *match, int last) {
+    PpoReport mean = {0};
+    while (match->quartet.steps < match->game.steps) {
+        PpoReport report = step(match);
+        if (match->quartet.steps <= match->game.steps - last)
+            continue;
+        mean.reward += report.reward / last;
+        mean.kl += report.kl / last;
+        mean.answer_length += report.answer_length / last;
+    }
+    return mean;
+}
+
+/* Every answer of up to three tokens. */
+static Rollout all_answers(bool stops) {
+    Rollout all;
+    assert_ok(rollout_create(&all, (RolloutLimits){512, COUNT_OF(prompt), 3}));
+    for (int code = 0; code < 512; code++) {
+        int32_t ids[] = {code & 7, code >> 3 & 7, code >> 6};
+        int length = stops && ids[0] == STOP ? 1 : stops && ids[1] == STOP ? 2 : 3;
+        if (code >> 3 * length) /* the same answer, with other tokens after its end */
+            continue;
+        rollout_add(&all, (Tokens){prompt, COUNT_OF(prompt)}, (Str){0}, 0);
+        memcpy(all.episodes[all.count - 1].ids + COUNT_OF(prompt), ids, sizeof ids);
+        all.episodes[all.count - 1].answer_length = length;
+    }
+    return all;
+}
+
+static void answer_logprobs(Engine *policy, const Rollout *all, double *logprobs) {
+    float tokens[3 * 512];
+    double total = 0;
+    evaluate_outputs(policy, rollout_sequences(all), tokens);
+    for (int i = 0, at = 0; i < all->count; i++) {
+        logprobs[i] = 0;
+        for (int k = 0; k < all->episodes[i].answer_length; k++)
+            logprobs[i] += tokens[at++];
+        total += exp(logprobs[i]);
+    }
+    assert_near(total, 1, 1e-5);
+}
+
+/* The best policy is the reference times exp(score / beta), renormalised. */
+static double kl_to_optimum(Match *match) {
+    Rollout all = all_answers(match->game.stops);
+    double actor[512], best[512], total = 0, kl = 0;
+    answer_logprobs(match->quartet.actor, &all, actor);
+    answer_logprobs(match->quartet.ref, &all, best);
+    for (int i = 0; i < all.count; i++) {
+        best[i] +=
+            match->game.rule(episode_answer(&all.episodes[i])) / match->game.settings.kl_coef;
+        total += exp(best[i]);
+    }
+    for (int i = 0; i < all.count; i++)
+        kl += exp(actor[i]) * (actor[i] - best[i] + log(total));
+    rollout_free(&all);
+    return kl;
+}
+
+/* Each position matters in its own way, and the last depends on the first. */
+static double positional_rule(Tokens answer) {
+    const int32_t *ids = answer.ids;
+    return 0.8 * (ids[0] < 3) + (answer.count > 1 && ids[1] == STOP) +
+           (answer.count > 2 ? 1.2 * (ids[2] % 2 == ids[0] % 2) - 0.1 * ids[1] : 0);
+}
+
+static void reach_the_optimum(bool stops) {
+    Game game = {positional_rule, 150, 128, 128, 3, stops, 3e-3, .settings = default_settings.ppo};
+    Match match;
+    game.settings.kl_coef = 0.5;
+    match_open(&match, game);
+    double before = kl_to_optimum(&match);
+    PpoReport first = step(&match);
+    assert_near(first.kl, 0, 1e-5);
+    assert_near(first.first_drift, 0, 1e-5);
+    finish(&match, 1);
+    double after = kl_to_optimum(&match);
+    print_message("KL to the optimum: %.4f, then %.4f; first step: KL %.1e, |ratio - 1| %.1e\n",
+                  before, after, first.kl, first.first_drift);
+    assert_below(0.5, before);
+    assert_below(after, 0.05);
+    match_close(&match);
+}
+
+TEST(ppo_reaches_the_known_optimum) {
+    reach_the_optimum(false);
+}
+
+TEST(ppo_reaches_the_known_optimum_when_answers_may_stop) {
+    reach_the_optimum(true);
+}
+
+static double count_liked(Tokens answer) {
+    double count = 0;
+    for (int i = 0; i < answer.count; i++)
+        count += answer.ids[i] == LIKED;
+    return count;
+}
+
+TEST(several_passes_of_minibatches_learn_and_move_the_ratio) {
+    Game game = {count_liked, 8, 64, 16, 6, false, 1e-3, .settings = default_settings.ppo};
+    Match match;
+    game.settings.epochs = 4;
+    match_open(&match, game);
+    PpoReport first = step(&match), second = step(&match);
+    assert_near(first.first_drift, 0, 1e-5);
+    assert_near(second.first_drift, 0, 1e-5);
+    assert_below(0.05, first.last_drift);
+    assert_below(0, first.clip_fraction);
+    assert_below(0, second.kl);
+    assert_below(first.reward + 1, finish(&match, 2).reward);
+    match_close(&match);
+}
+
+TEST(kl_settles_near_its_target) {
+    for (int target = 1; target <= 4; target *= 4) {
+        Game game = {count_liked, 200, 32, 32, 6, false, 2e-3, .settings = default_settings.ppo};
+        Match match;
+        game.settings.kl_coef = 0.5;
+        game.settings.kl_target = target;
+        match_open(&match, game);
+        assert_near(finish(&match, 60).kl, target, 0.25 * target);
+        match_close(&match);
+    }
+}
+
+/* A policy that answers with the stop token alone about 19 times in 20. */
+static const char *train_a_silent_policy(void) {
+    Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
+    Training training = training_at(1e-3);
+    EngineOptions options = small_model();
+    options.training = &training;
+    Engine *engine = open_engine(runtime, options);
+    Sequence silence = {(int32_t[]){prompt[0], prompt[1], STOP}, .length = 2, .first_output = 1};
+    for (double loss = 1; loss > 0.08; apply_update(engine))
+        assert_ok(actor_imitate(engine, (Sequences){&silence, 1}, &loss));
+    const char *folder = scratch_path("silent");
+    assert_ok(folder_create(folder));
+    assert_ok(engine_save(engine, folder, (SaveOptions){STOP, 0, 1 << 30}));
+    engine_destroy(engine);
+    close_runtime(runtime);
+    return folder;
+}
+
+static double length_of(Tokens answer) {
+    return answer.count;
+}
+
+TEST(an_actor_that_stops_at_once_is_scored_and_learns_to_talk) {
+    Match match;
+    match_open(&match, (Game){length_of, 60, 32, 32, 6, true, 3e-3, train_a_silent_policy(),
+                              default_settings.ppo});
+    PpoReport first = step(&match);
+    assert_true(first.answer_length >= 1 && first.answer_length < 1.5);
+    assert_near(first.reward, first.answer_length, 1e-6);
+    assert_below(4, finish(&match, 5).answer_length);
+    match_close(&match);
+}
+
+static double always_one(Tokens answer) {
+    return answer.count > 0;
+}
+
+TEST(one_row_a_step_with_equal_rewards_stays_finite) {
+    Match match;
+    match_open(&match,
+               (Game){always_one, 5, 1, 1, 1, true, 1e-3, .settings = default_settings.ppo});
+    assert_near(finish(&match, 1).kl, 0, 1e-3);
+    assert_int_equal(engine_skipped_updates(match.quartet.actor), 0);
+    match_close(&match);
+}
+
+TEST(a_step_allocates_nothing) {
+    Match match;
+    match_open(&match,
+               (Game){count_liked, 3, 16, 5, 6, true, 1e-3, .settings = default_settings.ppo});
+    uint64_t before = memory_allocation_count();
+    finish(&match, 1);
+    assert_int_equal(memory_allocation_count(), before);
+    match_close(&match);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(ppo_reaches_the_known_optimum),
+        cmocka_unit_test(ppo_reaches_the_known_optimum_when_answers_may_stop),
+        cmocka_unit_test(several_passes_of_minibatches_learn_and_move_the_ratio),
+        cmocka_unit_test(kl_settles_near_its_target),
+        cmocka_unit_test(an_actor_that_stops_at_once_is_scored_and_learns_to_talk),
+        cmocka_unit_test(one_row_a_step_with_equal_rewards_stays_finite),
+        cmocka_unit_test(a_step_allocates_nothing),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
