@@ -37,6 +37,7 @@ add_subdirectory(ref)
 add_subdirectory(reward)
 add_subdirectory(orchestrator)
 add_subdirectory(cli)
+add_subdirectory(bench/adam)
 
 if(QUARTET_TESTS)
   enable_testing()

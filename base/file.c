@@ -1,7 +1,10 @@
 #include "base/file.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
+#include <ftw.h>
 #include <libgen.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -147,4 +150,42 @@ Status file_remove(const char *folder, const char *name) {
     Path path;
     TRY(path_join(&path, folder, name));
     return unlink(path.text) == 0 || errno == ENOENT ? OK : cannot("remove", path.text);
+}
+
+static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *walk) {
+    (void)info, (void)kind, (void)walk;
+    return remove(path);
+}
+
+Status folder_remove(const char *path) {
+    enum { OPEN_FOLDERS = 8 };
+    bool removed = nftw(path, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS) == 0;
+    return removed || errno == ENOENT ? OK : cannot("remove", path);
+}
+
+static Status move_file(const char *folder, const char *name, const char *destination) {
+    Path from, to;
+    TRY(path_join(&from, folder, name));
+    TRY(path_join(&to, destination, name));
+    if (rename(from.text, to.text) != 0)
+        return cannot("write", to.text);
+    sync_parent(to);
+    return OK;
+}
+
+Status files_move(const char *folder, const char *pattern, const char *destination) {
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return cannot("list", folder);
+    Status status = OK;
+    for (struct dirent *entry; status == OK && (entry = readdir(listing));)
+        if (fnmatch(pattern, entry->d_name, FNM_PERIOD) == 0)
+            status = destination ? move_file(folder, entry->d_name, destination)
+                                 : file_remove(folder, entry->d_name);
+    closedir(listing);
+    return status;
+}
+
+Status files_remove(const char *folder, const char *pattern) {
+    return files_move(folder, pattern, NULL);
 }

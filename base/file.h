@@ -47,3 +47,11 @@ MUST_USE Status file_write(const char *folder, const char *name, Str contents);
 
 /* Removes `folder/name`; a file that is not there is fine. */
 MUST_USE Status file_remove(const char *folder, const char *name);
+
+/* Removes a folder with all that is in it, following no link. One that is not there is fine. */
+MUST_USE Status folder_remove(const char *path);
+
+/* Each takes the files of a folder whose names match a shell pattern. Moving replaces files of the
+ * same name, within one filesystem. */
+MUST_USE Status files_remove(const char *folder, const char *pattern);
+MUST_USE Status files_move(const char *folder, const char *pattern, const char *destination);

@@ -50,7 +50,7 @@ static void draw_bar(void) {
              duration(elapsed).text, left.text);
     struct winsize window = {0};
     ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
-    fprintf(stderr, "\r%.*s\033[K", window.ws_col ? window.ws_col - 1 : 79, line);
+    fprintf(stderr, "\r%.*s\033[K\r", window.ws_col ? window.ws_col - 1 : 79, line);
     bar.drawn = clock_seconds();
 }
 
@@ -82,7 +82,8 @@ __attribute__((format(printf, 3, 0))) static void print_line(FILE *stream, const
     vfprintf(stream, format, args);
     fputc('\n', stream);
     fflush(stream);
-    draw_bar();
+    if (isatty(fileno(stream))) /* through a pipe, the line may yet reach the terminal */
+        draw_bar();
 }
 
 void log_result(const char *format, ...) {

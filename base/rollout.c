@@ -26,6 +26,7 @@ Status rollout_create(Rollout *rollout, RolloutLimits limits) {
     Arena arena = {.size = plan.used};
     TRY(ALLOC(arena.block, arena.size));
     rollout->memory = arena.block;
+    rollout->bytes = arena.size;
     carve(rollout, &arena);
     return OK;
 }

@@ -30,6 +30,7 @@ typedef struct {
     Sequence *sequences; /* [count] room for rollout_sequences() */
     RolloutLimits limits;
     void *memory; /* NULL in a slice */
+    size_t bytes;
 } Rollout;
 
 MUST_USE Status rollout_create(Rollout *rollout, RolloutLimits limits);

@@ -6,6 +6,7 @@
 
 #include "base/memory.h"
 #include "cli/parse.h"
+#include "engine/swap/tune.h"
 #include "orchestrator/commands.h"
 
 /* The words of one of --step1_args and its kin. */
@@ -20,8 +21,9 @@ static Status parse_step(Command command, const char *text, StepWords *step, Set
     TRY(split_words(step->text, step->words, &words.count));
     TRY(ALLOC(step->list_slots, words.count));
     words.items = step->words;
+    bool dry = settings->dry_run;
     TRY(parse_flags(command, words, step->list_slots, settings));
-    return settings->data_path.count > 0 ? OK : FAIL(ERR_USAGE, "--data_path needs a file");
+    return settings->dry_run == dry ? OK : FAIL(ERR_USAGE, "--dry_run is for the whole pipeline");
 }
 
 static Status run_pipeline(const Settings *settings) {
@@ -50,6 +52,14 @@ static Status run_reward(const Settings *settings) {
     return reward_run(settings, &(Accuracy){0});
 }
 
+static Status run_estimate(const Settings *settings) {
+    return estimate_run(&settings->estimate);
+}
+
+static Status run_nvme_tune(const Settings *settings) {
+    return swap_tune(settings->nvme_path, settings->io_size);
+}
+
 typedef struct {
     const char *name;
     Command command;
@@ -65,6 +75,10 @@ static const Entry entries[] = {
     {"generate", GENERATE, generate_run, "Answer prompts, as JSON lines."},
     {"score", SCORE, score_run, "Score answers with a reward model, as JSON lines."},
     {"tokenize", TOKENIZE, tokenize_run, "Turn JSON lines {\"text\": ...} on stdin into ids."},
+    {"estimate", ESTIMATE, run_estimate, "Print DeepSpeed's memory tables for ZeRO-2 and ZeRO-3."},
+    {"nvme-tune", NVME_TUNE, run_nvme_tune,
+     "Measure a drive, and print settings for --aio_config."},
+    {"selftest", SELFTEST, selftest_run, "Check that every placement gives the same result."},
 };
 
 static bool asks_for_help(const char *word) {

@@ -14,6 +14,9 @@ typedef enum {
     GENERATE = 1 << 4,
     SCORE = 1 << 5,
     TOKENIZE = 1 << 6,
+    ESTIMATE = 1 << 7,
+    NVME_TUNE = 1 << 8,
+    SELFTEST = 1 << 9,
 } Command;
 
 /* With the type of the setting. */

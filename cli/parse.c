@@ -34,7 +34,10 @@ static Status find_flag(Command command, Str name, const Flag **found) {
             break;
     }
     if (!*found || name.length == 0)
-        return FAIL(ERR_USAGE, "unknown flag --%.*s", (int)name.length, name.bytes);
+        return FAIL(ERR_USAGE, "unknown flag --%.*s%s", (int)name.length, name.bytes,
+                    command == PIPELINE
+                        ? "; a flag of one step goes in --step1_args, --step2_args or --step3_args"
+                        : "");
     if (other)
         return FAIL(ERR_USAGE, "--%.*s is ambiguous: it could be --%s or --%s", (int)name.length,
                     name.bytes, other->name, (*found)->name);
@@ -180,7 +183,7 @@ Status parse_flags(Command command, Words words, char **list_slots, Settings *se
         }
         if (flag->kind == FLAG_SWITCH && values.count > 0)
             return FAIL(ERR_USAGE, "--%s takes no value", flag->name);
-        if (flag->kind != FLAG_SWITCH && flag->kind != FLAG_LIST && values.count == 0)
+        if (flag->kind != FLAG_SWITCH && values.count == 0)
             return FAIL(ERR_USAGE, "--%s needs a value", flag->name);
         if (flag->kind == FLAG_TEXT && !values.items[0][0])
             return FAIL(ERR_USAGE, "--%s is empty; is a shell variable unset?", flag->name);
@@ -194,7 +197,7 @@ Status check_required(Command command, const Settings *settings) {
         const void *setting = (const char *)settings + flag->offset;
         if (!(flag->commands & command) || flag->use != REQUIRED)
             continue;
-        if (flag->kind == FLAG_LIST ? ((const Words *)setting)->count == 0
+        if (flag->kind == FLAG_LIST ? ((const Words *)setting)->count == 0 && !settings->dry_run
                                     : *(const char *const *)setting == NULL)
             return FAIL(ERR_USAGE, "--%s is required: %s", flag->name, flag->help);
     }
@@ -230,9 +233,9 @@ static void print_default(const Flag *flag) {
         printf(" (default: %d)", *(const int *)setting);
     else if (flag->kind == FLAG_NUMBER && *(const double *)setting != AUTO)
         printf(" (default: %g)", *(const double *)setting);
-    else if (flag->kind == FLAG_SIZE)
-        printf(" (default: %gG)", *(const uint64_t *)setting / 0x1p30);
-    else if (flag->kind == FLAG_CHOICE)
+    else if (flag->kind == FLAG_SIZE && *(const uint64_t *)setting > 0)
+        printf(" (default: %gM)", *(const uint64_t *)setting / 0x1p20);
+    else if (flag->kind == FLAG_CHOICE && *(const int *)setting != AUTO)
         printf(" (default: %s)", flag->choices[*(const int *)setting]);
 }
 

@@ -7,21 +7,17 @@
 
 enum { MAX_SKIPPED_IN_A_ROW = 3 };
 
-static Status plan(Engine *engine) {
+static Status open_model(Engine *engine) {
     const EngineOptions *options = &engine->options;
     Model *model = &engine->model;
     ModelConfig config;
     TRY(config_load(options->folder, &config));
     TRY(model_create(model, &config, options->head));
-    TRY(weights_open(&engine->source, options->folder, model, options->initialisation));
+    if (!options->only_planned)
+        TRY(weights_open(&engine->source, options->folder, model, options->initialisation));
     engine->has_score = weights_have_score(&engine->source, model);
-    TRY(store_create(engine->runtime, model->segments, model->segment_count, options->type,
-                     options->training != NULL, &engine->store));
-    if (options->longest_group > 0)
-        engine_plan_passes(engine);
-    if (options->generation.episodes > 0)
-        engine_plan_generation(engine);
-    return OK;
+    return store_create(engine->runtime, model->segments, model->segment_count, options->type,
+                        options->training != NULL, &engine->store);
 }
 
 Status engine_create(Runtime *runtime, const EngineOptions *options, Engine **created) {
@@ -34,17 +30,48 @@ Status engine_create(Runtime *runtime, const EngineOptions *options, Engine **cr
         engine->options.training = &engine->training;
         engine->adamw = (AdamW){engine->training.schedule, engine->training.weight_decay, 0};
     }
-    Status status = plan(engine);
+    Status status = open_model(engine);
     if (status != OK)
         engine_destroy(engine);
     *created = status == OK ? engine : NULL;
     return status;
 }
 
+bool engine_weights_offloaded(const Engine *engine) {
+    Tier tier = engine->options.arrangement.placement.weights;
+    return tier == TIER_SWAP || (tier == TIER_HOST && !engine->runtime->device->shares_host_memory);
+}
+
+EngineNeeds engine_needs(const Engine *engine) {
+    return (EngineNeeds){
+        .store = store_needs(engine->store, engine->options.arrangement.placement),
+        .inference = arena_sizes_join(engine_pass_needs(engine, PASS_EVALUATE),
+                                      engine_generation_needs(engine)),
+        .training = engine_pass_needs(engine, PASS_TRAIN),
+        .file_piece_bytes = weights_buffer_bytes(&engine->model),
+    };
+}
+
+SharedNeeds engine_shared_needs(EngineNeeds needs) {
+    return (SharedNeeds){arena_sizes_join(needs.inference, needs.training), needs.store.staging};
+}
+
+void engine_arrange(Engine *engine, Arrangement arrangement) {
+    assert(!engine->reserved);
+    engine->options.arrangement = arrangement;
+}
+
+Status engine_reserve(Engine *engine) {
+    engine->reserved = true;
+    TRY(runtime_reserve(engine->runtime, engine_shared_needs(engine_needs(engine))));
+    Status status = store_reserve(engine->store, engine->options.arrangement.placement);
+    return AT(status, "the %s does not fit", engine->options.name);
+}
+
 Status engine_load(Engine *engine) {
-    TRY(runtime_reserve(engine->runtime));
-    Status status = store_reserve(engine->store);
-    TRY(AT(status, "the %s does not fit", engine->options.name));
+    assert(!engine->options.only_planned);
+    if (!engine->reserved)
+        TRY(engine_reserve(engine));
     TRY(weights_load(&engine->source, &engine->model, engine->store));
     weights_close(&engine->source);
     return OK;
@@ -57,6 +84,10 @@ void engine_destroy(Engine *engine) {
     weights_close(&engine->source);
     model_free(&engine->model);
     free(engine);
+}
+
+const EngineOptions *engine_options(const Engine *engine) {
+    return &engine->options;
 }
 
 const Model *engine_model(const Engine *engine) {
@@ -74,7 +105,7 @@ Status engine_measure(Engine *engine, Update *update) {
 
 Status engine_update(Engine *engine, Update update) {
     if (isfinite(update.gradient_norm)) {
-        store_update(engine->store, adamw_step(&engine->adamw, update.gradient_norm));
+        TRY(store_update(engine->store, adamw_step(&engine->adamw, update.gradient_norm)));
         engine->adamw.applied++;
         engine->skipped_in_a_row = 0;
         return OK;

@@ -1,8 +1,8 @@
 /* One model, wherever its tensors live. An engine turns sequences into one number a position, and
  * derivatives of those numbers into an update. What the numbers mean is the roles' business.
  *
- * Create every engine of a run, and then load each: creating checks the files and plans memory,
- * loading reserves it. From then on nothing here allocates, except to save. */
+ * Creating an engine checks its files and takes little memory, so a run creates them all, plans
+ * (plan/plan.h), and then loads each. From then on nothing here allocates, except to save. */
 #pragma once
 
 #include "base/rollout.h"
@@ -15,8 +15,22 @@ typedef struct {
     Schedule schedule;
     double weight_decay;
     double dropout;
-    bool recompute; /* activation checkpointing */
 } Training;
+
+/* What trades memory for time, and never changes a result. */
+typedef struct {
+    Placement placement;
+    bool recompute;          /* activation checkpointing */
+    bool streams_generation; /* offloaded weights are read for each token, not pinned for a rollout
+                              */
+} Arrangement;
+
+/* The largest calls that an engine must serve. */
+typedef struct {
+    int longest_group;   /* the tokens of one group of sequences; 0 if it only generates */
+    int shortest_group;  /* 0 for any */
+    int64_t most_tokens; /* of one call; 0 for any number */
+} CallSizes;
 
 typedef struct {
     const char *name;   /* for messages, such as "actor" */
@@ -26,19 +40,33 @@ typedef struct {
     Initialisation initialisation;
     double temperature; /* of log-probabilities and sampling; 0 is greedy, with log-probs at 1 */
 
-    /* The largest calls that it must serve. */
-    int longest_group;        /* the tokens of one group of sequences */
-    int64_t most_tokens;      /* of one call; 0 for any number */
+    CallSizes calls;
     RolloutLimits generation; /* `episodes` are decoded together; 0 if it never generates */
-
     const Training *training; /* NULL for a frozen model */
+    Arrangement arrangement;
+    bool only_planned; /* it will never load, so the folder needs only its config */
 } EngineOptions;
 
 MUST_USE Status engine_create(Runtime *runtime, const EngineOptions *options, Engine **engine);
+/* Reserves, unless engine_reserve() has. */
 MUST_USE Status engine_load(Engine *engine);
 /* Accepts NULL. */
 void engine_destroy(Engine *engine);
 
+/* For the planner. */
+typedef struct {
+    StoreNeeds store;
+    ArenaSizes inference, training; /* the first covers evaluation and generation */
+    size_t file_piece_bytes;        /* on the host, to load and to save */
+} EngineNeeds;
+
+EngineNeeds engine_needs(const Engine *engine);
+SharedNeeds engine_shared_needs(EngineNeeds needs);
+/* Until it is reserved. */
+void engine_arrange(Engine *engine, Arrangement arrangement);
+MUST_USE Status engine_reserve(Engine *engine);
+
+const EngineOptions *engine_options(const Engine *engine);
 const Model *engine_model(const Engine *engine);
 /* False for a scalar head that started at zero. */
 bool engine_has_score(const Engine *engine);
@@ -82,7 +110,7 @@ typedef struct {
     uint64_t shard_bytes;
 } SaveOptions;
 
-/* Writes the weights and the configs into a folder that exists. */
+/* Writes the weights and the configs into a folder that exists, and has no weights. */
 MUST_USE Status engine_save(Engine *engine, const char *folder, SaveOptions options);
 
 /* One of engine_model()'s tensors, in fp32 and in the layout of the files. */

@@ -16,7 +16,7 @@ typedef struct {
 } Lanes;
 
 typedef struct {
-    Engine *engine;
+    const Engine *engine;
     Rollout rollout;
     int limit;         /* tokens an answer */
     Sequence *prompts; /* [episodes] the distinct ones that have tokens to prefill */
@@ -69,7 +69,8 @@ static Pass prefill_pass(const Decoder *decoder, BatchSize size, Sequences promp
                          Arena *device) {
     Pass pass = cached_pass(decoder, PASS_PREFILL);
     pass.batch = engine_send_batch(decoder->engine, size, prompts, (Packing){0}, pinned, device);
-    pass_carve(&pass, device);
+    pass_carve_state(&pass, device);
+    pass_carve_scratch(&pass, device);
     return pass;
 }
 
@@ -79,23 +80,44 @@ static Pass decode_pass(const Decoder *decoder, int running, Arena *device) {
                          .ids = decoder->device.ids,
                          .positions = decoder->device.positions};
     pass.lanes = decoder->device.lanes;
-    pass_carve(&pass, device);
+    pass_carve_state(&pass, device);
+    pass_carve_scratch(&pass, device);
     return pass;
 }
 
-void engine_plan_generation(Engine *engine) {
+static bool pins(const Engine *engine) {
+    return engine_weights_offloaded(engine) && !engine->options.arrangement.streams_generation;
+}
+
+/* Generation needs few activations, so offloaded weights can borrow the arena. */
+static void *take_weights(const Engine *engine, Arena *arena) {
+    Placement placement = engine->options.arrangement.placement;
+    return arena_take(arena, pins(engine) ? store_needs(engine->store, placement).weight_bytes : 0,
+                      1);
+}
+
+ArenaSizes engine_generation_needs(const Engine *engine) {
     RolloutLimits limits = engine->options.generation;
-    int64_t prompt_slots = (int64_t)limits.episodes * limits.prompt_length;
+    if (limits.episodes == 0)
+        return (ArenaSizes){0};
+    CallSizes prompts = {limits.prompt_length,
+                         .most_tokens = (int64_t)limits.episodes * limits.prompt_length};
     Decoder decoder = {.engine = engine,
                        .limit = limits.answer_length,
-                       .prompt_slots = (int)MIN(prompt_slots, INT32_MAX)};
+                       .prompt_slots = (int)MIN(prompts.most_tokens, INT32_MAX)};
+    take_weights(engine, &decoder.device_rest);
     carve_host(&decoder, limits.episodes);
     carve_device(&decoder, limits.episodes);
     Arena pinned = decoder.pinned_rest, prefill = decoder.device_rest, decode = decoder.device_rest;
-    prefill_pass(&decoder, engine_largest_batch(engine, limits.prompt_length, prompt_slots),
-                 (Sequences){0}, &pinned, &prefill);
+    prefill_pass(&decoder, engine_largest_batch(engine, prompts), (Sequences){0}, &pinned,
+                 &prefill);
     decode_pass(&decoder, limits.episodes, &decode);
-    runtime_plan(engine->runtime, (ArenaSizes){MAX(prefill.used, decode.used), pinned.used});
+    return (ArenaSizes){MAX(prefill.used, decode.used), pinned.used};
+}
+
+static void run_trunk(Pass *pass) {
+    wave_announce((Wave){pass, 1}, false);
+    wave_forward((Wave){pass, 1});
 }
 
 static bool same_prompt(const Episode *a, const Episode *b) {
@@ -129,11 +151,11 @@ static Status prefill(const Decoder *decoder) {
     for (int first = 0, slot = 0; first < prompts.count;) {
         Sequences part = sequences_part(prompts, first, runtime->options.micro_batch_tokens);
         Arena pinned = decoder->pinned_rest, device = decoder->device_rest;
-        TRY(stream_wait(runtime->stream, runtime->uploaded));
+        TRY(runtime_wait(runtime, runtime->uploaded));
         Pass pass =
             prefill_pass(decoder, batch_measure(part, (Packing){0}), part, &pinned, &device);
         pass.first_slot = slot;
-        pass_forward(&pass);
+        run_trunk(&pass);
         slot += pass.batch.size.tokens;
         first += part.count;
     }
@@ -171,7 +193,7 @@ static Status decode(const Decoder *decoder, StopTokens stops) {
             send_lanes(decoder, sent = running);
         Arena device = decoder->device_rest;
         Pass pass = decode_pass(decoder, running, &device);
-        pass_forward(&pass);
+        run_trunk(&pass);
         head_logits(&pass);
         op_sample(stream, (SampleOp){.count = running,
                                      .vocabulary = engine->model.config.vocabulary,
@@ -184,8 +206,8 @@ static Status decode(const Decoder *decoder, StopTokens stops) {
                                      .ids = decoder->device.ids,
                                      .positions = decoder->device.positions,
                                      .draws = decoder->draws});
-        TRY(stream_download(stream, decoder->host.lanes, decoder->device.lanes,
-                            running * sizeof(Lane)));
+        TRY(runtime_download(engine->runtime, decoder->host.lanes, decoder->device.lanes,
+                             running * sizeof(Lane)));
         running = retire_lanes(decoder, running);
     }
     return OK;
@@ -193,8 +215,8 @@ static Status decode(const Decoder *decoder, StopTokens stops) {
 
 static Status collect(const Decoder *decoder) {
     const Engine *engine = decoder->engine;
-    TRY(stream_download(engine->runtime->stream, decoder->host_draws, decoder->draws,
-                        (size_t)decoder->rollout.count * decoder->limit * sizeof(Draw)));
+    TRY(runtime_download(engine->runtime, decoder->host_draws, decoder->draws,
+                         (size_t)decoder->rollout.count * decoder->limit * sizeof(Draw)));
     for (int i = 0; i < decoder->rollout.count; i++) {
         Episode *episode = &decoder->rollout.episodes[i];
         const Draw *draws = decoder->host_draws + (size_t)i * decoder->limit;
@@ -212,14 +234,14 @@ static Status collect(const Decoder *decoder) {
     return OK;
 }
 
-Status engine_generate(Engine *engine, Rollout *rollout, StopTokens stops) {
+static Status answer_all(const Engine *engine, Rollout *rollout, StopTokens stops, Arena device) {
     RolloutLimits limits = engine->options.generation;
     assert(limits.episodes > 0 && limits.answer_length <= rollout->limits.answer_length);
     for (int first = 0; first < rollout->count; first += limits.episodes) {
         Decoder decoder = {.engine = engine,
                            .rollout = rollout_slice(rollout, first, limits.episodes),
                            .limit = limits.answer_length,
-                           .device_rest = runtime_device_arena(engine->runtime)};
+                           .device_rest = device};
         TRY(runtime_pinned_arena(engine->runtime, &decoder.pinned_rest));
         carve_host(&decoder, decoder.rollout.count);
         assign_lanes(&decoder);
@@ -229,4 +251,15 @@ Status engine_generate(Engine *engine, Rollout *rollout, StopTokens stops) {
         TRY(collect(&decoder));
     }
     return OK;
+}
+
+Status engine_generate(Engine *engine, Rollout *rollout, StopTokens stops) {
+    Arena device = runtime_device_arena(engine->runtime);
+    void *weights = take_weights(engine, &device);
+    if (pins(engine))
+        store_pin(engine->store, weights);
+    Status status = answer_all(engine, rollout, stops, device);
+    if (pins(engine))
+        store_unpin(engine->store);
+    return status;
 }

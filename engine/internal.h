@@ -12,6 +12,7 @@ struct Engine {
     WeightSource source; /* open until the engine has loaded */
     bool has_score;
     Store *store;
+    bool reserved;
 
     AdamW adamw;
     int skipped, skipped_in_a_row;
@@ -20,14 +21,15 @@ struct Engine {
 /* A pass that lacks only its batch and its arrays. */
 Pass engine_pass(const Engine *engine, PassKind kind);
 
-/* The most that a micro-batch can hold, given its longest group and the most tokens in all. */
-BatchSize engine_largest_batch(const Engine *engine, int longest_group, int64_t most_tokens);
+bool engine_weights_offloaded(const Engine *engine);
+
+/* The most that a micro-batch of such calls can hold. */
+BatchSize engine_largest_batch(const Engine *engine, CallSizes calls);
 
 /* Packs the sequences in `pinned`, and queues the copy to a batch in `device`. Arenas that only
  * count need no sequences. */
-Batch engine_send_batch(Engine *engine, BatchSize size, Sequences sequences, Packing packing,
+Batch engine_send_batch(const Engine *engine, BatchSize size, Sequences sequences, Packing packing,
                         Arena *pinned, Arena *device);
 
-/* Each adds its file's needs to the runtime's plan. */
-void engine_plan_passes(Engine *engine);
-void engine_plan_generation(Engine *engine);
+ArenaSizes engine_pass_needs(const Engine *engine, PassKind kind);
+ArenaSizes engine_generation_needs(const Engine *engine);

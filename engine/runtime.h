@@ -1,49 +1,67 @@
-/* What all engines of a run share: the device, its stream, and the memory of a pass. One model runs
- * at a time, so one arena serves them all. */
+/* What all engines of a run share: the device and its stream, the memory of a pass, the swap, the
+ * staging buffers and CPU-Adam. One model runs at a time, so one of each serves them all. */
 #pragma once
 
 #include "engine/device/cpu/cpu.h"
-#include "engine/device/device.h"
+#include "engine/zero/staging.h"
 
-/* Zero means the default. The three sizes decide how sums are grouped, so results depend on them
- * by rounding, and nothing else may choose them. */
+/* Zero means the default. */
 typedef struct {
     int threads;
     CpuKernels kernels;
     Device *device; /* borrowed; by default the runtime creates a CPU device */
+    bool unchecked; /* for a process that has compared the kernels already */
+
+    /* These three decide how sums are grouped, so results depend on them by rounding. */
     int micro_batch_tokens;
     size_t logit_elements; /* the head holds this many logits at once, or one row */
     size_t piece_elements; /* a table is fetched this many weights at a time, or one row */
+
+    /* These never change a result. */
+    size_t tile_elements; /* that CPU-Adam, loading and saving move at a time */
+    int staging_depth;
+    const char *swap_folder; /* borrowed; needed only if a store uses the swap */
+    AioConfig aio;
 } RuntimeOptions;
 
+/* The shared memory that one engine needs, or several. */
 typedef struct {
-    size_t device, pinned;
-} ArenaSizes;
+    ArenaSizes arenas;
+    StagingNeeds staging;
+} SharedNeeds;
+
+SharedNeeds shared_needs_join(SharedNeeds a, SharedNeeds b);
 
 typedef struct {
-    RuntimeOptions options; /* with the defaults filled in */
+    RuntimeOptions options; /* with the defaults filled in; a planner may change them */
     Device *device;
-    bool owns_device;
     Stream *stream;
+    Device *host; /* for CPU-Adam; the device itself if that shares the host's memory */
+    Stream *host_stream;
+    Swap *swap; /* NULL until a store needs it */
+    Staging *staging;
 
-    ArenaSizes planned, reserved;
-    size_t planned_store_bytes;
+    SharedNeeds reserved;
     void *device_block, *pinned_block;
     Event uploaded; /* after the last copy out of the pinned block */
 } Runtime;
 
-/* Checks the device's kernels against the reference ones first. */
+/* Checks the kernels of the devices that it creates against the reference ones. */
 MUST_USE Status runtime_create(RuntimeOptions options, Runtime **runtime);
 /* After its engines. Accepts NULL. */
 void runtime_destroy(Runtime *runtime);
 
-/* Engines plan when they are created, and reserve when they load. So a run that creates all its
- * engines before it loads one allocates the arenas once. */
-void runtime_plan(Runtime *runtime, ArenaSizes need);
-MUST_USE Status runtime_reserve(Runtime *runtime);
+/* Between passes. It allocates only if it holds less, so a run that first reserves for all its
+ * engines allocates once. */
+MUST_USE Status runtime_reserve(Runtime *runtime, SharedNeeds needs);
+MUST_USE Status runtime_reserve_swap(Runtime *runtime, uint64_t bytes, uint64_t *offset);
 
-/* The arenas and all engines' tensors. */
-size_t runtime_planned_bytes(const Runtime *runtime);
+/* As stream_wait() and stream_download(), but these also give the swap's failure, after which
+ * results are not to be trusted. */
+MUST_USE Status runtime_wait(Runtime *runtime, Event event);
+MUST_USE Status runtime_download(Runtime *runtime, void *to, const void *from, size_t bytes);
+/* Waits for all work and all transfers. */
+MUST_USE Status runtime_finish(Runtime *runtime);
 
 /* Each call starts afresh, over what the last user left. */
 Arena runtime_device_arena(const Runtime *runtime);

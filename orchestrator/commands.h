@@ -19,6 +19,8 @@ MUST_USE Status ppo_run(const Settings *settings);
  * they are NULL. */
 MUST_USE Status pipeline_run(const Settings *settings, Settings stages[3]);
 
+MUST_USE Status selftest_run(const Settings *settings);
+
 /* These write JSON lines to stdout. */
 MUST_USE Status generate_run(const Settings *settings);
 MUST_USE Status score_run(const Settings *settings);

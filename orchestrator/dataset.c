@@ -16,10 +16,15 @@ Status dataset_read(Dataset *data, const Settings *settings, Stage stage, Exampl
     TRY(read_files(&data->eval_rows, settings->eval_data_path, example_fields(kind)));
     if (settings->hold_out && settings->eval_data_path.count == 0)
         TRY(rows_hold_out(&data->train_rows, settings->hold_out_seed, &data->eval_rows));
-    if (!settings->data_split)
+    if (!settings->data_split || settings->data_path.count == 0)
         return OK;
+    size_t train_rows = data->train_rows.count, eval_rows = data->eval_rows.count;
     TRY(rows_keep_share(&data->train_rows, &split, stage, settings->seed));
     TRY(rows_keep_share(&data->eval_rows, &split, stage, settings->seed));
+    log_note(
+        "--data_split %s gives step %d %zu of %zu training rows, and %zu of %zu evaluation rows",
+        settings->data_split, stage + 1, data->train_rows.count, train_rows, data->eval_rows.count,
+        eval_rows);
     if (data->train_rows.count == 0)
         return FAIL(ERR_INPUT, "--data_split %s leaves step %d no rows; give it a larger share",
                     settings->data_split, stage + 1);
@@ -34,12 +39,24 @@ static void report(const char *part, const Rows *rows, const Examples *examples,
 }
 
 Status dataset_encode(Dataset *data, ExampleKind kind, Encoder *encoder, int limit,
-                      const char *limit_flag) {
+                      const char *limit_flag, int64_t step_rows) {
+    if (!encoder->tokenizer || data->train_rows.count == 0) {
+        int tokens = example_fields(kind) & FIELD_REJECTED ? 2 * limit : limit;
+        data->train = (Examples){.count = (int)MIN(step_rows, INT32_MAX), .longest = tokens};
+        log_note("the plan assumes rows of %s %d", limit_flag, limit);
+        return OK;
+    }
     TRY(examples_make(&data->train, &data->train_rows, kind, encoder, limit));
     TRY(examples_make(&data->eval, &data->eval_rows, kind, encoder, limit));
     report("training", &data->train_rows, &data->train, limit);
     if (data->eval_rows.count > 0)
         report("evaluation", &data->eval_rows, &data->eval, limit);
+    if (encoder->straddled > 0)
+        log_warning(
+            "in %d texts one token spans the prompt's end and the answer's start, so the "
+            "prompt alone ends in tokens that training never sees; if it ends with a space, "
+            "move that into the answer",
+            encoder->straddled);
     if (data->eval_rows.count > 0 && data->eval.count == 0)
         log_warning("no evaluation row is left, so there will be no evaluation");
     if (data->train.count > 0)

@@ -18,12 +18,18 @@ MUST_USE Status dataset_read(Dataset *data, const Settings *settings, Stage stag
                              ExampleKind kind);
 
 /* Says how many rows are used, cut and skipped, and fails if none is left to train on.
- * `limit_flag` set the limit. */
+ * `limit_flag` set the limit. A dry run without data or a tokenizer gets only the counts: one step
+ * of `step_rows` rows, each as long as it may be. */
 MUST_USE Status dataset_encode(Dataset *data, ExampleKind kind, Encoder *encoder, int limit,
-                               const char *limit_flag);
+                               const char *limit_flag, int64_t step_rows);
 
 void dataset_free(Dataset *data);
 
 static inline int dataset_longest(const Dataset *data) {
     return MAX(data->train.longest, data->eval.longest);
+}
+
+static inline int dataset_shortest(const Dataset *data) {
+    return data->eval.count > 0 ? MIN(data->train.shortest, data->eval.shortest)
+                                : data->train.shortest;
 }

@@ -1,6 +1,7 @@
 /* The commands that train nothing: generate, score and tokenize. Each writes one JSON line for each
  * row that it reads, in order. */
 #include <errno.h>
+#include <math.h>
 
 #include "base/json.h"
 #include "base/log.h"
@@ -24,7 +25,7 @@ typedef struct {
 static Status inference_open(Inference *job, const Settings *settings, ExampleKind kind) {
     TRY(run_open(&job->run, settings));
     TRY(dataset_read(&job->data, settings, STAGE_SFT, kind));
-    return source_open(&job->source, settings->model.name_or_path);
+    return source_open(&job->source, settings->model.name_or_path, settings);
 }
 
 static Status inference_run(const Settings *settings, ExampleKind kind,
@@ -43,8 +44,8 @@ static Status inference_run(const Settings *settings, ExampleKind kind,
 }
 
 static Status start_engine(Inference *job, const EngineOptions *options, const char *label) {
-    TRY(engine_create(job->run.runtime, options, &job->engine));
-    TRY(engine_load(job->engine));
+    TRY(run_load_frozen(&job->run, options, (Seat){.model = &job->run.settings->model, ""},
+                        &job->engine));
     progress_begin(label, 0, job->data.train.count);
     return OK;
 }
@@ -115,7 +116,7 @@ Status generate_run(const Settings *settings) {
 }
 
 typedef struct {
-    Sequences sequences;
+    const Examples *texts;
     Text *line;
     int rows;
     Status status;
@@ -124,7 +125,13 @@ typedef struct {
 static void print_scores(void *context, Reading reading) {
     Scoring *scoring = context;
     Text *line = scoring->line;
-    bool pair = sequences_group(scoring->sequences, reading.first).count == 2;
+    Example example = scoring->texts->items[scoring->rows];
+    bool pair = example.count == 2;
+    if (scoring->status == OK && !isfinite(reading.outputs[0] + reading.outputs[pair]))
+        scoring->status = FAIL(ERR_NUMERIC,
+                               "%s:%zu: the score is not finite; train the reward model "
+                               "again at a lower learning rate",
+                               example.row->file, example.row->line);
     text_printf(line, "{\"%s\": ", pair ? "chosen_score" : "score");
     json_write_number(line, reading.outputs[0]);
     if (pair) {
@@ -153,11 +160,11 @@ static Status score(Inference *job) {
         log_note("%d of %d rows are cut to %d tokens", texts->cut, texts->count, limit);
 
     EngineOptions options = source_engine(&job->source, settings, "reward model", HEAD_SCALAR);
-    Scoring scoring = {.sequences = examples_first(texts, texts->count), .line = &job->line};
-    options.longest_group = texts->longest;
-    options.most_tokens = sequences_tokens(scoring.sequences);
+    Sequences sequences = examples_first(texts, texts->count);
+    Scoring scoring = {.texts = texts, .line = &job->line};
+    options.calls = (CallSizes){texts->longest, texts->shortest, sequences_tokens(sequences)};
     TRY(start_engine(job, &options, "score"));
-    TRY(engine_evaluate(job->engine, scoring.sequences, (Objective){print_scores, &scoring, 0}));
+    TRY(engine_evaluate(job->engine, sequences, (Objective){print_scores, &scoring, 0}));
     return scoring.status;
 }
 

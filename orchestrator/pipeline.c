@@ -1,53 +1,12 @@
 /* All three steps in turn. */
 #include <math.h>
 
+#include "base/file.h"
 #include "base/log.h"
-#include "orchestrator/answers.h"
 #include "orchestrator/commands.h"
 #include "orchestrator/dataset.h"
+#include "orchestrator/rehearsal.h"
 #include "orchestrator/showcase.h"
-
-/* What the later steps would refuse must be found before the first has trained. */
-typedef struct {
-    Dataset data[STAGE_COUNT];
-    Source policy, reward;
-} Rehearsal;
-
-static Status rehearse(Rehearsal *rehearsal, const Settings *stages, const char *reward_base,
-                       bool *same_vocabulary) {
-    static const ExampleKind kinds[] = {EXAMPLE_ANSWER, EXAMPLE_PAIR_ENDS, EXAMPLE_PROMPT};
-    const Source *models[] = {&rehearsal->policy, &rehearsal->reward};
-    RolloutLimits limits;
-    int length;
-    for (Stage stage = 0; stage < STAGE_COUNT; stage++) {
-        const Words *files[] = {&stages[stage].data_path, &stages[stage].eval_data_path};
-        TRY(dataset_read(&rehearsal->data[stage], &stages[stage], stage, kinds[stage]));
-        for (size_t f = 0; f < COUNT_OF(files); f++)
-            for (int i = 0; i < files[f]->count; i++)
-                if (!path_is_file(files[f]->items[i]))
-                    return FAIL(ERR_INPUT,
-                                "%s can be read only once, and each step reads it; save "
-                                "it to a file",
-                                files[f]->items[i]);
-    }
-    TRY(source_open(&rehearsal->policy, stages[STAGE_SFT].model.name_or_path));
-    TRY(source_open(&rehearsal->reward, reward_base));
-    TRY(source_length(&rehearsal->reward, "--max_seq_len", stages[STAGE_REWARD].max_seq_len, 1,
-                      &length));
-    TRY(answers_fit(&stages[STAGE_PPO], models, COUNT_OF(models), &limits));
-    Dataset *prompts = &rehearsal->data[STAGE_PPO];
-    TRY(examples_make(&prompts->train, &prompts->train_rows, EXAMPLE_PROMPT,
-                      &rehearsal->policy.encoder, limits.prompt_length));
-    if (prompts->train.count == 0)
-        return FAIL(ERR_INPUT,
-                    "step 3 would have no prompt left; raise --max_prompt_seq_len, which "
-                    "is %d",
-                    limits.prompt_length);
-    *same_vocabulary = rehearsal->reward.config.vocabulary >= rehearsal->policy.config.vocabulary &&
-                       tokenizer_same_vocabulary(rehearsal->policy.encoder.tokenizer,
-                                                 rehearsal->reward.encoder.tokenizer);
-    return OK;
-}
 
 static void fall_back(const char **setting, const char *fallback) {
     if (!*setting)
@@ -66,21 +25,18 @@ static Status link_stages(const Settings *settings, Settings *stages, Path *fold
     fall_back(&sft->model.name_or_path, settings->model.name_or_path);
     fall_back(&reward->model.name_or_path, settings->reward_base);
 
-    Rehearsal rehearsal = {0};
-    bool same_vocabulary = false;
-    const char *reward_base = reward->model.name_or_path;
-    Status status = rehearse(&rehearsal, stages,
-                             reward_base ? reward_base : sft->model.name_or_path, &same_vocabulary);
-    for (Stage stage = 0; stage < STAGE_COUNT; stage++)
-        dataset_free(&rehearsal.data[stage]);
-    source_close(&rehearsal.policy);
-    source_close(&rehearsal.reward);
+    bool reward_reads_policy;
+    TRY(rehearse(stages, &reward_reads_policy));
 
-    fall_back(&reward->model.name_or_path, sft->output_dir);
-    fall_back(&ppo->model.name_or_path, sft->output_dir);
-    fall_back(&ppo->reward_model, reward->output_dir);
-    fall_back(&ppo->critic.name_or_path, same_vocabulary ? reward->output_dir : sft->output_dir);
-    return status;
+    /* A dry run writes no models, so each step is planned on the one that its own would come from.
+     */
+    const char *policy = settings->dry_run ? sft->model.name_or_path : sft->output_dir;
+    fall_back(&reward->model.name_or_path, policy);
+    const char *scorer = settings->dry_run ? reward->model.name_or_path : reward->output_dir;
+    fall_back(&ppo->model.name_or_path, policy);
+    fall_back(&ppo->reward.name_or_path, scorer);
+    fall_back(&ppo->critic.name_or_path, reward_reads_policy ? scorer : policy);
+    return OK;
 }
 
 /* Within two standard errors of guessing. */
@@ -111,6 +67,8 @@ Status pipeline_run(const Settings *settings, Settings stages[3]) {
     TRY(link_stages(settings, stages, folders));
     for (Stage stage = 0; stage < STAGE_COUNT; stage++)
         TRY(run_stage(stage, &stages[stage]));
+    if (settings->dry_run)
+        return OK;
     log_result("---=== Finished Steps (1, 2, 3) in %s ===---",
                duration(clock_seconds() - began).text);
 

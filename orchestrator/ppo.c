@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "orchestrator/answers.h"
 #include "orchestrator/commands.h"
+#include "orchestrator/saving.h"
 
 static Status evaluate(Ppo *ppo, int step) {
     const Examples *prompts = &ppo->data.eval;
@@ -45,7 +46,7 @@ static Status step(Ppo *ppo, Lesson lesson) {
 static Status save(const Ppo *ppo, const Source *source, Engine *engine, const char *name) {
     Path folder;
     TRY(path_join(&folder, ppo->run.settings->output_dir, name));
-    return source_save(source, engine, ppo->run.settings, folder.text);
+    return saving_write(source, engine, ppo->run.settings, folder.text);
 }
 
 static Status train(Ppo *ppo) {
@@ -66,6 +67,8 @@ static Status train(Ppo *ppo) {
         progress_update(i + 1);
     }
     progress_end();
+    TRY(saving_check_sane(actor, rollout_sequences(&ppo->rollout)));
+    TRY(saving_check_sane(critic, rollout_sequences(&ppo->rollout)));
     TRY(evaluate(ppo, course->steps));
 
     if (ppo->run.settings->output_dir) {
@@ -80,7 +83,7 @@ static Status train(Ppo *ppo) {
 Status ppo_run(const Settings *settings) {
     Ppo ppo;
     Status status = ppo_open(&ppo, settings);
-    if (status == OK)
+    if (status == OK && !settings->dry_run)
         status = train(&ppo);
     ppo_close(&ppo);
     return status;

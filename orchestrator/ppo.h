@@ -22,9 +22,13 @@ typedef struct {
     double smoothed_reward;
 } Ppo;
 
-/* Checks the input and loads the models. Close on failure too. */
+/* Checks the input, plans, and loads the models unless the run is dry. Close on failure too. */
 MUST_USE Status ppo_open(Ppo *ppo, const Settings *settings);
 void ppo_close(Ppo *ppo);
+
+MUST_USE Status ppo_check_readers(const Source *actor, const Source *critic, const Source *ref);
+/* As saving_check_apart(), for both folders that step 3 writes. */
+MUST_USE Status ppo_check_apart(const char *output_dir, const Source *source);
 
 MUST_USE Status ppo_print_answers(const Ppo *ppo, Lesson lesson);
 MUST_USE Status ppo_log_step(Ppo *ppo, Lesson lesson, const PpoReport *report, double seconds);

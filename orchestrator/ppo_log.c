@@ -31,8 +31,8 @@ static void print_throughput(const Ppo *ppo, int rows, const PpoReport *report, 
     const Settings *settings = ppo->run.settings;
     double actor = forward_operations(&ppo->actor.config, rows, report->tokens) / 1e12;
     double critic = forward_operations(&ppo->critic.config, rows, report->tokens) / 1e12;
-    double training = settings->ppo.epochs * (training_passes(&settings->model) * actor +
-                                              training_passes(&settings->critic) * critic);
+    double training = settings->ppo.epochs * (training_passes(ppo->quartet.actor) * actor +
+                                              training_passes(ppo->quartet.critic.engine) * critic);
     double batches = CEIL_DIV(rows, MIN(rows, settings->generation_batch_size));
     double token_seconds = report->generate_seconds / batches / report->longest_answer;
 

@@ -1,18 +1,21 @@
 #include "base/log.h"
 #include "orchestrator/answers.h"
 #include "orchestrator/ppo.h"
+#include "orchestrator/saving.h"
 
-#define DEFAULT_ACTOR_RATE_AT_82M 2e-5
-#define DEFAULT_CRITIC_RATE_AT_82M 2e-5
+#define DEFAULT_ACTOR_RATE_AT_82M 4e-5
+#define DEFAULT_CRITIC_RATE_AT_82M 4e-5
 
 /* The published controller's; a short run gets a shorter one, or it would never act. */
 #define LONGEST_KL_HORIZON 10000
 #define KL_HORIZONS_IN_A_RUN 20.0
 
+enum { SHORT_ANSWER = 8 };
+
 /* The critic and the reference read the actor's tokens as they are. */
 static Status check_reads_actor(const Source *reader, const Source *actor, const char *flag,
                                 const char *advice) {
-    if (!tokenizer_same_vocabulary(reader->encoder.tokenizer, actor->encoder.tokenizer))
+    if (!encoders_agree(&reader->encoder, &actor->encoder))
         return FAIL(ERR_INPUT,
                     "%s %s has another vocabulary than the actor, whose tokens it must "
                     "read; %s",
@@ -23,17 +26,34 @@ static Status check_reads_actor(const Source *reader, const Source *actor, const
     return OK;
 }
 
-static Status open_sources(Ppo *ppo, const Settings *settings) {
-    const char *actor = settings->model.name_or_path, *critic = settings->critic.name_or_path;
-    TRY(source_open(&ppo->actor, actor));
-    TRY(source_open(&ppo->critic, critic));
-    TRY(source_open(&ppo->ref, settings->ref_model ? settings->ref_model : actor));
-    TRY(source_open(&ppo->reward, settings->reward_model ? settings->reward_model : critic));
-    TRY(check_reads_actor(&ppo->critic, &ppo->actor, "--critic_model_name_or_path",
+Status ppo_check_readers(const Source *actor, const Source *critic, const Source *ref) {
+    TRY(check_reads_actor(critic, actor, "--critic_model_name_or_path",
                           "pass that model as --reward_model_name_or_path, and the actor's folder "
                           "as the critic"));
-    return check_reads_actor(&ppo->ref, &ppo->actor, "--ref_model_name_or_path",
+    return check_reads_actor(ref, actor, "--ref_model_name_or_path",
                              "leave the flag out to use the actor's starting weights");
+}
+
+Status ppo_check_apart(const char *output_dir, const Source *source) {
+    static const char *const names[] = {"actor", "critic"};
+    for (size_t i = 0; i < COUNT_OF(names) && output_dir; i++) {
+        Path folder;
+        TRY(path_join(&folder, output_dir, names[i]));
+        TRY(saving_check_apart(folder.text, source));
+    }
+    return OK;
+}
+
+static Status open_sources(Ppo *ppo, const Settings *settings) {
+    const char *actor = settings->model.name_or_path, *critic = settings->critic.name_or_path;
+    const char *ref = settings->ref.name_or_path, *reward = settings->reward.name_or_path;
+    const char *names[] = {actor, critic, ref ? ref : actor, reward ? reward : critic};
+    Source *sources[] = {&ppo->actor, &ppo->critic, &ppo->ref, &ppo->reward};
+    for (size_t i = 0; i < COUNT_OF(sources); i++) {
+        TRY(source_open(sources[i], names[i], settings));
+        TRY(ppo_check_apart(settings->output_dir, sources[i]));
+    }
+    return ppo_check_readers(&ppo->actor, &ppo->critic, &ppo->ref);
 }
 
 /* A step takes whole generation batches, and at least one update's rows. */
@@ -41,15 +61,20 @@ static Status plan_steps(Ppo *ppo, const Settings *settings, RolloutLimits *limi
     const PpoSettings *algorithm = &settings->ppo;
     const Source *models[] = {&ppo->actor, &ppo->critic, &ppo->ref, &ppo->reward};
     TRY(answers_fit(settings, models, COUNT_OF(models), limits));
-    TRY(dataset_encode(&ppo->data, EXAMPLE_PROMPT, &ppo->actor.encoder, limits->prompt_length,
-                       "--max_prompt_seq_len"));
+    if (limits->answer_length < SHORT_ANSWER && settings->max_answer_seq_len == AUTO)
+        log_warning("the context leaves answers only %d tokens; lower --max_prompt_seq_len",
+                    limits->answer_length);
+    if (algorithm->kl_target > 0 && algorithm->kl_coef == 0)
+        return FAIL(ERR_USAGE, "--kl_target scales --kl_coef, which must then start above 0");
 
     Course *course = &ppo->course;
     int64_t batch = settings->generation_batch_size;
     int64_t update_rows =
         (int64_t)settings->train_batch_size * settings->gradient_accumulation_steps;
-    TRY(course_create(course, settings, ppo->data.train.count,
-                      batch * MAX(algorithm->generation_batches, CEIL_DIV(update_rows, batch))));
+    int64_t step_rows = batch * MAX(algorithm->generation_batches, CEIL_DIV(update_rows, batch));
+    TRY(dataset_encode(&ppo->data, EXAMPLE_PROMPT, &ppo->actor.encoder, limits->prompt_length,
+                       "--max_prompt_seq_len", step_rows));
+    TRY(course_create(course, settings, ppo->data.train.count, step_rows));
     limits->episodes = course->per_step;
     limits->prompt_length = dataset_longest(&ppo->data);
 
@@ -79,8 +104,10 @@ static Status plan_steps(Ppo *ppo, const Settings *settings, RolloutLimits *limi
 static EngineOptions reader(const Ppo *ppo, const Source *source, const char *name, HeadKind head,
                             int longest) {
     EngineOptions options = source_engine(source, ppo->run.settings, name, head);
-    options.longest_group = longest;
-    options.most_tokens = (int64_t)longest * ppo->course.per_step;
+    const Settings *settings = ppo->run.settings;
+    int shortest_answer = settings->ignore_eos ? ppo->rollout.limits.answer_length : 1;
+    options.calls = (CallSizes){longest, dataset_shortest(&ppo->data) + shortest_answer - 1,
+                                (int64_t)longest * ppo->course.per_step};
     return options;
 }
 
@@ -109,12 +136,30 @@ static Status create_engines(Ppo *ppo, const Settings *settings, RolloutLimits l
     TRY(engine_create(runtime, &options, &quartet->ref));
 
     options = reader(ppo, &ppo->reward, "reward model", HEAD_SCALAR, ppo->judge.limit);
+    options.calls.shortest_group = 0; /* its texts may be tokenized anew */
     TRY(engine_create(runtime, &options, &ppo->judge.engine));
     quartet->reward = judge_source(&ppo->judge);
     log_note("reference: %s; reward model: %s%s", ppo->ref.name, ppo->reward.name,
              ppo->judge.policy ? ", which has its own tokenizer and reads the answers as text"
                                : "");
     return OK;
+}
+
+static Status plan_memory(Ppo *ppo, const Settings *settings) {
+    const Quartet *quartet = &ppo->quartet;
+    RolloutLimits limits = ppo->rollout.limits;
+    Seat seats[] = {
+        {quartet->actor, &settings->model, "actor_", settings->offload},
+        {quartet->critic.engine, &settings->critic, "critic_", settings->offload},
+        {quartet->ref, &settings->ref, "ref_", settings->offload_reference_model},
+        {ppo->judge.engine, &settings->reward, "reward_", settings->offload_reward_model}};
+    StepLoad load = {
+        .updates = settings->ppo.epochs * CEIL_DIV(limits.episodes, quartet->update_rows),
+        .tokens_per_update =
+            (int64_t)quartet->update_rows * (limits.prompt_length + limits.answer_length),
+        .host_bytes = 2 * ppo->rollout.bytes, /* the judge and the watch hold less again */
+    };
+    return run_plan(&ppo->run, seats, COUNT_OF(seats), load);
 }
 
 /* DeepSpeed-Chat's banner: the text centred in 90 columns of stars. */
@@ -146,8 +191,11 @@ Status ppo_open(Ppo *ppo, const Settings *settings) {
     TRY(rollout_create(&ppo->rollout, limits));
     TRY(watch_create(&ppo->watch, limits));
     TRY(judge_create(&ppo->judge, &ppo->reward.encoder, ppo->reward.config.context,
-                     ppo->actor.encoder.tokenizer, limits));
+                     &ppo->actor.encoder, limits));
     TRY(create_engines(ppo, settings, limits));
+    TRY(plan_memory(ppo, settings));
+    if (settings->dry_run)
+        return OK;
 
     TRY(run_begin(&ppo->run));
     TRY(load(ppo->quartet.actor, "Actor"));

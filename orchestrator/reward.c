@@ -83,7 +83,7 @@ Status reward_run(const Settings *settings, Accuracy *accuracy) {
         settings->pair_loss == PAIR_LOSS_END ? EXAMPLE_PAIR_ENDS : EXAMPLE_PAIR_TOKENS;
     *accuracy = (Accuracy){0};
     Status status = trainer_open(&trainer, settings, STAGE_REWARD, kind);
-    if (status == OK)
+    if (status == OK && !settings->dry_run)
         status = train(&trainer, accuracy);
     trainer_close(&trainer);
     return status;

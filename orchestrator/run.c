@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <math.h>
+#include <unistd.h>
 
 #include "base/log.h"
 
@@ -9,10 +10,12 @@ Status run_open(Run *run, const Settings *settings) {
     *run = (Run){.settings = settings, .began = clock_seconds()};
     if (settings->device == DEVICE_CUDA)
         return FAIL(ERR_USAGE, "--device cuda is not supported by this version; use --device cpu");
-    return runtime_create((RuntimeOptions){.threads = MAX(0, settings->threads),
-                                           .kernels = settings->cpu_kernels,
-                                           .micro_batch_tokens = settings->micro_batch_tokens},
-                          &run->runtime);
+    RuntimeOptions options = {.threads = MAX(0, settings->threads),
+                              .kernels = settings->cpu_kernels,
+                              .micro_batch_tokens = MAX(0, settings->micro_batch_tokens)};
+    if (settings->aio_config)
+        TRY(aio_config_load(settings->aio_config, &options.aio));
+    return runtime_create(options, &run->runtime);
 }
 
 void run_close(Run *run) {
@@ -29,11 +32,6 @@ static Status cannot_write(const Run *run) {
 
 Status run_begin(Run *run) {
     const Settings *settings = run->settings;
-    run->resident_before = memory_resident_bytes();
-    log_note("device: %s; %s weights, micro-batches of %d tokens, seed %d; %.2f GiB planned",
-             run->runtime->device->description, type_names[settings->dtype],
-             settings->micro_batch_tokens, settings->seed,
-             (run->resident_before + runtime_planned_bytes(run->runtime)) / 0x1p30);
     if (!settings->output_dir) {
         log_warning("there is no --output_dir, so nothing will be saved");
         return OK;
@@ -41,13 +39,16 @@ Status run_begin(Run *run) {
     Status status = folder_create(settings->output_dir);
     TRY(AT(status, "--output_dir %s", settings->output_dir));
     TRY(path_join(&run->metrics_path, settings->output_dir, "metrics.jsonl"));
-    run->metrics = fopen(run->metrics_path.text, "we");
+    run->metrics = fopen(run->metrics_path.text, "ae");
     return run->metrics ? OK : cannot_write(run);
 }
 
 Status run_record(Run *run, const char *event, int step, const Metric *metrics) {
     if (!run->metrics)
         return OK;
+    if (!run->recording && ftruncate(fileno(run->metrics), 0) != 0 && errno != EINVAL)
+        return cannot_write(run);
+    run->recording = true;
     fprintf(run->metrics, "{\"event\": \"%s\", \"step\": %d", event, step);
     for (const Metric *metric = metrics; metric->key; metric++) {
         double value = metric->value;
@@ -62,14 +63,15 @@ Status run_record(Run *run, const char *event, int step, const Metric *metrics) 
 }
 
 Status run_summarize(Run *run, int steps, int skipped_updates) {
-    double planned = run->resident_before + runtime_planned_bytes(run->runtime);
+    TRY(runtime_finish(run->runtime));
+    SwapTraffic traffic = run->runtime->swap ? swap_traffic(run->runtime->swap) : (SwapTraffic){0};
     return run_record(run, "summary", steps,
                       (Metric[]){{"seconds", clock_seconds() - run->began},
                                  {"skipped_updates", skipped_updates},
-                                 {"planned_host_bytes", planned},
+                                 {"planned_host_bytes", run->planned_host_bytes},
                                  {"peak_host_bytes", memory_peak_bytes()},
-                                 {"swap_read_bytes", 0},
-                                 {"swap_written_bytes", 0},
+                                 {"swap_read_bytes", traffic.read},
+                                 {"swap_written_bytes", traffic.written},
                                  {0}});
 }
 

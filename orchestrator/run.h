@@ -1,9 +1,10 @@
-/* What every command that computes has: a runtime and, with an output folder, metrics.jsonl. */
+/* What every command that computes has: a runtime, a memory plan, and in a trainer metrics.jsonl.
+ */
 #pragma once
 
 #include <stdio.h>
 
-#include "engine/engine.h"
+#include "engine/plan/plan.h"
 #include "orchestrator/settings.h"
 
 /* Zeroed, it is closed. */
@@ -11,17 +12,39 @@ typedef struct {
     const Settings *settings;
     Runtime *runtime;
     double began;
-    size_t resident_before; /* bytes, before any engine loaded */
+    uint64_t planned_host_bytes;
     Path metrics_path;
     FILE *metrics;
+    bool recording; /* an earlier run's metrics have been cleared */
 } Run;
 
 MUST_USE Status run_open(Run *run, const Settings *settings);
 /* After its engines. */
 void run_close(Run *run);
 
-/* Creates the output folder and starts its metrics. A trainer calls this once its input has passed
- * every check, so that a refused run leaves an earlier one's files alone. */
+/* An engine, and the flags that place it. */
+typedef struct {
+    Engine *engine;
+    const ModelSettings *model;
+    const char *prefix; /* of its own flags, such as "actor_" */
+    bool offloaded;     /* by one of DeepSpeed-Chat's switches */
+} Seat;
+
+/* What a step does, for the estimate of the swap's wear; and what it holds outside the engines. */
+typedef struct {
+    int updates;
+    int64_t tokens_per_update;
+    size_t host_bytes;
+} StepLoad;
+
+/* Places the engines, fits them to the budget, and reserves their memory. With updates to make, it
+ * prints the plan; a dry run only prints. */
+MUST_USE Status run_plan(Run *run, const Seat *seats, int count, StepLoad load);
+
+/* Creates, plans and loads a run's only engine, whose seat lacks it. */
+MUST_USE Status run_load_frozen(Run *run, const EngineOptions *options, Seat seat, Engine **engine);
+
+/* Creates the output folder, and opens its metrics. */
 MUST_USE Status run_begin(Run *run);
 
 typedef struct {
@@ -29,13 +52,14 @@ typedef struct {
     double value;
 } Metric;
 
-/* Writes one line. `metrics` ends with a NULL key. */
+/* Writes one line. `metrics` ends with a NULL key. Only the first replaces an earlier run's, so a
+ * run that fails before it has lost nothing. */
 MUST_USE Status run_record(Run *run, const char *event, int step, const Metric *metrics);
 MUST_USE Status run_summarize(Run *run, int steps, int skipped_updates);
 
 /* The operations of one forward pass, by the formula behind DeepSpeed-Chat's throughput lines. */
 double forward_operations(const ModelConfig *config, double rows, double tokens);
 /* How many forward passes a training pass is worth. */
-static inline int training_passes(const ModelSettings *model) {
-    return model->gradient_checkpointing ? 4 : 3;
+static inline int training_passes(const Engine *engine) {
+    return engine_options(engine)->arrangement.recompute ? 4 : 3;
 }

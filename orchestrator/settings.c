@@ -2,9 +2,14 @@
 
 #include "engine/optim/schedule.h"
 
+#define DEFAULT_MODEL                                                                              \
+    { .learning_rate = AUTO, .offload_param = AUTO, .offload_optimizer = AUTO }
+
 const Settings default_settings = {
-    .model = {.learning_rate = AUTO},
-    .critic = {.learning_rate = AUTO},
+    .model = DEFAULT_MODEL,
+    .critic = DEFAULT_MODEL,
+    .ref = DEFAULT_MODEL,
+    .reward = DEFAULT_MODEL,
     .max_seq_len = AUTO,
     .max_prompt_seq_len = AUTO,
     .max_answer_seq_len = AUTO,
@@ -27,7 +32,9 @@ const Settings default_settings = {
             .gamma = 1,
             .lam = 0.95},
     .threads = AUTO,
-    .micro_batch_tokens = 1024,
+    .micro_batch_tokens = AUTO,
     .max_shard_size = (uint64_t)5 << 30,
     .print_answers_interval = 1,
+    .estimate = {.num_gpus_per_node = 1, .num_nodes = 1, .additional_buffer_factor = 1.5},
+    .io_size = (uint64_t)400 << 20,
 };

@@ -4,8 +4,12 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "orchestrator/estimate.h"
+
 /* For a number whose default depends on the model or the data. */
 enum { AUTO = -1 };
+
+enum { DEFAULT_MAX_SEQ_LEN = 512 };
 
 typedef struct {
     char *const *items;
@@ -17,6 +21,7 @@ typedef struct {
     double learning_rate, weight_decay, dropout;
     bool gradient_checkpointing;
     int zero_stage; /* one rank holds every shard, so all stages are the same */
+    int offload_param, offload_optimizer; /* each a Tier, or AUTO */
 } ModelSettings;
 
 typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA } DeviceChoice;
@@ -32,8 +37,7 @@ typedef struct {
 
 typedef struct {
     ModelSettings model; /* in PPO, the actor */
-    ModelSettings critic;
-    const char *ref_model, *reward_model;
+    ModelSettings critic, ref, reward;
     bool random_init;
 
     Words data_path, eval_data_path;
@@ -59,12 +63,19 @@ typedef struct {
     int cpu_kernels; /* a CpuKernels */
     int threads, micro_batch_tokens;
 
+    bool offload, offload_reference_model, offload_reward_model;
+    const char *nvme_path, *aio_config;
+    uint64_t memory_budget; /* 0 for what the machine has */
+    bool dry_run;
+
     const char *output_dir;
     uint64_t max_shard_size;
     bool print_loss, print_answers;
     int print_answers_interval;
 
     const char *reward_base, *step_args[3]; /* the pipeline's */
+    EstimateSettings estimate;
+    uint64_t io_size; /* nvme-tune's */
 } Settings;
 
 extern const Settings default_settings;

@@ -20,7 +20,7 @@ static Status evaluate(Trainer *trainer, int epoch, int step) {
 
 static void print_step(const Trainer *trainer, Lesson lesson, StepReport report) {
     const Settings *settings = trainer->run.settings;
-    double operations = training_passes(&settings->model) *
+    double operations = training_passes(trainer->engine) *
                         forward_operations(&trainer->source.config, lesson.count, report.tokens);
     if (settings->print_loss)
         log_result("Epoch: %d, Step: %d, Rank: 0, loss = %s", lesson.epoch, lesson.index,
@@ -51,7 +51,7 @@ Status sft_run(const Settings *settings) {
     Status status =
         trainer_open(&trainer, settings, STAGE_SFT,
                      settings->train_on == TRAIN_ON_ALL ? EXAMPLE_TEXT : EXAMPLE_ANSWER);
-    if (status == OK)
+    if (status == OK && !settings->dry_run)
         status = train(&trainer);
     trainer_close(&trainer);
     return status;

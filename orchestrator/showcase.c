@@ -15,24 +15,45 @@ typedef struct {
     Source reward, policies[MAX_CONTESTANTS];
     Rollout rollouts[MAX_CONTESTANTS];
     Judge judge;
-    Engine *policy;
+    Engine *engine;
 } Showcase;
 
-static Status compete(Showcase *show, int index, const Examples *prompts, RolloutLimits limits) {
-    const Settings *settings = show->run.settings;
+/* One model at a time has the memory, as step 3's flags place its like. */
+static Status take_stage(Showcase *show, const Settings *settings, const EngineOptions *options,
+                         Seat seat) {
+    engine_destroy(show->engine);
+    show->engine = NULL;
+    run_close(&show->run);
+    TRY(run_open(&show->run, settings));
+    return run_load_frozen(&show->run, options, seat, &show->engine);
+}
+
+static Status answer(Showcase *show, const Settings *settings, int index, const Examples *prompts,
+                     RolloutLimits limits) {
     const Source *source = &show->policies[index];
     Rollout *rollout = &show->rollouts[index];
     EngineOptions options = source_engine(source, settings, "model", HEAD_TOKENS);
     options.generation = limits;
     options.generation.episodes = MIN(limits.episodes, settings->generation_batch_size);
     TRY(rollout_create(rollout, limits));
-    TRY(engine_create(show->run.runtime, &options, &show->policy));
-    TRY(engine_load(show->policy));
+    TRY(take_stage(show, settings, &options, (Seat){.model = &settings->model, "actor_"}));
     answers_ask_from(rollout, prompts, 0, settings->seed);
-    TRY(engine_generate(show->policy, rollout, source_stops(source, settings)));
-    engine_destroy(show->policy);
-    show->policy = NULL;
-    return reward_score(judge_source(&show->judge), rollout);
+    return engine_generate(show->engine, rollout, source_stops(source, settings));
+}
+
+static Status score(Showcase *show, const Settings *settings, int count) {
+    Judge *judge = &show->judge;
+    EngineOptions options = source_engine(&show->reward, settings, "reward model", HEAD_SCALAR);
+    TRY(judge_create(judge, &show->reward.encoder, show->reward.config.context,
+                     &show->policies[0].encoder, show->rollouts[0].limits));
+    options.calls =
+        (CallSizes){judge->limit, .most_tokens = (int64_t)judge->limit * show->rollouts[0].count};
+    TRY(take_stage(show, settings, &options,
+                   (Seat){.model = &settings->reward, "reward_", settings->offload_reward_model}));
+    judge->engine = show->engine;
+    for (int i = 0; i < count; i++)
+        TRY(reward_score(judge_source(judge), &show->rollouts[i]));
+    return OK;
 }
 
 /* Prints a JSON string, so that a model's control characters stay text; or its start. */
@@ -70,11 +91,10 @@ static Status present(Showcase *show, const Settings *settings, const Contestant
     const Source *models[MAX_CONTESTANTS + 1] = {&show->reward};
     Encoder *encoder = &show->policies[0].encoder; /* they descend from one model */
     RolloutLimits limits;
-    TRY(run_open(&show->run, settings));
     TRY(dataset_read(data, settings, STAGE_PPO, EXAMPLE_PROMPT));
-    TRY(source_open(&show->reward, settings->reward_model));
+    TRY(source_open(&show->reward, settings->reward.name_or_path, settings));
     for (int i = 0; i < count; i++) {
-        TRY(source_open(&show->policies[i], contestants[i].model));
+        TRY(source_open(&show->policies[i], contestants[i].model, settings));
         models[i + 1] = &show->policies[i];
     }
     TRY(answers_fit(settings, models, count + 1, &limits));
@@ -85,15 +105,11 @@ static Status present(Showcase *show, const Settings *settings, const Contestant
                           limits.prompt_length));
     const Examples *prompts = data->eval.count > 0 ? &data->eval : &data->train;
     limits.episodes = MIN(prompts->count, SCORED_PROMPTS);
+    limits.prompt_length = prompts->longest;
 
-    EngineOptions options = source_engine(&show->reward, settings, "reward model", HEAD_SCALAR);
-    TRY(judge_create(&show->judge, &show->reward.encoder, show->reward.config.context,
-                     encoder->tokenizer, limits));
-    options.longest_group = show->judge.limit;
-    TRY(engine_create(show->run.runtime, &options, &show->judge.engine));
-    TRY(engine_load(show->judge.engine));
     for (int i = 0; i < count; i++)
-        TRY(compete(show, i, prompts, limits));
+        TRY(answer(show, settings, i, prompts, limits));
+    TRY(score(show, settings, count));
 
     log_result("\nAnswers and scores before and after:");
     for (int prompt = 0; prompt < MIN(limits.episodes, SHOWN_PROMPTS); prompt++)
@@ -108,8 +124,7 @@ static Status present(Showcase *show, const Settings *settings, const Contestant
 Status showcase_run(const Settings *ppo, const Contestant *contestants, int count) {
     Showcase show = {0};
     Status status = present(&show, ppo, contestants, count);
-    engine_destroy(show.policy);
-    engine_destroy(show.judge.engine);
+    engine_destroy(show.engine);
     judge_free(&show.judge);
     for (int i = 0; i < count; i++) {
         rollout_free(&show.rollouts[i]);

@@ -1,5 +1,6 @@
 #include "orchestrator/source.h"
 
+#include "base/log.h"
 #include "data/hub/hub.h"
 
 static Status count_parameters(Source *source) {
@@ -10,14 +11,22 @@ static Status count_parameters(Source *source) {
     return status;
 }
 
-Status source_open(Source *source, const char *name_or_path) {
+Status source_open(Source *source, const char *name_or_path, const Settings *settings) {
     Encoder *encoder = &source->encoder;
     const char *folder = source->folder.text;
     *source = (Source){.name = name_or_path};
-    TRY(hub_resolve(name_or_path, HUB_MODEL, &source->folder));
+    TRY(hub_resolve(name_or_path, settings->dry_run ? HUB_TOKENIZER : HUB_MODEL, &source->folder));
     TRY(config_load(folder, &source->config));
     TRY(count_parameters(source));
-    TRY(tokenizer_load(folder, &encoder->tokenizer));
+    Status status = tokenizer_load(folder, &encoder->tokenizer);
+    if (status != OK && settings->dry_run) {
+        log_note("%s; the plan does without it", status_message());
+        encoder->tokenizer = NULL;
+        return OK;
+    }
+    TRY(status);
+    if (settings->random_init && !settings->dry_run && !safetensors_present(folder))
+        log_note("%s has no weights, so they start at random", name_or_path);
     encoder->vocabulary = source->config.vocabulary;
     encoder->terminator = tokenizer_eos(encoder->tokenizer);
     if (encoder->terminator < 0 && source->config.stops.count > 0)
@@ -58,6 +67,7 @@ EngineOptions source_engine(const Source *source, const Settings *settings, cons
         .type = settings->dtype,
         .initialisation = {settings->random_init, NEW_SCORE_REFUSED, settings->seed},
         .temperature = settings->temperature,
+        .only_planned = settings->dry_run,
     };
 }
 
@@ -68,15 +78,4 @@ Status source_length(const Source *source, const char *flag, int given, int fall
         return FAIL(ERR_INPUT, "%s %d is beyond the context of %s, which is %d tokens; lower it",
                     flag, given, source->name, context);
     return OK;
-}
-
-Status source_save(const Source *source, Engine *engine, const Settings *settings,
-                   const char *folder) {
-    const Encoder *encoder = &source->encoder;
-    SaveOptions options = {encoder->terminator, .pad = -1, settings->max_shard_size};
-    if (engine_model(engine)->head == HEAD_SCALAR)
-        options.pad = tokenizer_spare_pad(encoder->tokenizer, encoder->terminator);
-    TRY(folder_create(folder));
-    TRY(tokenizer_save(encoder->tokenizer, folder, options.pad));
-    return engine_save(engine, folder, options);
 }

@@ -14,8 +14,9 @@ typedef struct {
     Encoder encoder;
 } Source;
 
-/* Downloads a Hub model that the cache lacks. Close on failure too. */
-MUST_USE Status source_open(Source *source, const char *name_or_path);
+/* Downloads a Hub model that the cache lacks. A dry run downloads no weights, and may leave the
+ * tokenizer NULL. Close on failure too. */
+MUST_USE Status source_open(Source *source, const char *name_or_path, const Settings *settings);
 void source_close(Source *source);
 
 /* The tokens that end an answer: the terminator, and the configs' EOS ids. */
@@ -29,7 +30,3 @@ EngineOptions source_engine(const Source *source, const Settings *settings, cons
  * the context. */
 MUST_USE Status source_length(const Source *source, const char *flag, int given, int fallback,
                               int *length);
-
-/* Writes a whole Hugging Face folder. */
-MUST_USE Status source_save(const Source *source, Engine *engine, const Settings *settings,
-                            const char *folder);

@@ -1,40 +1,49 @@
 #include "orchestrator/trainer.h"
 
 #include "base/log.h"
+#include "orchestrator/saving.h"
 
 #define DEFAULT_RATE_AT_82M 1e-4
-enum { DEFAULT_MAX_SEQ_LEN = 512 };
 
 static Status create_engine(Trainer *trainer, HeadKind head) {
     const Settings *settings = trainer->run.settings;
+    const Dataset *data = &trainer->data;
     const char *name = head == HEAD_SCALAR ? "reward model" : "model";
     Training training =
         course_training(settings, &settings->model, name, trainer->source.parameters,
                         DEFAULT_RATE_AT_82M, trainer->course.steps);
     EngineOptions options = source_engine(&trainer->source, settings, name, head);
     options.initialisation.new_score = NEW_SCORE_RANDOM;
-    options.longest_group = dataset_longest(&trainer->data);
-    options.most_tokens =
-        (int64_t)options.longest_group * MAX(trainer->course.per_step, trainer->data.eval.count);
+    options.calls = (CallSizes){dataset_longest(data), dataset_shortest(data),
+                                (int64_t)dataset_longest(data) *
+                                    MAX(trainer->course.per_step, data->eval.count)};
     options.training = &training;
     return engine_create(trainer->run.runtime, &options, &trainer->engine);
 }
 
 Status trainer_open(Trainer *trainer, const Settings *settings, Stage stage, ExampleKind kind) {
     Course *course = &trainer->course;
+    int64_t step_rows = (int64_t)settings->train_batch_size * settings->gradient_accumulation_steps;
     int limit;
     *trainer = (Trainer){0};
     TRY(run_open(&trainer->run, settings));
     TRY(dataset_read(&trainer->data, settings, stage, kind));
-    TRY(source_open(&trainer->source, settings->model.name_or_path));
+    TRY(source_open(&trainer->source, settings->model.name_or_path, settings));
+    TRY(saving_check_apart(settings->output_dir, &trainer->source));
     TRY(source_length(&trainer->source, "--max_seq_len", settings->max_seq_len, DEFAULT_MAX_SEQ_LEN,
                       &limit));
-    TRY(dataset_encode(&trainer->data, kind, &trainer->source.encoder, limit, "--max_seq_len"));
-    TRY(course_create(course, settings, trainer->data.train.count,
-                      (int64_t)settings->train_batch_size * settings->gradient_accumulation_steps));
+    TRY(dataset_encode(&trainer->data, kind, &trainer->source.encoder, limit, "--max_seq_len",
+                       step_rows));
+    TRY(course_create(course, settings, trainer->data.train.count, step_rows));
     log_note("steps: %d of %d rows, in %d epochs", course->steps, course->per_step, course->epochs);
     TRY(ALLOC(trainer->batch, 2 * (size_t)course->per_step));
     TRY(create_engine(trainer, stage == STAGE_SFT ? HEAD_TOKENS : HEAD_SCALAR));
+    TRY(run_plan(&trainer->run, &(Seat){trainer->engine, &settings->model, "", settings->offload},
+                 1,
+                 (StepLoad){1, .tokens_per_update =
+                                   (int64_t)course->per_step * trainer->data.train.longest}));
+    if (settings->dry_run)
+        return OK;
     TRY(run_begin(&trainer->run));
     return engine_load(trainer->engine);
 }
@@ -93,9 +102,10 @@ Status trainer_step(Trainer *trainer, Lesson lesson, Learn *learn, StepReport *r
 Status trainer_finish(Trainer *trainer, const char *announcement) {
     const Settings *settings = trainer->run.settings;
     progress_end();
+    TRY(saving_check_sane(trainer->engine, examples_first(&trainer->data.train, 1)));
     if (settings->output_dir) {
         log_result("%s", announcement);
-        TRY(source_save(&trainer->source, trainer->engine, settings, settings->output_dir));
+        TRY(saving_write(&trainer->source, trainer->engine, settings, settings->output_dir));
     }
     return run_summarize(&trainer->run, trainer->course.steps,
                          engine_skipped_updates(trainer->engine));

@@ -15,7 +15,7 @@ typedef struct {
     Sequence *batch; /* room for one step's */
 } Trainer;
 
-/* Checks the input and loads the model. Close on failure too. */
+/* Checks the input, plans, and loads the model unless the run is dry. Close on failure too. */
 MUST_USE Status trainer_open(Trainer *trainer, const Settings *settings, Stage stage,
                              ExampleKind kind);
 void trainer_close(Trainer *trainer);

@@ -2,13 +2,13 @@
 
 #include "base/log.h"
 
-Status judge_create(Judge *judge, Encoder *encoder, int context, Tokenizer *policy,
+Status judge_create(Judge *judge, Encoder *encoder, int context, const Encoder *policy,
                     RolloutLimits limits) {
-    bool same = tokenizer_same_vocabulary(encoder->tokenizer, policy);
+    bool same = encoders_agree(encoder, policy);
     int longest = limits.prompt_length + limits.answer_length + 1;
     /* Another tokenizer may take several tokens for one; a text of bytes about four. */
     *judge = (Judge){.encoder = encoder,
-                     .policy = same ? NULL : policy,
+                     .policy = same ? NULL : policy->tokenizer,
                      .limit = (int)MIN(context, (same ? 1 : 8) * (int64_t)longest)};
     TRY(ALLOC(judge->sequences, limits.episodes));
     TRY(ALLOC(judge->ids, (size_t)limits.episodes * judge->limit));

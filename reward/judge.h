@@ -20,7 +20,7 @@ typedef struct {
 } Judge;
 
 /* Fills in all but `engine`, whose longest group must be judge->limit. Borrows the tokenizers. */
-MUST_USE Status judge_create(Judge *judge, Encoder *encoder, int context, Tokenizer *policy,
+MUST_USE Status judge_create(Judge *judge, Encoder *encoder, int context, const Encoder *policy,
                              RolloutLimits limits);
 void judge_free(Judge *judge);
 

@@ -11,8 +11,8 @@ EXAMPLE_MODEL=distilbert/distilgpt2
 TEST_DATA=${QUARTET_TEST_DATA:-$ROOT/../shared/data}
 
 BUILD_PACKAGES=(
-    build-essential ca-certificates cmake pkg-config libcjson-dev libcmocka-dev libcurl4-openssl-dev
-    libdnnl-dev libpcre2-dev libsentencepiece-dev libutf8proc-dev
+    build-essential ca-certificates cmake pkg-config libaio-dev libcjson-dev libcmocka-dev
+    libcurl4-openssl-dev libdnnl-dev libpcre2-dev libsentencepiece-dev libutf8proc-dev
 )
 
 note() {

@@ -17,13 +17,13 @@ ensure_built
 if problem=$("$QUARTET" tokenize --model_name_or_path "$EXAMPLE_MODEL" 2>&1 </dev/null); then
     note "Training $EXAMPLE_MODEL on the model-written example data in $examples."
     recipe=(--model_name_or_path "$EXAMPLE_MODEL" --max_answer_seq_len 32
-        --step1_args "--num_train_epochs 2")
+        --step1_args "--num_train_epochs 2" --step3_args "--num_train_epochs 2")
 else
     note "${problem##*quartet: error: }"
     note "The Hub cannot be reached, so a small model is trained from scratch instead."
     recipe=(--model_name_or_path "$examples/tiny-model" --random_init --max_answer_seq_len 112
-        --step1_args "--num_train_epochs 40 --learning_rate 3e-3"
-        --step2_args "--num_train_epochs 3" --step3_args "--num_train_epochs 3")
+        --step1_args "--num_train_epochs 20 --learning_rate 3e-3"
+        --step2_args "--num_train_epochs 3" --step3_args "--num_train_epochs 10 --actor_learning_rate 1e-4")
 fi
 "$QUARTET" pipeline "${recipe[@]}" --data_path "$examples/train.jsonl" \
     --eval_data_path "$examples/eval.jsonl" --output_dir "$output" "$@"

@@ -5,7 +5,7 @@
 # bands.toml says which figures pass, and data.txt tells the user which data it needs.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
-source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
+source "$(dirname "$(readlink -f "$0")")/lib.sh"
 
 examples=$ROOT/scripts/reproduce
 

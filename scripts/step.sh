@@ -74,7 +74,9 @@ run_step() {
     fi
     has_flag --output_dir && output=$(flag_value --output_dir)
     local line=("$QUARTET" "$COMMAND" "$@" "${data[@]}" --output_dir="$output" "${FLAGS[@]}")
-    [[ -n $output ]] || exec "${line[@]}" # which refuses it
+    if [[ -z $output ]] || has_flag --dry_run; then # neither has a folder for the log
+        exec "${line[@]}"
+    fi
     mkdir -p -- "$output" || die "cannot create $output"
     if [[ -t 2 ]]; then # stderr stays the terminal, for the progress bar
         "${line[@]}" | tee -a -- "$output/training.log" | over_progress_bar

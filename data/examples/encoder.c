@@ -7,6 +7,10 @@ void encoder_free(Encoder *encoder) {
     *encoder = (Encoder){0};
 }
 
+bool encoders_agree(const Encoder *a, const Encoder *b) {
+    return !a->tokenizer || !b->tokenizer || tokenizer_same_vocabulary(a->tokenizer, b->tokenizer);
+}
+
 static Status encode(const Encoder *encoder, Str text, TokenList *ids) {
     size_t start = ids->count;
     TRY(tokenizer_encode(encoder->tokenizer, text, ADD_PREFIX, ids));
@@ -42,6 +46,7 @@ Status encode_text(Encoder *encoder, Str prompt, Str answer, TokenList *ids, int
     int shared =
         tokens_common_prefix(text, (Tokens){encoder->prompt.ids, (int)encoder->prompt.count});
     *answer_start = MAX(1, shared);
+    encoder->straddled += (size_t)shared < encoder->prompt.count;
     bool ended = text.count > *answer_start && text.ids[text.count - 1] == encoder->terminator;
     return ended ? OK : token_list_push(ids, encoder->terminator);
 }

@@ -8,12 +8,17 @@ typedef struct {
     int32_t terminator;
     int vocabulary; /* the model's rows; a token beyond them is refused */
 
-    Text joined; /* scratch, zero at first */
+    int straddled; /* texts so far in which one token spans the prompt's end and the answer's start
+                    */
+    Text joined;   /* scratch, zero at first */
     TokenList prompt;
 } Encoder;
 
 /* Frees the scratch and the tokenizer. */
 void encoder_free(Encoder *encoder);
+
+/* Whether each can read the other's ids. Without a tokenizer, as in a dry run, that is assumed. */
+bool encoders_agree(const Encoder *a, const Encoder *b);
 
 /* Appends the prompt's tokens, with the tokenizer's BOS if it has one. A model needs one token to
  * predict from, so a prompt of no tokens becomes the terminator. */

@@ -98,6 +98,7 @@ static Status add_row(Examples *examples, Draft *draft, const Row *row, ExampleK
     }
     int tokens = (int)sequences_tokens((Sequences){draft->sequences, draft->count});
     examples->longest = MAX(examples->longest, tokens);
+    examples->shortest = examples->count == 1 ? tokens : MIN(examples->shortest, tokens);
     return OK;
 }
 

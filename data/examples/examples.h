@@ -35,7 +35,7 @@ typedef struct {
     int sequence_count;
     TokenList ids;
 
-    int longest;                 /* the tokens in one example's sequences */
+    int shortest, longest;       /* the tokens in one example's sequences */
     int cut, too_long, equal;    /* rows that were kept but cut, and skipped for either reason */
     const Row *first_over_limit; /* NULL if no row was cut or too long */
 } Examples;

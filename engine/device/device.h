@@ -34,8 +34,10 @@ struct Device {
     Ops ops;
     /* Whether activations have the weights' type; otherwise they are fp32. */
     bool narrow_activations;
+    /* Whether the two kinds of memory are one. The store then reads and writes it in place. */
+    bool shares_host_memory;
 
-    /* Zeroed, and aligned for any op. */
+    /* Zeroed, and aligned to a page. */
     Status (*allocate)(Device *device, MemoryKind kind, size_t bytes, void **memory);
     /* Waits for the ops that are queued. Accepts NULL. */
     void (*release)(Device *device, MemoryKind kind, void *memory, size_t bytes);

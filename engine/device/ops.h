@@ -29,7 +29,7 @@ static inline Buf buf_f32(float *data) {
 
 /* Host memory at either end must stay as it is, and unread, until an event after the copy. */
 typedef struct {
-    enum { TO_DEVICE, TO_HOST } direction;
+    enum { TO_DEVICE, TO_HOST, WITHIN_DEVICE } direction;
     void *to;
     const void *from;
     size_t bytes;

@@ -22,11 +22,15 @@ typedef struct {
     float *normalizers;
 } Block;
 
-static Block block_fetch(const Pass *pass, int layer, Access access) {
+static Unit fetch(const Pass *pass, int layer, Access access) {
+    return unit_fetch(pass, pass->model->first_block + layer, access, 0);
+}
+
+static Block block_of(const Unit *fetched, const Pass *pass, int layer) {
     const Model *model = pass->model;
     Tape tape = pass_tape(pass, layer);
     return (Block){
-        .unit = unit_fetch(pass, model->first_block + layer, access, pass->batch.size.tokens),
+        .unit = unit_for(fetched, pass),
         .layer = layer,
         .attention = {model->attention, pass_dropout(pass, DROP_RESIDUAL, 2 * layer),
                       .x = pass_hidden(pass, layer), .y = tape.middle, .wide = tape.qkv,
@@ -163,15 +167,19 @@ static bool is_last(const Pass *pass, int layer) {
     return layer == pass->model->config.layers - 1;
 }
 
-void block_forward(const Pass *pass, int layer) {
-    Block block = block_fetch(pass, layer, ACCESS_WEIGHTS);
-    run_forward(&block, pass->kind != PASS_PREFILL || !is_last(pass, layer));
-    unit_release(&block.unit);
+void block_forward(Wave wave, int layer) {
+    Unit fetched = fetch(wave.passes, layer, ACCESS_WEIGHTS);
+    for (const Pass *pass = wave.passes; pass < wave.passes + wave.count; pass++) {
+        Block block = block_of(&fetched, pass, layer);
+        run_forward(&block, pass->kind != PASS_PREFILL || !is_last(pass, layer));
+    }
+    unit_release(&fetched);
 }
 
 void block_backward(Pass *pass, int layer) {
     Stream *stream = pass_stream(pass);
-    Block block = block_fetch(pass, layer, ACCESS_BOTH);
+    Unit fetched = fetch(pass, layer, ACCESS_BOTH);
+    Block block = block_of(&fetched, pass, layer);
     const Unit *unit = &block.unit;
     if (pass->recompute && !is_last(pass, layer))
         run_forward(&block, false);

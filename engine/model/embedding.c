@@ -3,21 +3,31 @@
 
 #include "engine/model/layers.h"
 
-/* `offset` is the table's row for id 0. */
-static void look_up(const Pass *pass, Table table, const int32_t *ids, int offset, Buf rows,
-                    bool add) {
-    for (Piece piece = {0}; table_next(pass, table, ACCESS_WEIGHTS, &piece);)
-        op_gather(pass_stream(pass),
-                  (LookupOp){pass->batch.size.tokens, table.width, piece.first - offset, piece.rows,
-                             ids, piece.lease.weights, rows, add});
+static Buf embedded(const Pass *pass) {
+    return pass->model->project_in.outputs ? pass->embedded : pass_hidden(pass, 0);
 }
 
-static void look_up_backward(const Pass *pass, Table table, const int32_t *ids, int offset,
-                             Buf d_rows) {
-    for (Piece piece = {0}; table_next(pass, table, ACCESS_GRADIENTS, &piece);)
-        op_scatter_add(pass_stream(pass),
-                       (LookupOp){pass->batch.size.tokens, table.width, piece.first - offset,
-                                  piece.rows, ids, buf_f32(piece.lease.gradients), .rows = d_rows});
+static LookupOp token_lookup(const Pass *pass, Piece piece, Buf table, Buf rows) {
+    return (LookupOp){pass->batch.size.tokens,
+                      pass->model->tokens.width,
+                      piece.first,
+                      piece.rows,
+                      pass->batch.ids,
+                      table,
+                      rows,
+                      .add = false};
+}
+
+static LookupOp position_lookup(const Pass *pass, Piece piece, Buf table, Buf rows) {
+    const ModelConfig *config = &pass->model->config;
+    return (LookupOp){pass->batch.size.tokens,
+                      config->width,
+                      piece.first - config->position_offset,
+                      piece.rows,
+                      pass->batch.positions,
+                      table,
+                      rows,
+                      .add = true};
 }
 
 static void drop_in_place(const Pass *pass, Buf rows) {
@@ -28,45 +38,61 @@ static void drop_in_place(const Pass *pass, Buf rows) {
                                .in = rows, .out = rows});
 }
 
-void embedding_forward(const Pass *pass) {
-    const Model *model = pass->model;
-    const ModelConfig *config = &model->config;
-    const Batch *batch = &pass->batch;
-    Buf hidden = pass_hidden(pass, 0);
-    bool projected = model->project_in.outputs > 0;
+static void compute_angles(const Pass *pass) {
+    const ModelConfig *config = &pass->model->config;
+    AnglesOp op = {pass->batch.size.tokens, config->heads.width, pass->batch.positions,
+                   .angles = pass->angles};
+    memcpy(op.frequencies, config->frequencies, sizeof op.frequencies);
+    op_angles(pass_stream(pass), op);
+}
 
-    look_up(pass, model->tokens, batch->ids, 0, projected ? pass->embedded : hidden, false);
-    if (projected) {
-        Unit stem = unit_fetch(pass, model->stem, ACCESS_WEIGHTS, batch->size.tokens);
-        linear_forward(&stem, model->project_in, pass->embedded, (Buf){0}, hidden);
-        unit_release(&stem);
+void embedding_forward(Wave wave) {
+    const Pass *first = wave.passes, *end = first + wave.count;
+    const Model *model = first->model;
+    Stream *stream = pass_stream(first);
+
+    for (Piece piece = {0}; table_next(first, model->tokens, ACCESS_WEIGHTS, &piece);)
+        for (const Pass *pass = first; pass < end; pass++)
+            op_gather(stream, token_lookup(pass, piece, piece.lease.weights, embedded(pass)));
+
+    Unit stem = unit_fetch(first, model->stem, ACCESS_WEIGHTS, 0);
+    for (const Pass *pass = first; pass < end && model->project_in.outputs; pass++) {
+        Unit unit = unit_for(&stem, pass);
+        linear_forward(&unit, model->project_in, pass->embedded, (Buf){0}, pass_hidden(pass, 0));
     }
-    if (config->rotary) {
-        AnglesOp op = {batch->size.tokens, config->heads.width, batch->positions,
-                       .angles = pass->angles};
-        memcpy(op.frequencies, config->frequencies, sizeof op.frequencies);
-        op_angles(pass_stream(pass), op);
-    } else {
-        look_up(pass, model->positions, batch->positions, config->position_offset, hidden, true);
+    unit_release(&stem);
+
+    for (Piece piece = {0};
+         !model->config.rotary && table_next(first, model->positions, ACCESS_WEIGHTS, &piece);)
+        for (const Pass *pass = first; pass < end; pass++)
+            op_gather(stream,
+                      position_lookup(pass, piece, piece.lease.weights, pass_hidden(pass, 0)));
+
+    for (const Pass *pass = first; pass < end; pass++) {
+        if (model->config.rotary)
+            compute_angles(pass);
+        drop_in_place(pass, pass_hidden(pass, 0));
     }
-    drop_in_place(pass, hidden);
 }
 
 void embedding_backward(const Pass *pass) {
     const Model *model = pass->model;
-    const Batch *batch = &pass->batch;
+    Stream *stream = pass_stream(pass);
     Buf d_embedded = pass->d_hidden;
 
     drop_in_place(pass, pass->d_hidden);
-    if (!model->config.rotary)
-        look_up_backward(pass, model->positions, batch->positions, model->config.position_offset,
-                         pass->d_hidden);
+    for (Piece piece = {0};
+         !model->config.rotary && table_next(pass, model->positions, ACCESS_GRADIENTS, &piece);)
+        op_scatter_add(
+            stream, position_lookup(pass, piece, buf_f32(piece.lease.gradients), pass->d_hidden));
     if (model->project_in.outputs) {
-        Unit stem = unit_fetch(pass, model->stem, ACCESS_BOTH, batch->size.tokens);
+        Unit stem = unit_fetch(pass, model->stem, ACCESS_BOTH, pass->batch.size.tokens);
         d_embedded = pass->d_normed;
         linear_backward(&stem, model->project_in, pass->embedded, pass->d_hidden, d_embedded,
                         false);
         unit_release(&stem);
     }
-    look_up_backward(pass, model->tokens, batch->ids, 0, d_embedded);
+    for (Piece piece = {0}; table_next(pass, model->tokens, ACCESS_GRADIENTS, &piece);)
+        op_scatter_add(stream,
+                       token_lookup(pass, piece, buf_f32(piece.lease.gradients), d_embedded));
 }

@@ -65,7 +65,7 @@ typedef struct {
     Buf features;
 } Chunk;
 
-static int chunk_count(const Pass *pass) {
+int head_chunks(const Pass *pass) {
     return pass->model->head == HEAD_TOKENS ? CEIL_DIV(pass->batch.size.picks, pass->chunk_rows)
                                             : 0;
 }
@@ -127,13 +127,13 @@ static void fill_features(const Pass *pass) {
 
 void head_forward(const Pass *pass) {
     fill_features(pass);
-    for (int i = 0; i < chunk_count(pass); i++)
+    for (int i = 0; i < head_chunks(pass); i++)
         chunk_forward(pass, chunk_at(pass, i));
 }
 
 void head_backward(const Pass *pass) {
-    for (int i = chunk_count(pass) - 1; i >= 0; i--) {
-        if (i < chunk_count(pass) - 1) /* the last chunk's logits are still there */
+    for (int i = head_chunks(pass) - 1; i >= 0; i--) {
+        if (i < head_chunks(pass) - 1) /* the last chunk's logits are still there */
             fill_logits(pass, chunk_at(pass, i));
         chunk_backward(pass, chunk_at(pass, i));
     }
@@ -142,7 +142,7 @@ void head_backward(const Pass *pass) {
 
 void head_both(const Pass *pass) {
     fill_features(pass);
-    for (int i = 0; i < chunk_count(pass); i++) {
+    for (int i = 0; i < head_chunks(pass); i++) {
         chunk_forward(pass, chunk_at(pass, i));
         chunk_backward(pass, chunk_at(pass, i));
     }

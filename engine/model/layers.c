@@ -1,7 +1,7 @@
 #include "engine/model/layers.h"
 
 Unit unit_fetch(const Pass *pass, int segment, Access access, int rows) {
-    return (Unit){pass, store_fetch(pass->store, model_unit(pass->model, segment), access), rows};
+    return (Unit){pass, store_fetch(pass->store, segment, 0, access), rows};
 }
 
 void unit_release(const Unit *unit) {
@@ -62,18 +62,12 @@ void norm_backward(const Unit *unit, Layer layer, Buf in, Buf d_out, Buf d_in, b
 }
 
 bool table_next(const Pass *pass, Table table, Access access, Piece *piece) {
-    enum { ROUND_ROWS = 256 }; /* keeps a piece's logits aligned */
-    if (piece->rows > 0)
+    if (piece->fetched > 0)
         store_release(pass->store, piece->lease);
-    size_t rows = MAX(1, pass->runtime->options.piece_elements / table.width);
-    if (rows > ROUND_ROWS)
-        rows -= rows % ROUND_ROWS;
-    piece->first += piece->rows;
-    piece->rows = (int)MIN(rows, (size_t)(table.rows - piece->first));
-    if (piece->rows == 0)
+    if (piece->fetched == store_pieces(pass->store, table.segment))
         return false;
-    Extent extent = {table.segment, (size_t)piece->first * table.width,
-                     (size_t)piece->rows * table.width};
-    piece->lease = store_fetch(pass->store, extent, access);
+    piece->lease = store_fetch(pass->store, table.segment, piece->fetched++, access);
+    piece->first = (int)(piece->lease.extent.first / table.width);
+    piece->rows = (int)(piece->lease.extent.count / table.width);
     return true;
 }

@@ -13,6 +13,11 @@ typedef struct {
 Unit unit_fetch(const Pass *pass, int segment, Access access, int rows);
 void unit_release(const Unit *unit);
 
+/* The same lease, for the tokens of another pass. */
+static inline Unit unit_for(const Unit *unit, const Pass *pass) {
+    return (Unit){pass, unit->lease, pass->batch.size.tokens};
+}
+
 /* out = layer(in) + addend, which is optional and may be `out`. */
 void linear_forward(const Unit *unit, Layer layer, Buf in, Buf addend, Buf out);
 /* Both backward passes add to the layer's gradients, and set d_in or, with `add`, add to it. */
@@ -25,6 +30,7 @@ void norm_backward(const Unit *unit, Layer layer, Buf in, Buf d_out, Buf d_in, b
 typedef struct {
     int first, rows;
     Lease lease;
+    int fetched; /* pieces so far */
 } Piece;
 
 /* for (Piece piece = {0}; table_next(pass, table, access, &piece);) visits the whole table. Each

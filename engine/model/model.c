@@ -59,6 +59,8 @@ static Layer add_matrix(Model *model, const char *scope, const char *module, Ten
 static Table add_table(Model *model, const char *scope, const char *module, int rows, int width) {
     Table table = {open_segment(model), rows, width};
     add_matrix(model, scope, module, TENSOR_MATRIX, rows, width);
+    size_t size = (size_t)rows * width; /* whole rows, with no gap after them */
+    model->segments[table.segment] = (Segment){size, size, .row = width};
     return table;
 }
 

@@ -61,9 +61,5 @@ typedef struct {
 MUST_USE Status model_create(Model *model, const ModelConfig *config, HeadKind head);
 void model_free(Model *model);
 
-static inline Extent model_unit(const Model *model, int segment) {
-    return (Extent){segment, 0, model->segments[segment].size};
-}
-
 /* NULL if there is none of that name. */
 const Tensor *model_tensor(const Model *model, const char *name);

@@ -27,15 +27,23 @@ Tape pass_tape(const Pass *pass, int layer) {
     return carve_tape(pass, &arena);
 }
 
-static void carve_blocks(Pass *pass, Arena *arena) {
+void pass_carve_state(Pass *pass, Arena *arena) {
     const ModelConfig *config = &pass->model->config;
-    bool training = pass->kind == PASS_TRAIN, keeps_tapes = training && !pass->recompute;
+    bool training = pass->kind == PASS_TRAIN;
     size_t tokens = pass->batch.size.tokens;
-
     size_t layer_elements = CEIL_DIV(tokens * config->width, ARENA_ALIGNMENT) * ARENA_ALIGNMENT;
     pass->hidden_stride = training ? layer_elements : 0;
     pass->hidden = take_rows(pass, arena, training ? config->layers + 1 : 1, layer_elements);
+    if (config->rotary)
+        TAKE(arena, pass->angles, tokens * config->heads.width);
+    if (pass->model->project_in.outputs)
+        pass->embedded = take_rows(pass, arena, tokens, config->embedding_width);
+}
 
+static void carve_blocks(Pass *pass, Arena *arena) {
+    const ModelConfig *config = &pass->model->config;
+    bool keeps_tapes = pass->kind == PASS_TRAIN && !pass->recompute;
+    size_t tokens = pass->batch.size.tokens;
     Arena one_tape = {0};
     carve_tape(pass, &one_tape);
     pass->tape_bytes = one_tape.used;
@@ -46,10 +54,6 @@ static void carve_blocks(Pass *pass, Arena *arena) {
     pass->activated = take_rows(pass, arena, tokens, config->mlp_width);
     if (pass->dropout > 0)
         pass->branch = take_rows(pass, arena, tokens, config->width);
-    if (config->rotary)
-        TAKE(arena, pass->angles, tokens * config->heads.width);
-    if (pass->model->project_in.outputs)
-        pass->embedded = take_rows(pass, arena, tokens, config->embedding_width);
 }
 
 static void carve_head(Pass *pass, Arena *arena) {
@@ -86,7 +90,7 @@ static void carve_gradients(Pass *pass, Arena *arena) {
     TAKE(arena, pass->norm_scratch, 2 * rows);
 }
 
-void pass_carve(Pass *pass, Arena *arena) {
+void pass_carve_scratch(Pass *pass, Arena *arena) {
     carve_blocks(pass, arena);
     if (pass->kind != PASS_PREFILL)
         carve_head(pass, arena);
@@ -99,10 +103,10 @@ Dropout pass_dropout(const Pass *pass, DropoutPlace place, int site) {
     return (Dropout){present ? pass->dropout : 0, site * DROP_PLACES + place, pass->batch.seeds};
 }
 
-void pass_forward(Pass *pass) {
-    embedding_forward(pass);
-    for (int layer = 0; layer < pass->model->config.layers; layer++)
-        block_forward(pass, layer);
+void wave_forward(Wave wave) {
+    embedding_forward(wave);
+    for (int layer = 0; layer < wave.passes->model->config.layers; layer++)
+        block_forward(wave, layer);
 }
 
 void pass_backward(Pass *pass) {

@@ -22,7 +22,7 @@ typedef struct {
 } Tape;
 
 typedef struct {
-    /* The caller sets these, and then calls pass_carve(). */
+    /* The caller sets these, and then carves the rest. */
     const Model *model;
     Store *store;
     const Runtime *runtime;
@@ -63,7 +63,16 @@ typedef struct {
     float *norm_scratch;
 } Pass;
 
-void pass_carve(Pass *pass, Arena *arena);
+/* The state lasts from the embedding to the head. The scratch is used within one stage, unless the
+ * pass trains, so the passes of a wave may share it. */
+void pass_carve_state(Pass *pass, Arena *arena);
+void pass_carve_scratch(Pass *pass, Arena *arena);
+
+/* Passes that go through the model together, so that each unit is fetched once for all of them. */
+typedef struct {
+    Pass *passes;
+    int count; /* 1 when training */
+} Wave;
 
 static inline Stream *pass_stream(const Pass *pass) {
     return pass->runtime->stream;
@@ -79,15 +88,18 @@ Tape pass_tape(const Pass *pass, int layer);
 Dropout pass_dropout(const Pass *pass, DropoutPlace place, int site);
 
 /* From the batch's tokens to the residual stream after the last block, and back from d_hidden. */
-void pass_forward(Pass *pass);
+void wave_forward(Wave wave);
 void pass_backward(Pass *pass);
 
+/* itinerary.c. `fused` says that head_both() will run. */
+void wave_announce(Wave wave, bool fused);
+
 /* embedding.c */
-void embedding_forward(const Pass *pass);
+void embedding_forward(Wave wave);
 void embedding_backward(const Pass *pass);
 
 /* block.c */
-void block_forward(const Pass *pass, int layer);
+void block_forward(Wave wave, int layer);
 void block_backward(Pass *pass, int layer);
 
 /* head.c. Forward fills `outputs`; backward reads `derivatives` and fills d_hidden. Where the
@@ -95,5 +107,6 @@ void block_backward(Pass *pass, int layer);
 void head_forward(const Pass *pass);
 void head_backward(const Pass *pass);
 void head_both(const Pass *pass);
+int head_chunks(const Pass *pass); /* of logits */
 /* For decoding: fills `logits` for every token. */
 void head_logits(const Pass *pass);

@@ -2,10 +2,8 @@
  * type, a shape and a range of bytes), and the data. */
 #include "engine/model/safetensors.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -292,27 +290,16 @@ done:
     return status;
 }
 
-/* A loader would take an earlier model's single file over new shards. */
-static Status remove_stale(const char *folder, int shards) {
-    char current[64];
-    snprintf(current, sizeof current, "model-*-of-%05d.safetensors", shards);
-    TRY(file_remove(folder, shards == 1 ? INDEX : SINGLE));
-    DIR *listing = opendir(folder);
-    if (!listing)
-        return FAIL(ERR_SYSTEM, "cannot list %s: %s", folder, strerror(errno));
-    Status status = OK;
-    for (struct dirent *entry; status == OK && (entry = readdir(listing));)
-        if (fnmatch(ANY_SHARD, entry->d_name, 0) == 0 && fnmatch(current, entry->d_name, 0) != 0)
-            status = file_remove(folder, entry->d_name);
-    closedir(listing);
-    return status;
-}
-
 Status safetensors_save(const SafetensorsSource *source, const char *folder) {
     int shards = 0;
     for (int first = 0; first < source->count; first = shard_end(source, first))
         shards++;
-    TRY(shards == 1 ? write_shard(source, 0, source->count, folder, SINGLE)
-                    : write_shards(source, shards, folder));
-    return remove_stale(folder, shards);
+    return shards == 1 ? write_shard(source, 0, source->count, folder, SINGLE)
+                       : write_shards(source, shards, folder);
+}
+
+Status safetensors_remove(const char *folder) {
+    TRY(file_remove(folder, SINGLE));
+    TRY(file_remove(folder, INDEX));
+    return files_remove(folder, ANY_SHARD);
 }

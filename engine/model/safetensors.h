@@ -65,7 +65,9 @@ typedef struct {
     Status (*write)(void *context, int tensor, FileWriter *file);
 } SafetensorsSource;
 
-/* Afterwards the folder holds no other weights under the standard names. */
+/* Removes the weights that have the standard names, which a loader might take for newer ones. */
+MUST_USE Status safetensors_remove(const char *folder);
+
 MUST_USE Status safetensors_save(const SafetensorsSource *source, const char *folder);
 MUST_USE Status safetensors_write(FileWriter *file, DataType type, const float *values,
                                   size_t count);

@@ -64,10 +64,34 @@ static bool may_go_unused(const char *name) {
     return false;
 }
 
+/* A file may keep both of two tied tensors, but then they must be one. Their starts tell. */
+static Status check_tied(const WeightSource *source, const Model *model) {
+    enum { COMPARED = 1024 };
+    const StoredTensor *table = find(source, model, &model->tensors[0]);
+    const StoredTensor *head = safetensors_find(&source->stored, "lm_head.weight");
+    if (!head || !shape_equal(head->shape, table->shape) || head->type == TYPE_COUNT)
+        return OK;
+    float table_start[COMPARED], head_start[COMPARED];
+    size_t count = MIN(COMPARED, model->tensors[0].extent.count);
+    TRY(safetensors_read(&source->stored, table, 0, count, table_start));
+    TRY(safetensors_read(&source->stored, head, 0, count, head_start));
+    for (size_t i = 0; i < count; i++)
+        if (table_start[i] != head_start[i])
+            return FAIL(ERR_INPUT,
+                        "lm_head.weight differs from the embedding that config.json ties "
+                        "it to; set \"tie_word_embeddings\" to false there");
+    return OK;
+}
+
 static Status check_tensors(const WeightSource *source, const char *folder, const Model *model) {
     const Safetensors *files = &source->stored;
     bool *used;
     Status status = OK;
+    if (model->head == HEAD_TOKENS && safetensors_find(files, "score.weight"))
+        return FAIL(ERR_INPUT,
+                    "%s has a score head, so it is a reward model or a critic, and a "
+                    "language model is needed here",
+                    folder);
     TRY(ALLOC(used, files->count));
     for (int i = 0; i < model->tensor_count && status == OK; i++) {
         const StoredTensor *stored = find(source, model, &model->tensors[i]);
@@ -75,6 +99,8 @@ static Status check_tensors(const WeightSource *source, const char *folder, cons
         if (stored)
             used[stored - files->tensors] = true;
     }
+    if (status == OK && model->head == HEAD_TOKENS && model->config.tied)
+        status = check_tied(source, model);
     const char *example = NULL;
     int unused = 0;
     for (size_t i = 0; i < files->count; i++)
@@ -105,7 +131,6 @@ Status weights_open(WeightSource *source, const char *folder, const Model *model
                     "%s has no model.safetensors; to start from random weights, pass "
                     "--random_init",
                     folder);
-    log_note("%s has no weights, so they start at random", folder);
     if (initialisation.new_score == NEW_SCORE_REFUSED)
         source->initialisation.new_score = NEW_SCORE_RANDOM;
     return OK;
@@ -141,11 +166,15 @@ static Extent piece_at(const Tensor *tensor, size_t done) {
 }
 
 /* Room for any piece, and for its transpose after it. */
-static Status allocate_piece(const Model *model, float **values) {
+size_t weights_buffer_bytes(const Model *model) {
     size_t largest = 0;
     for (int i = 0; i < model->tensor_count; i++)
         largest = MAX(largest, piece_size(&model->tensors[i]));
-    return ALLOC(*values, 2 * largest);
+    return 2 * largest * sizeof(float);
+}
+
+static Status allocate_piece(const Model *model, float **values) {
+    return ALLOC(*values, weights_buffer_bytes(model) / sizeof(float));
 }
 
 static void initialise(const WeightSource *source, const Model *model, const Tensor *tensor,

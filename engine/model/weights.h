@@ -27,6 +27,9 @@ void weights_close(WeightSource *source);
 /* False for a scalar head that starts at zero. */
 bool weights_have_score(const WeightSource *source, const Model *model);
 
+/* The host memory that loading and saving take. */
+size_t weights_buffer_bytes(const Model *model);
+
 MUST_USE Status weights_load(const WeightSource *source, const Model *model, Store *store);
 
 /* Refuses to write a weight that is not finite. */

@@ -1,37 +1,24 @@
-#include "engine/zero/store.h"
-
-#include <math.h>
+/* Laying a store out, lending its pieces, and copying to and from it. */
 #include <stdlib.h>
+#include <string.h>
 
-/* Elements that cross between host and device at a time. */
-#define TRANSFER_ELEMENTS ((size_t)1 << 18)
+#include "engine/zero/layout.h"
 
-struct Store {
-    Runtime *runtime;
-    const Segment *segments;
-    int count;
-    size_t *starts; /* [count + 1] each segment's place in a view */
-    DataType type;
-    bool trained;
-    int leases; /* that are out */
-
-    void *block;
-    size_t bytes;
-    Buf views[VIEW_COUNT];
-    double *squares;
+enum {
+    ALIGNED_ELEMENTS = SWAP_ALIGNMENT / 2, /* in the narrowest type */
+    ROUND_ROWS = 256,                      /* keeps the logits of a table's pieces aligned */
+    VISITS_PER_PIECE = 64,                 /* a table is visited for each chunk of logits */
 };
 
-static void carve(Store *store, Arena *arena) {
-    size_t elements = store->starts[store->count];
-    Buf *views = store->views;
-    views[VIEW_WEIGHTS] = (Buf){arena_take(arena, elements, type_size(store->type)), store->type};
-    if (!store->trained)
-        return;
-    for (StoreView view = VIEW_MASTERS; view < VIEW_COUNT; view++)
-        views[view] = view == VIEW_MASTERS && store->type == TYPE_F32
-                          ? views[VIEW_WEIGHTS]
-                          : buf_f32(arena_take(arena, elements, sizeof(float)));
-    TAKE(arena, store->squares, 1);
+static size_t piece_size(const Runtime *runtime, Segment segment) {
+    if (segment.row == 0)
+        return MAX(1, segment.size);
+    size_t rows = MAX(1, runtime->options.piece_elements / segment.row);
+    return (rows > ROUND_ROWS ? rows - rows % ROUND_ROWS : rows) * segment.row;
+}
+
+static size_t aligned(size_t elements) {
+    return CEIL_DIV(elements, ALIGNED_ELEMENTS) * ALIGNED_ELEMENTS;
 }
 
 Status store_create(Runtime *runtime, const Segment *segments, int count, DataType type,
@@ -39,138 +26,238 @@ Status store_create(Runtime *runtime, const Segment *segments, int count, DataTy
     Store *store;
     TRY(ALLOC(store, 1));
     *created = store;
-    *store = (Store){runtime, segments, count, .type = type, .trained = trained};
-    TRY(ALLOC(store->starts, count + 1));
-    for (int i = 0; i < count; i++)
-        store->starts[i + 1] = size_add(store->starts[i], segments[i].size);
-
-    Arena plan = {0};
-    carve(store, &plan);
-    store->bytes = plan.used;
-    runtime->planned_store_bytes += store->bytes;
-    runtime_plan(runtime, (ArenaSizes){.pinned = TRANSFER_ELEMENTS * sizeof(float)});
-    return OK;
-}
-
-Status store_reserve(Store *store) {
-    Device *device = store->runtime->device;
-    TRY(device->allocate(device, MEMORY_DEVICE, store->bytes, &store->block));
-    carve(store, &(Arena){.block = store->block, .size = store->bytes});
-    return OK;
+    *store = (Store){runtime, segments, .type = type, .trained = trained};
+    TRY(ALLOC(store->first_piece, count + 1));
+    size_t capacity = 0;
+    for (int i = 0; i < count; store->first_piece[++i] = store->piece_count) {
+        size_t step = piece_size(runtime, segments[i]);
+        for (size_t first = 0; first < segments[i].size; first += step) {
+            Extent extent = {i, first, MIN(step, segments[i].size - first)};
+            TRY(GROW(store->pieces, capacity, store->piece_count + 1));
+            store->pieces[store->piece_count++] = (StoredPiece){extent, store->elements, true};
+            store->elements = size_add(store->elements, aligned(extent.count));
+        }
+    }
+    return ALLOC(store->host_squares, store->piece_count);
 }
 
 void store_destroy(Store *store) {
     if (!store)
         return;
     Device *device = store->runtime->device;
-    device->release(device, MEMORY_DEVICE, store->block, store->bytes);
-    store->runtime->planned_store_bytes -= store->bytes;
-    free(store->starts);
+    if (store->runtime->staging)
+        staging_forget(store->runtime->staging);
+    device->release(device, MEMORY_DEVICE, store->blocks[TIER_DEVICE].memory,
+                    store->blocks[TIER_DEVICE].bytes);
+    device->release(device, MEMORY_PINNED, store->blocks[TIER_HOST].memory,
+                    store->blocks[TIER_HOST].bytes);
+    free(store->first_piece);
+    free(store->pieces);
+    free(store->host_squares);
     free(store);
 }
 
-static Buf locate(const Store *store, StoreView view, Extent extent) {
-    assert(store->views[view].data);
-    assert(extent.first + extent.count <= store->segments[extent.segment].size);
-    return buf_at(store->views[view], store->starts[extent.segment] + extent.first);
+static Tier real_tier(const Store *store, Tier tier) {
+    return tier == TIER_HOST && store->runtime->device->shares_host_memory ? TIER_DEVICE : tier;
 }
 
-Lease store_fetch(Store *store, Extent extent, Access access) {
-    Lease lease = {.extent = extent};
-    if (access != ACCESS_GRADIENTS)
-        lease.weights = locate(store, VIEW_WEIGHTS, extent);
-    if (access != ACCESS_WEIGHTS)
-        lease.gradients = locate(store, VIEW_GRADIENTS, extent).data;
-    store->leases++;
+/* Sets each view's tier, size and offset within its tier, and gives each tier's total. */
+static void lay_out(const Store *store, Placement placement, Parcel *views, size_t *totals) {
+    for (StoreView view = 0; view < (store->trained ? VIEW_COUNT : VIEW_MASTERS); view++) {
+        if (view == VIEW_MASTERS && !has_own_masters(store)) {
+            views[view] = views[VIEW_WEIGHTS];
+            continue;
+        }
+        Tier tier =
+            real_tier(store, view == VIEW_WEIGHTS ? placement.weights : placement.optimizer);
+        size_t bytes = size_multiply(store->elements, type_size(view_type(store, view)));
+        views[view] = (Parcel){tier, .offset = totals[tier], .bytes = bytes};
+        totals[tier] = size_add(totals[tier], bytes);
+    }
+}
+
+StoreNeeds store_needs(const Store *store, Placement placement) {
+    const Runtime *runtime = store->runtime;
+    Parcel views[VIEW_COUNT] = {0};
+    size_t totals[TIER_COUNT] = {0}, largest = 0;
+    lay_out(store, placement, views, totals);
+    for (int i = 0; i < store->piece_count; i++)
+        largest = MAX(largest, aligned(store->pieces[i].extent.count));
+
+    Parcel weights = views[VIEW_WEIGHTS], gradients = views[VIEW_GRADIENTS];
+    bool offloaded = weights.tier != TIER_DEVICE || gradients.tier != TIER_DEVICE;
+    bool direct = !offloaded && runtime->device->shares_host_memory;
+    size_t all = size_add(size_add(totals[TIER_DEVICE], totals[TIER_HOST]), totals[TIER_SWAP]);
+    uint64_t swapped_gradients = gradients.tier == TIER_SWAP ? gradients.bytes : 0;
+    return (StoreNeeds){
+        .placement = {weights.tier, gradients.tier},
+        .weight_bytes = weights.bytes,
+        .optimizer_bytes = all - weights.bytes,
+        .staging = {.slot_bytes = {weights.tier == TIER_DEVICE ? 0
+                                                               : largest * type_size(store->type),
+                                   gradients.tier == TIER_DEVICE ? 0 : largest * sizeof(float)},
+                    .depth = runtime->options.staging_depth,
+                    .visits = offloaded ? VISITS_PER_PIECE * store->piece_count : 0,
+                    .window_bytes = MIN(largest, runtime->options.tile_elements) * sizeof(float),
+                    .windows = direct                        ? 0
+                               : offloaded && store->trained ? WINDOWS_TO_UPDATE
+                                                             : WINDOWS_TO_COPY},
+        .written_by_pass = swapped_gradients,
+        .written_by_update = store->trained ? totals[TIER_SWAP] - swapped_gradients : 0,
+    };
+}
+
+Status store_reserve(Store *store, Placement placement) {
+    Device *device = store->runtime->device;
+    size_t totals[TIER_COUNT] = {0};
+    uint64_t swap_offset = 0;
+    lay_out(store, placement, store->views, totals);
+    store->placement =
+        (Placement){store->views[VIEW_WEIGHTS].tier, store->views[VIEW_GRADIENTS].tier};
+
+    store->blocks[TIER_DEVICE].bytes =
+        size_add(totals[TIER_DEVICE], store->piece_count * sizeof(double));
+    store->blocks[TIER_HOST].bytes = totals[TIER_HOST];
+    TRY(device->allocate(device, MEMORY_DEVICE, store->blocks[TIER_DEVICE].bytes,
+                         &store->blocks[TIER_DEVICE].memory));
+    if (totals[TIER_HOST] > 0)
+        TRY(device->allocate(device, MEMORY_PINNED, totals[TIER_HOST],
+                             &store->blocks[TIER_HOST].memory));
+    if (totals[TIER_SWAP] > 0)
+        TRY(runtime_reserve_swap(store->runtime, totals[TIER_SWAP], &swap_offset));
+
+    for (Parcel *view = store->views; view < store->views + VIEW_COUNT; view++)
+        if (view->tier == TIER_SWAP)
+            view->offset += swap_offset;
+        else
+            view->memory = store->blocks[view->tier].memory;
+    store->squares = (double *)((char *)store->blocks[TIER_DEVICE].memory + totals[TIER_DEVICE]);
+    return OK;
+}
+
+int store_pieces(const Store *store, int segment) {
+    return store->first_piece[segment + 1] - store->first_piece[segment];
+}
+
+static bool wants(Access access, ShelfKind shelf) {
+    return access != (shelf == SHELF_WEIGHTS ? ACCESS_GRADIENTS : ACCESS_WEIGHTS);
+}
+
+static Visit visit_to(const Store *store, int index, ShelfKind shelf) {
+    const StoredPiece *piece = &store->pieces[index];
+    StoreView view = shelf == SHELF_WEIGHTS ? VIEW_WEIGHTS : VIEW_GRADIENTS;
+    return (Visit){locate(store, view, piece, 0, piece->extent.count),
+                   shelf == SHELF_GRADIENTS ? &piece->blank : NULL};
+}
+
+void store_begin_pass(Store *store) {
+    staging_clear_visits(store->runtime->staging);
+}
+
+void store_announce(Store *store, int segment, Access access) {
+    for (ShelfKind shelf = 0; shelf < SHELF_COUNT; shelf++)
+        for (int i = store->first_piece[segment];
+             i < store->first_piece[segment + 1] && wants(access, shelf); i++) {
+            Visit visit = visit_to(store, i, shelf);
+            if (visit.parcel.tier != TIER_DEVICE)
+                staging_announce(store->runtime->staging, shelf, visit);
+        }
+}
+
+static void *borrow(Store *store, int piece, ShelfKind shelf) {
+    Visit visit = visit_to(store, piece, shelf);
+    return visit.parcel.tier == TIER_DEVICE ? resident(visit.parcel)
+                                            : staging_borrow(store->runtime->staging, shelf, visit);
+}
+
+Lease store_fetch(Store *store, int segment, int piece, Access access) {
+    if (store->segments[segment].size == 0)
+        return (Lease){0};
+    assert(piece < store_pieces(store, segment));
+    Lease lease = {.piece = store->first_piece[segment] + piece};
+    lease.extent = store->pieces[lease.piece].extent;
+    if (wants(access, SHELF_WEIGHTS))
+        lease.weights = (Buf){borrow(store, lease.piece, SHELF_WEIGHTS), store->type};
+    if (wants(access, SHELF_GRADIENTS))
+        lease.gradients = borrow(store, lease.piece, SHELF_GRADIENTS);
     return lease;
 }
 
 void store_release(Store *store, Lease lease) {
-    assert(store->leases > 0 && (lease.weights.data || lease.gradients));
-    store->leases--;
-}
-
-static bool has_own_masters(const Store *store) {
-    return store->trained && store->type != TYPE_F32;
-}
-
-static Status write_view(Store *store, StoreView view, Extent extent, const float *values) {
-    Buf to = locate(store, view, extent);
-    for (size_t done = 0; done < extent.count; done += TRANSFER_ELEMENTS) {
-        size_t count = MIN(TRANSFER_ELEMENTS, extent.count - done);
-        Arena pinned;
-        TRY(runtime_pinned_arena(store->runtime, &pinned));
-        type_narrow(pinned.block, to.type, values + done, count);
-        runtime_upload(store->runtime, buf_at(to, done).data, pinned.block,
-                       count * type_size(to.type));
+    Staging *staging = store->runtime->staging;
+    if (lease.weights.data && store->views[VIEW_WEIGHTS].tier != TIER_DEVICE)
+        staging_return(staging, SHELF_WEIGHTS, false);
+    if (lease.gradients && store->views[VIEW_GRADIENTS].tier != TIER_DEVICE) {
+        measure_piece(store, lease.piece, lease.gradients); /* now, to spare reading it back */
+        store->pieces[lease.piece].blank = false;
+        staging_return(staging, SHELF_GRADIENTS, true);
     }
-    return OK;
+}
+
+void store_pin(Store *store, void *memory) {
+    Staging *staging = store->runtime->staging;
+    store_begin_pass(store);
+    for (int i = 0; i < store->piece_count; i++)
+        staging_announce(staging, SHELF_WEIGHTS, visit_to(store, i, SHELF_WEIGHTS));
+    for (int i = 0; i < store->piece_count; i++) {
+        Visit visit = visit_to(store, i, SHELF_WEIGHTS);
+        Buf to = buf_at((Buf){memory, store->type}, store->pieces[i].start);
+        op_copy(store->runtime->stream,
+                (CopyOp){WITHIN_DEVICE, to.data, staging_borrow(staging, SHELF_WEIGHTS, visit),
+                         visit.parcel.bytes});
+        staging_return(staging, SHELF_WEIGHTS, false);
+    }
+    store->unpinned = store->views[VIEW_WEIGHTS];
+    store->views[VIEW_WEIGHTS] = (Parcel){TIER_DEVICE, memory, 0, store->unpinned.bytes};
+}
+
+void store_unpin(Store *store) {
+    store->views[VIEW_WEIGHTS] = store->unpinned;
+}
+
+/* The first tile of what is left of an extent, and the piece that holds it. */
+static Parcel first_tile(const Store *store, StoreView view, Extent left,
+                         const StoredPiece **piece) {
+    *piece = &store->pieces[store->first_piece[left.segment]];
+    *piece += left.first / (*piece)->extent.count;
+    size_t first = left.first - (*piece)->extent.first;
+    size_t count =
+        MIN(MIN(left.count, store->runtime->options.tile_elements), (*piece)->extent.count - first);
+    assert(left.first + left.count <= store->segments[left.segment].size);
+    return locate(store, view, *piece, first, count);
+}
+
+/* Copies between the view and the host: out of `from`, or else into `to`. */
+static Status copy(Store *store, StoreView view, Extent extent, const float *from, float *to) {
+    Runtime *runtime = store->runtime;
+    DataType type = view_type(store, view);
+    TRY(stream_finish(runtime->stream));
+    for (size_t done = 0, count; done < extent.count; done += count) {
+        const StoredPiece *piece;
+        Parcel tile =
+            first_tile(store, view,
+                       (Extent){extent.segment, extent.first + done, extent.count - done}, &piece);
+        Window window = window_open(runtime->staging, tile, !from);
+        count = tile.bytes / type_size(type);
+        window_await(runtime->staging, window);
+        if (from)
+            type_narrow(window.data, type, from + done, count);
+        else if (view == VIEW_GRADIENTS && tile.tier != TIER_DEVICE && piece->blank)
+            memset(to + done, 0, count * sizeof *to);
+        else
+            type_widen(to + done, window.data, type, count);
+        window_close(runtime->staging, window, from != NULL);
+    }
+    return runtime_wait(runtime, 0);
 }
 
 Status store_write(Store *store, Extent extent, const float *values) {
+    staging_forget(store->runtime->staging);
     if (has_own_masters(store))
-        TRY(write_view(store, VIEW_MASTERS, extent, values));
-    return write_view(store, VIEW_WEIGHTS, extent, values);
+        TRY(copy(store, VIEW_MASTERS, extent, values, NULL));
+    return copy(store, VIEW_WEIGHTS, extent, values, NULL);
 }
 
 Status store_read(Store *store, StoreView view, Extent extent, float *values) {
-    Buf from = locate(store, view, extent);
-    for (size_t done = 0; done < extent.count; done += TRANSFER_ELEMENTS) {
-        size_t count = MIN(TRANSFER_ELEMENTS, extent.count - done);
-        Arena pinned;
-        TRY(runtime_pinned_arena(store->runtime, &pinned));
-        TRY(stream_download(store->runtime->stream, pinned.block, buf_at(from, done).data,
-                            count * type_size(from.type)));
-        type_widen(values + done, pinned.block, from.type, count);
-    }
-    return OK;
-}
-
-static Extent whole(const Store *store, int segment) {
-    return (Extent){segment, 0, store->segments[segment].size};
-}
-
-Status store_gradient_norm(Store *store, double *norm) {
-    Stream *stream = store->runtime->stream;
-    op_zero(stream, (ZeroOp){store->squares, sizeof *store->squares});
-    for (int i = 0; i < store->count; i++) {
-        const float *gradients = locate(store, VIEW_GRADIENTS, whole(store, i)).data;
-        op_sum_squares(stream, (SumSquaresOp){store->segments[i].size, gradients, store->squares});
-    }
-    TRY(stream_download(stream, norm, store->squares, sizeof *norm));
-    *norm = sqrt(*norm);
-    return OK;
-}
-
-static void update_extent(Store *store, Extent extent, AdamStep step) {
-    if (extent.count == 0)
-        return;
-    op_adam(store->runtime->stream,
-            (AdamOp){
-                .count = extent.count,
-                .step = step,
-                .gradients = locate(store, VIEW_GRADIENTS, extent).data,
-                .masters = locate(store, VIEW_MASTERS, extent).data,
-                .first = locate(store, VIEW_FIRST_MOMENTS, extent).data,
-                .second = locate(store, VIEW_SECOND_MOMENTS, extent).data,
-                .weights = has_own_masters(store) ? locate(store, VIEW_WEIGHTS, extent) : (Buf){0},
-            });
-}
-
-void store_update(Store *store, AdamStep step) {
-    assert(store->leases == 0);
-    AdamStep without_decay = step;
-    without_decay.keep = 1;
-    for (int i = 0; i < store->count; i++) {
-        Segment segment = store->segments[i];
-        update_extent(store, (Extent){i, 0, segment.decayed}, step);
-        update_extent(store, (Extent){i, segment.decayed, segment.size - segment.decayed},
-                      without_decay);
-    }
-}
-
-void store_drop_gradients(Store *store) {
-    assert(store->leases == 0);
-    op_zero(store->runtime->stream, (ZeroOp){store->views[VIEW_GRADIENTS].data,
-                                             store->starts[store->count] * sizeof(float)});
+    return copy(store, view, extent, NULL, values);
 }

@@ -1,8 +1,10 @@
-/* Owns one model's weights, gradients and optimizer state.
+/* Owns one model's weights, gradients and optimizer state, on the device, the host or the swap.
  *
- * The store knows segments: flat arrays with no names or shapes. Model code borrows a part of one
- * for as long as it queues ops on it, and keeps no pointer. So where a tensor lives is known here
- * and nowhere else. Like an op, a fetch reports nothing: a failure shows at the next wait. */
+ * The store knows segments: flat arrays with no names. Model code borrows a piece of one for as
+ * long as it queues ops on it, and keeps no pointer. So where a tensor lives is known here and
+ * nowhere else. The pieces, and the order of every sum, are the same in all placements.
+ *
+ * Like an op, a fetch reports nothing: a failure shows at the runtime's next wait. */
 #pragma once
 
 #include "engine/runtime.h"
@@ -10,6 +12,7 @@
 typedef struct {
     size_t size;    /* in elements */
     size_t decayed; /* this many at its start take weight decay */
+    size_t row;     /* a table's width: it is cut into pieces of whole rows. 0 keeps it whole. */
 } Segment;
 
 typedef struct {
@@ -17,13 +20,19 @@ typedef struct {
     size_t first, count;
 } Extent;
 
+typedef struct {
+    Tier weights;
+    Tier optimizer; /* gradients, Adam's moments, and masters that are not the weights */
+} Placement;
+
 typedef enum { ACCESS_WEIGHTS, ACCESS_GRADIENTS, ACCESS_BOTH } Access;
 
-/* Device memory, from the extent's first element on. What was not asked for is NULL. */
+/* A piece in device memory. What was not asked for is NULL. */
 typedef struct {
     Extent extent;
     Buf weights;
     float *gradients; /* to add to */
+    int piece;        /* the store's own index */
 } Lease;
 
 typedef enum {
@@ -37,16 +46,36 @@ typedef enum {
 
 typedef struct Store Store;
 
-/* Adds the store to the runtime's plan. It borrows `segments`. A store that is not `trained` has
- * weights only. */
+/* It borrows `segments`. A store that is not `trained` has weights only. */
 MUST_USE Status store_create(Runtime *runtime, const Segment *segments, int count, DataType type,
                              bool trained, Store **store);
-/* Allocates what was planned, all zero. The runtime must have reserved its arenas. */
-MUST_USE Status store_reserve(Store *store);
 void store_destroy(Store *store);
 
-Lease store_fetch(Store *store, Extent extent, Access access);
+typedef struct {
+    Placement placement; /* on a device that shares the host's memory, TIER_HOST is TIER_DEVICE */
+    size_t weight_bytes, optimizer_bytes;
+    StagingNeeds staging;
+    uint64_t written_by_pass, written_by_update; /* to the swap */
+} StoreNeeds;
+
+StoreNeeds store_needs(const Store *store, Placement placement);
+/* Allocates the tensors, all zero. The runtime must have reserved their staging. */
+MUST_USE Status store_reserve(Store *store, Placement placement);
+
+/* A pass announces its fetches, each for all the pieces of a segment, so that they are read ahead.
+ */
+void store_begin_pass(Store *store);
+void store_announce(Store *store, int segment, Access access);
+
+int store_pieces(const Store *store, int segment);
+/* One lease at a time. */
+Lease store_fetch(Store *store, int segment, int piece, Access access);
 void store_release(Store *store, Lease lease);
+
+/* Reads offloaded weights once into `memory`, which has the size of weight_bytes on the device, and
+ * serves fetches from there until store_unpin(). */
+void store_pin(Store *store, void *memory);
+void store_unpin(Store *store);
 
 /* Between passes, to and from host arrays of extent.count floats. Writing sets the masters, and
  * the weights to their rounding. */
@@ -54,6 +83,6 @@ MUST_USE Status store_write(Store *store, Extent extent, const float *values);
 MUST_USE Status store_read(Store *store, StoreView view, Extent extent, float *values);
 
 MUST_USE Status store_gradient_norm(Store *store, double *norm);
-/* Each queues its work and leaves the gradients at zero. */
-void store_update(Store *store, AdamStep step);
+/* Each leaves the gradients at zero. Work may go on after it returns; later fetches wait for it. */
+MUST_USE Status store_update(Store *store, AdamStep step);
 void store_drop_gradients(Store *store);

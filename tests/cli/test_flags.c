@@ -63,6 +63,7 @@ TEST(a_bad_line_names_its_flag) {
         {"--data_path=a b", "\"b\" belongs to no flag"},
         {"--ignore_eos=1", "--ignore_eos takes no value"},
         {"--actor_model_name_or_path --seed 1", "--actor_model_name_or_path needs a value"},
+        {"--eval_data_path --seed 1", "--eval_data_path needs a value"},
         {"--output_dir ''", "--output_dir is empty"},
         {"--kl_coef -1e-3", "--kl_coef needs a value"},
         {"--kl_coef=-1e-3", "--kl_coef must be at least 0"},
@@ -94,7 +95,7 @@ TEST(help_succeeds_and_a_usage_error_exits_with_2) {
     assert_refused(shell("quartet"), 2, "name a command");
     assert_refused(shell("quartet train"), 2, "unknown command \"train\"");
     assert_refused(shell("quartet sft --data_path x"), 2, "--model_name_or_path is required");
-    assert_refused(shell("quartet sft --model x --data_path"), 2, "--data_path is required");
+    assert_refused(shell("quartet sft --model x"), 2, "--data_path is required");
     assert_refused(shell("quartet --help >/dev/full"), 1, "cannot write");
 }
 

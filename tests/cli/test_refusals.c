@@ -90,7 +90,35 @@ TEST(a_token_beyond_the_model_s_vocabulary_is_refused) {
     check(SFT "--data_path good --model narrow", 1, "\"vocab_size\" of 200");
 }
 
+TEST(a_run_does_not_save_over_the_model_that_it_starts_from) {
+    succeed("mkdir round && cp -r model round/actor && cp -r model round/step2");
+    check(SFT "--data_path good --output_dir ./model/", 2, "would save over it");
+    check(PPO "--critic_model round/actor --output_dir round", 2, "would save over it");
+    check(PIPELINE "--data_path good --model round/step2 --output_dir round", 2,
+          "would save over it");
+}
+
+TEST(a_pipeline_refuses_at_once_what_a_later_step_would) {
+    succeed(SFT "--data_path good --output_dir policy");
+    check(PIPELINE "--data_path good --step2_args '--max_seq_len 2'", 1,
+          "step 2 would have no row left");
+    check("quartet pipeline --model policy --data_path good --output_dir out --reward_base model",
+          1, "--random_init");
+    check(PIPELINE "--data_path good --step3_args '--critic_model ./nowhere'", 1, "./nowhere");
+    check(PIPELINE "--data_path good --step3_args '--reward_model policy'", 1,
+          "not a reward model");
+    check(PIPELINE "--data_path good --step3_args '--device cuda'", 2, "--device cuda");
+}
+
+TEST(a_failure_to_load_keeps_the_earlier_metrics) {
+    succeed(SFT "--data_path good --output_dir spoilt");
+    succeed("truncate -s -4 spoilt/model.safetensors && printf '\\377\\377\\377\\177' "
+            ">>spoilt/model.safetensors");
+    check(SFT "--data_path good --model spoilt", 1, "holds NaN");
+}
+
 TEST(options_that_do_not_work_are_refused) {
+    check(PPO "--critic_model model --kl_coef 0 --kl_target 1", 2, "--kl_target");
     check(SFT "--data_path good --device cuda", 2, "--device cuda is not supported");
     check(SFT "--data_path good --data_split 1,1", 2, "--data_split");
     check(SFT "--data_path good --data_split 0,1,0", 1, "leaves step 1 no rows");
@@ -106,6 +134,9 @@ int main(void) {
         cmocka_unit_test(a_length_beyond_the_context_is_refused),
         cmocka_unit_test(a_critic_or_reference_that_cannot_read_the_actor_is_refused),
         cmocka_unit_test(a_token_beyond_the_model_s_vocabulary_is_refused),
+        cmocka_unit_test(a_run_does_not_save_over_the_model_that_it_starts_from),
+        cmocka_unit_test(a_pipeline_refuses_at_once_what_a_later_step_would),
+        cmocka_unit_test(a_failure_to_load_keeps_the_earlier_metrics),
         cmocka_unit_test(options_that_do_not_work_are_refused),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);

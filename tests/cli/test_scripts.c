@@ -32,14 +32,15 @@ TEST(without_arguments_they_say_what_they_use) {
 
 TEST(the_three_in_turn_hand_their_models_on) {
     write_model("model", "llama", 256);
-    succeed("mkdir chain && cd chain && " SCRIPT("run_step1.sh") "--model ../model --random_init "
-                                                                 "--max_steps 1 && " SCRIPT("run_"
-                                                                                            "step2."
-                                                                                            "sh") "--max_steps 1 && " SCRIPT(
-                                                                     "run_step3.sh") "--max_steps "
-                                                                                     "1 "
-                                                                                     "--max_answer_"
-                                                                                     "seq_len 4");
+    succeed("mkdir chain && cd chain && " SCRIPT(
+        "run_step1.sh") "--model ../model --random_init "
+                        "--max_steps 1 && " SCRIPT(
+                            "run_"
+                            "step2."
+                            "sh") "--max_steps 1 && " SCRIPT("run_step3.sh") "--max_steps "
+                                                                             "1 "
+                                                                             "--max_answer_"
+                                                                             "seq_len 4");
     succeed("test -f chain/output/step3/actor/config.json && grep -q 'Average reward' "
             "chain/output/step3/training.log");
 }
@@ -50,8 +51,7 @@ TEST(they_pass_on_the_program_s_exit_status) {
 }
 
 TEST(the_quickstart_trains_from_scratch_when_the_hub_cannot_be_reached) {
-    Outcome run = succeed(
-        SCRIPT("quickstart.sh") "quick --max_steps 1 --max_answer_seq_len 4 --eval_data_path");
+    Outcome run = succeed(SCRIPT("quickstart.sh") "quick --max_steps 1 --max_answer_seq_len 4");
     assert_contains(run.err, "The Hub cannot be reached");
     assert_contains(run.out, "The final model is in quick/step3/actor");
 }

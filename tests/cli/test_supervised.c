@@ -178,7 +178,32 @@ TEST(a_run_that_diverges_fails_and_saves_no_model) {
     assert_int_equal(run.exit, 1);
     assert_contains(run.err, "this update is skipped (1 so far)");
     assert_contains(run.err, "lower the learning rate");
-    assert_string_equal(succeed("ls wreck").out, "metrics.jsonl\n");
+    run = shell(SFT "--data_path eight --max_steps 1 --learning_rate 1e30 --output_dir wreck");
+    assert_int_equal(run.exit, 1);
+    assert_contains(run.err, "has diverged");
+    assert_string_equal(succeed("ls -A wreck").out, "metrics.jsonl\n");
+}
+
+TEST(a_save_replaces_an_earlier_model_whole_or_not_at_all) {
+    succeed(SFT "--data_path eight --max_shard_size 40K --output_dir kept && touch kept/merges.txt "
+                "&& cp -r kept copy");
+    Outcome run =
+        shell("(trap '' XFSZ; ulimit -f 40; " SFT "--data_path eight --seed 1 --output_dir kept)");
+    assert_int_equal(run.exit, 1);
+    assert_contains(run.err, "File too large");
+    succeed("diff -r -x metrics.jsonl kept copy");
+    assert_string_equal(
+        succeed(SFT "--data_path eight --output_dir kept >/dev/null && LC_ALL=C ls -A kept").out,
+        "config.json\ngeneration_config.json\nmetrics.jsonl\nmodel.safetensors\ntokenizer."
+        "json\ntokenizer_config.json\n");
+}
+
+TEST(a_terminal_gets_a_progress_bar_with_the_time_left_and_a_file_does_not) {
+    Outcome run = succeed("script -qec '\"$QUARTET\" sft --random_init --model model --data_path "
+                          "eight --max_steps 2' /dev/null");
+    assert_contains(run.out, "sft [############------------]  50%  0:00:0");
+    assert_contains(run.out, ", 0:00:00 left");
+    assert_null(strchr(succeed(SFT "--data_path eight --max_steps 2").err, '\r'));
 }
 
 int main(void) {
@@ -192,6 +217,8 @@ int main(void) {
         cmocka_unit_test(a_reward_model_learns_and_score_repeats_its_evaluation),
         cmocka_unit_test(the_log_and_the_metrics_have_their_promised_form),
         cmocka_unit_test(a_run_that_diverges_fails_and_saves_no_model),
+        cmocka_unit_test(a_save_replaces_an_earlier_model_whole_or_not_at_all),
+        cmocka_unit_test(a_terminal_gets_a_progress_bar_with_the_time_left_and_a_file_does_not),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);
 }

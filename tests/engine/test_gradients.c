@@ -156,12 +156,14 @@ TEST(the_gradient_under_dropout_matches_finite_differences) {
     rollout.episodes[3].answer_length = 40;
     Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
     for (int family = 0; family < FIXTURE_FAMILIES; family++) {
-        Engine *engine = open_for(runtime, fixture_families[family], SFT,
-                                  (Training){.dropout = 0.3, .recompute = family % 2 == 0});
+        Engine *engine =
+            open_for(runtime, fixture_families[family], SFT, (Training){.dropout = 0.3});
+        engine->options.arrangement.recompute = family % 2 == 0; /* it takes less room */
         const Model *model = engine_model(engine);
         for (int segment = 0; segment < model->segment_count; segment++)
             if (model->segments[segment].size > 0)
-                check_by_differences(engine, &rollout, model_unit(model, segment));
+                check_by_differences(engine, &rollout,
+                                     (Extent){segment, 0, model->segments[segment].size});
         engine_destroy(engine);
     }
     close_runtime(runtime);

@@ -14,8 +14,7 @@ typedef struct {
 
 static Bench bench_open(void) {
     Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
-    runtime_plan(runtime, (ArenaSizes){4096, 4096});
-    assert_ok(runtime_reserve(runtime));
+    assert_ok(runtime_reserve(runtime, (SharedNeeds){.arenas = {4096, 4096}}));
     return (Bench){runtime, runtime->stream, runtime->device_block};
 }
 

@@ -140,12 +140,13 @@ typedef struct {
 
 static void check_loss(Runtime *runtime, Fixture *fixture, Loss loss, Setting setting) {
     bool language = loss == SFT || loss == ACTOR;
-    Training training = {{SCHEDULE_COSINE, 3e-3, 2, STEPS}, 0.1, .recompute = setting.recompute};
+    Training training = {{SCHEDULE_COSINE, 3e-3, 2, STEPS}, .weight_decay = 0.1};
     Engine *engine = open_engine(
         runtime,
         (EngineOptions){.folder = fixture_path(fixture->family, language ? "policy" : "scorer"),
                         .head = language ? HEAD_TOKENS : HEAD_SCALAR,
                         .type = setting.type,
+                        .arrangement.recompute = setting.recompute,
                         .training = &training});
     float losses[STEPS], norms[STEPS];
     read_expected(fixture, lasting_text("%s/losses", loss_names[loss]), losses, STEPS);

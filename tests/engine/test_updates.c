@@ -98,9 +98,9 @@ TEST(a_large_vocabulary_needs_no_whole_array_of_logits) {
     Training training = training_at(1e-3);
     Engine *engine = open_engine(runtime, (EngineOptions){.folder = scratch_path("wide"),
                                                           .initialisation.random_init = true,
-                                                          .longest_group = 512,
+                                                          .calls.longest_group = 512,
                                                           .training = &training});
-    assert_below(runtime->reserved.device, 110 << 20); /* whole, they would take 2.5 GB */
+    assert_below(runtime->reserved.arenas.device, 110 << 20); /* whole, they would take 2.5 GB */
     engine_destroy(engine);
     close_runtime(runtime);
 }

@@ -8,11 +8,11 @@
 static const char *save(Engine *engine, const char *name, uint64_t shard_bytes) {
     const char *folder = scratch_path("%s", name);
     assert_ok(folder_create(folder));
+    assert_ok(safetensors_remove(folder));
     assert_ok(engine_save(engine, folder, (SaveOptions){2, 0, shard_bytes}));
     return folder;
 }
 
-/* One folder takes every save, so each must also clear away the one before. */
 TEST(a_saved_model_loads_with_the_same_weights_in_every_type_sharded_or_not) {
     Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
     for (int i = 0; i < FIXTURE_FAMILIES * 2 * TYPE_COUNT; i++) {
@@ -97,6 +97,7 @@ TEST(a_config_that_cannot_be_honoured_is_refused_by_its_key) {
         {"qwen2", "num_key_value_heads", "3", "must divide"},
         {"gpt2", "n_layer", "3", "tensor transformer.h.2.ln_1.weight is missing"},
         {"gpt2", "n_inner", "27", "c_fc.weight has shape [18, 26], but config.json needs [18, 27]"},
+        {"qwen2", "tie_word_embeddings", "true", "lm_head.weight differs from the embedding"},
         {"llama3-tied", "tie_word_embeddings", "false", "tensor lm_head.weight is missing"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -107,7 +108,9 @@ TEST(a_config_that_cannot_be_honoured_is_refused_by_its_key) {
     assert_ok(try_to_load(with_key("gpt2", "_name_or_path", "\"gone/away\""), HEAD_TOKENS));
 }
 
-TEST(a_language_model_is_no_reward_model) {
+TEST(a_language_model_is_no_reward_model_nor_the_reverse) {
+    assert_fails(try_to_load(fixture_path("gpt2", "scorer"), HEAD_TOKENS), ERR_INPUT,
+                 "has a score head");
     assert_fails(try_to_load(fixture_path("gpt2", "policy"), HEAD_SCALAR), ERR_INPUT,
                  "score.weight is missing, so this is not a reward model");
 }
@@ -158,7 +161,7 @@ int main(void) {
         cmocka_unit_test(a_saved_model_loads_with_the_same_weights_in_every_type_sharded_or_not),
         cmocka_unit_test(a_model_with_a_nan_is_not_saved),
         cmocka_unit_test(a_config_that_cannot_be_honoured_is_refused_by_its_key),
-        cmocka_unit_test(a_language_model_is_no_reward_model),
+        cmocka_unit_test(a_language_model_is_no_reward_model_nor_the_reverse),
         cmocka_unit_test(damaged_weights_are_refused),
         cmocka_unit_test(a_folder_without_usable_weights_says_what_to_do),
     };

@@ -29,7 +29,7 @@ void close_runtime(Runtime *runtime) {
 Engine *open_engine(Runtime *runtime, EngineOptions options) {
     Engine *engine;
     options.name = options.name ? options.name : "model";
-    options.longest_group = options.longest_group ? options.longest_group : 256;
+    options.calls.longest_group = options.calls.longest_group ? options.calls.longest_group : 256;
     assert_ok(engine_create(runtime, &options, &engine));
     assert_ok(engine_load(engine));
     return engine;

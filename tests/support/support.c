@@ -1,6 +1,5 @@
 #include "tests/support/support.h"
 
-#include <ftw.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -27,14 +26,9 @@ const char *lasting_text(const char *format, ...) {
     return keep(&text);
 }
 
-static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *walk) {
-    (void)info, (void)kind, (void)walk;
-    return remove(path);
-}
-
 static void remove_scratch(void) {
-    if (getpid() == scratch_owner)
-        nftw(scratch.text, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+    if (getpid() == scratch_owner && folder_remove(scratch.text) != OK)
+        fprintf(stderr, "%s\n", status_message());
 }
 
 const char *scratch_path(const char *format, ...) {

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/machine.h"
 #include "engine/device/cpu/kernels.h"
 
 #ifdef __x86_64__
@@ -29,34 +30,13 @@ bool cpu_supports(CpuKernels kernels) {
     return kernels != KERNELS_AVX512 && kernels != KERNELS_AVX2;
 }
 
-/* Field `index` of a file of numbers; 0 when it is absent or a word. */
-static long number_in(const char *path, int index) {
-    char line[64] = "", *rest = line;
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return 0;
-    long number = 0;
-    if (fgets(line, sizeof line, file))
-        for (int i = 0; i <= index; i++)
-            number = strtol(rest, &rest, 10);
-    fclose(file);
-    return number;
-}
-
 /* OpenMP's default heeds the affinity mask and OMP_NUM_THREADS, but not a container's quota. */
 static int available_threads(void) {
     static int threads;
-    if (threads)
-        return threads;
-    threads = omp_get_max_threads();
-    long quota = number_in("/sys/fs/cgroup/cpu.max", 0);
-    long period = number_in("/sys/fs/cgroup/cpu.max", 1);
-    if (quota <= 0) {
-        quota = number_in("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", 0);
-        period = number_in("/sys/fs/cgroup/cpu/cpu.cfs_period_us", 0);
+    if (!threads) {
+        int quota = machine_cpu_quota();
+        threads = quota > 0 ? MIN(quota, omp_get_max_threads()) : omp_get_max_threads();
     }
-    if (quota > 0 && period > 0)
-        threads = (int)MIN(threads, MAX(1, quota / period));
     return threads;
 }
 
@@ -69,6 +49,10 @@ void cpu_use_threads(int threads) {
 #pragma omp parallel
     _mm_setcsr(_mm_getcsr() | 0x8040);
 #endif
+}
+
+int cpu_threads(void) {
+    return omp_get_max_threads();
 }
 
 static Status allocate(Device *device UNUSED, MemoryKind kind UNUSED, size_t bytes, void **memory) {
@@ -139,7 +123,8 @@ Status cpu_device_create(CpuKernels kernels, Device **created) {
 #endif
     Device *device;
     TRY(ALLOC(device, 1));
-    *device = (Device){.allocate = allocate,
+    *device = (Device){.shares_host_memory = true,
+                       .allocate = allocate,
                        .release = release,
                        .stream_create = stream_create,
                        .stream_destroy = stream_destroy,

@@ -19,5 +19,6 @@ bool cpu_supports(CpuKernels kernels);
 
 /* Sets this process's OpenMP thread count; 0 means as many as it may run at once. */
 void cpu_use_threads(int threads);
+int cpu_threads(void);
 
 MUST_USE Status cpu_device_create(CpuKernels kernels, Device **device);

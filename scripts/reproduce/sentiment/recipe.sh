@@ -33,7 +33,7 @@ if ((FROM_STEP <= 2)); then
 fi
 
 "$ROOT/scripts/run_step3.sh" "$OUTPUT_DIR/step1" "$OUTPUT_DIR/step2" 0 0 "$OUTPUT_DIR/step3" \
-    "${common[@]}" --data_path "$data/prompts.jsonl" \
+    "${common[@]}" --data_path "$data/prompts.jsonl" --offload_reward_model \
     --max_steps 48 --ppo_epochs 1 --max_answer_seq_len "$answer_tokens" \
     --per_device_generation_batch_size 16 --per_device_training_batch_size 16 \
     --actor_learning_rate 5e-5 --actor_weight_decay 0 --actor_dropout 0 \

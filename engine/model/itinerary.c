@@ -1,0 +1,48 @@
+/* The order in which a pass fetches its units, told to the store beforehand so that it can read
+ * ahead. It mirrors embedding.c, block.c and head.c. Were it wrong, a pass would be slower and no
+ * less right; a test counts the fetches that it failed to foretell. */
+#include "engine/model/pass.h"
+
+static void announce_table(const Pass *pass, Table table, Access access) {
+    if (table.rows > 0)
+        store_announce(pass->store, table.segment, access);
+}
+
+static void announce_head(const Pass *pass, bool fused) {
+    const Model *model = pass->model;
+    int chunks = head_chunks(pass);
+    store_announce(pass->store, model->tail, ACCESS_WEIGHTS);
+    for (int i = 0; i < chunks; i++) {
+        announce_table(pass, model->vocabulary, ACCESS_WEIGHTS);
+        if (fused)
+            announce_table(pass, model->vocabulary, ACCESS_BOTH);
+    }
+    for (int i = 0; i < chunks && pass->kind == PASS_TRAIN && !fused; i++) {
+        if (i > 0)
+            announce_table(pass, model->vocabulary, ACCESS_WEIGHTS);
+        announce_table(pass, model->vocabulary, ACCESS_BOTH);
+    }
+}
+
+void wave_announce(Wave wave, bool fused) {
+    const Pass *pass = wave.passes;
+    const Model *model = pass->model;
+    Store *store = pass->store;
+    store_begin_pass(store);
+    announce_table(pass, model->tokens, ACCESS_WEIGHTS);
+    store_announce(store, model->stem, ACCESS_WEIGHTS);
+    announce_table(pass, model->positions, ACCESS_WEIGHTS);
+    for (int layer = 0; layer < model->config.layers; layer++)
+        store_announce(store, model->first_block + layer, ACCESS_WEIGHTS);
+    for (int i = 0; i < wave.count && pass->kind != PASS_PREFILL; i++)
+        announce_head(&wave.passes[i], fused);
+    if (pass->kind != PASS_TRAIN)
+        return;
+
+    store_announce(store, model->tail, ACCESS_BOTH);
+    for (int layer = model->config.layers - 1; layer >= 0; layer--)
+        store_announce(store, model->first_block + layer, ACCESS_BOTH);
+    announce_table(pass, model->positions, ACCESS_GRADIENTS);
+    store_announce(store, model->stem, ACCESS_BOTH);
+    announce_table(pass, model->tokens, ACCESS_GRADIENTS);
+}

@@ -1,0 +1,54 @@
+/* The memory plan of a run: what all its engines need together, and how to make that fit. It adds
+ * up the sizes that the engines themselves lay out, so it cannot drift from what is allocated. */
+#pragma once
+
+#include "base/text.h"
+#include "engine/engine.h"
+
+enum { MAX_MEMBERS = 4 };
+
+typedef struct {
+    Engine *engine;                      /* created and not yet loaded */
+    const char *prefix;                  /* of its flags, such as "actor_" */
+    bool weights_fixed, optimizer_fixed; /* by a flag */
+} Member;
+
+typedef struct {
+    Runtime *runtime;
+    Member members[MAX_MEMBERS]; /* the most important first; the last is offloaded first */
+    int count;
+    size_t base_bytes; /* of the process apart from its engines: code, data, tokenizers */
+    uint64_t budget;   /* for the host */
+    bool may_swap, micro_batch_fixed;
+    int updates_per_step;
+    int64_t tokens_per_update; /* at most */
+} Problem;
+
+typedef enum { PHASE_LOAD, PHASE_ROLLOUT, PHASE_UPDATE, PHASE_SAVE, PHASE_COUNT } Phase;
+
+typedef struct {
+    /* A device that shares the host's memory counts as the host. */
+    uint64_t bytes[PHASE_COUNT][TIER_COUNT], peak[TIER_COUNT];
+    uint64_t activations[PHASE_COUNT], staging, process; /* parts of those */
+    uint64_t written_per_step;                           /* to the swap */
+    SharedNeeds shared;
+} Plan;
+
+/* Changes as little as it can of what no flag has fixed, in the engines and the runtime's options,
+ * until the host's peak is within the budget; `changes` lists them as flags. If it cannot, the
+ * message gives the shortfall and flags that do fit. */
+MUST_USE Status plan_fit(const Problem *problem, Plan *plan, Text *changes);
+
+/* Allocates and reserves all that was planned, so that a shortage shows before anything loads. */
+MUST_USE Status plan_reserve(const Problem *problem, const Plan *plan);
+
+/* Tables, a line at a time. */
+typedef PRINTF_LIKE(1) void Printer(const char *format, ...);
+void plan_print_models(const Problem *problem, const Plan *plan, Printer *print);
+void plan_print_phases(const Plan *plan, Printer *print);
+
+/* As 1.25 GiB or 300 MiB. */
+typedef struct {
+    char text[24];
+} SizeText;
+SizeText size_text(uint64_t bytes);

@@ -1,0 +1,60 @@
+#include <stdio.h>
+
+#include "engine/plan/plan.h"
+
+SizeText size_text(uint64_t bytes) {
+    SizeText size;
+    if (bytes >= 1 << 30)
+        snprintf(size.text, sizeof size.text, "%.2f GiB", bytes / 0x1p30);
+    else
+        snprintf(size.text, sizeof size.text, "%.1f MiB", bytes / 0x1p20);
+    return size;
+}
+
+static const char *place(const Runtime *runtime, Tier tier) {
+    if (tier == TIER_DEVICE && !runtime->device->shares_host_memory)
+        return "device";
+    return tier == TIER_SWAP ? "nvme" : "host";
+}
+
+void plan_print_models(const Problem *problem, const Plan *plan, Printer *print) {
+    const Runtime *runtime = problem->runtime;
+    print("%-13s %10s  %-18s %s", "model", "parameters", "weights", "gradients and optimizer");
+    for (int i = 0; i < problem->count; i++) {
+        const Engine *engine = problem->members[i].engine;
+        const EngineOptions *options = engine_options(engine);
+        StoreNeeds store = engine_needs(engine).store;
+        char optimizer[64] = "";
+        if (options->training)
+            snprintf(optimizer, sizeof optimizer, " %10s %s%s",
+                     size_text(store.optimizer_bytes).text,
+                     place(runtime, store.placement.optimizer),
+                     options->arrangement.recompute ? " (checkpointing)" : "");
+        print("%-13s %9.1fM  %10s %-*s%s", options->name, engine_model(engine)->parameters / 1e6,
+              size_text(store.weight_bytes).text, options->training ? 7 : 0,
+              place(runtime, store.placement.weights), optimizer);
+        if (options->generation.episodes > 0 && store.placement.weights != TIER_DEVICE)
+            print("  while it generates, its weights are read once a %s",
+                  options->arrangement.streams_generation ? "token, since they do not fit"
+                                                          : "rollout");
+    }
+    print("peak: %s of host memory, of a budget of %s", size_text(plan->peak[TIER_HOST]).text,
+          size_text(problem->budget).text);
+    if (plan->peak[TIER_SWAP] > 0)
+        print("swap: %s, and about %s written a step", size_text(plan->peak[TIER_SWAP]).text,
+              size_text(plan->written_per_step).text);
+}
+
+void plan_print_phases(const Plan *plan, Printer *print) {
+    static const char *const names[PHASE_COUNT] = {"load", "rollout", "update", "save"};
+    print("%-8s %11s %11s %11s   %s", "phase", "device", "host", "nvme",
+          "of which activations and KV cache");
+    for (Phase phase = 0; phase < PHASE_COUNT; phase++) {
+        const uint64_t *bytes = plan->bytes[phase];
+        print("%-8s %11s %11s %11s %13s", names[phase], size_text(bytes[TIER_DEVICE]).text,
+              size_text(bytes[TIER_HOST]).text, size_text(bytes[TIER_SWAP]).text,
+              size_text(plan->activations[phase]).text);
+    }
+    print("Every phase includes %s of staging buffers, and %s of program, libraries and data.",
+          size_text(plan->staging).text, size_text(plan->process).text);
+}

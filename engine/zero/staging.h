@@ -1,0 +1,87 @@
+/* The buffers through which offloaded tensors travel, shared by all stores.
+ *
+ * Slots bring whole pieces to the device for a pass. They are a small write-through cache that is
+ * told the order of the coming fetches, and reads ahead in it. Windows bring tiles to the host, for
+ * CPU-Adam, loading and saving.
+ *
+ * Nothing here reports failure: it sticks to the swap or the stream, and shows at the next wait. */
+#pragma once
+
+#include "engine/device/device.h"
+#include "engine/swap/swap.h"
+
+typedef enum { TIER_DEVICE, TIER_HOST, TIER_SWAP, TIER_COUNT } Tier;
+
+/* As the flags spell them; ends with NULL. */
+extern const char *const tier_names[TIER_COUNT + 1];
+
+/* A run of bytes where it lives. */
+typedef struct {
+    Tier tier;
+    char *memory;    /* unless in the swap */
+    uint64_t offset; /* from `memory`, or in the swap */
+    size_t bytes;
+} Parcel;
+
+typedef enum { SHELF_WEIGHTS, SHELF_GRADIENTS, SHELF_COUNT } ShelfKind;
+
+enum {
+    DEEPEST_STAGING = 3,
+    WINDOWS_TO_COPY = 4,    /* for loading and saving */
+    WINDOWS_TO_UPDATE = 30, /* for five views, of tiles being read, updated and written */
+};
+
+typedef struct {
+    size_t slot_bytes[SHELF_COUNT];
+    int depth;  /* 1 overlaps nothing; each more adds slots */
+    int visits; /* that can be announced at once */
+    size_t window_bytes;
+    int windows;
+} StagingNeeds;
+
+typedef struct {
+    size_t device, pinned;
+} ArenaSizes;
+
+static inline ArenaSizes arena_sizes_join(ArenaSizes a, ArenaSizes b) {
+    return (ArenaSizes){MAX(a.device, b.device), MAX(a.pinned, b.pinned)};
+}
+
+typedef struct Staging Staging;
+
+ArenaSizes staging_size(const Device *device, StagingNeeds needs);
+/* `swap` points to the runtime's, which is NULL until a store needs it. */
+MUST_USE Status staging_create(Device *device, Stream *stream, Swap *const *swap,
+                               StagingNeeds needs, Staging **staging);
+/* Waits for its transfers. Accepts NULL. */
+void staging_destroy(Staging *staging);
+
+/* A fetch. While *blank, the parcel stands for zeros and is not read; `blank` may be NULL. */
+typedef struct {
+    Parcel parcel;
+    const bool *blank;
+} Visit;
+
+/* Announcing is only a hint: an unannounced fetch waits for its read, and is counted. */
+void staging_clear_visits(Staging *staging);
+void staging_announce(Staging *staging, ShelfKind kind, Visit visit);
+uint64_t staging_surprises(const Staging *staging);
+
+/* Gives device memory. Each shelf lends one slot at a time. */
+void *staging_borrow(Staging *staging, ShelfKind kind, Visit visit);
+void staging_return(Staging *staging, ShelfKind kind, bool changed);
+/* Empties the slots, before parcels change by another way. */
+void staging_forget(Staging *staging);
+
+/* Host memory that stands for a parcel: the parcel itself where the host can reach it. The stream
+ * must have finished with the parcel. */
+typedef struct {
+    Parcel parcel;
+    char *data;
+    int buffer; /* -1 for the parcel itself */
+} Window;
+
+/* Windows take their buffers in turn, so only needs.windows may be open at once. */
+Window window_open(Staging *staging, Parcel parcel, bool read);
+void window_await(Staging *staging, Window window);
+void window_close(Staging *staging, Window window, bool changed);

@@ -1,0 +1,155 @@
+/* The gradient's norm, and the Adam step wherever the state lives.
+ *
+ * A store that is wholly on the device is updated there. Any other goes through CPU-Adam a tile at
+ * a time: while one tile is updated, later ones are being read and earlier ones written. Both run
+ * the `adam` op, which works element by element, so the cut into tiles cannot change a result. */
+#include <math.h>
+#include <string.h>
+
+#include "engine/zero/layout.h"
+
+enum { TILES_READ_AHEAD = 3 };
+_Static_assert((TILES_READ_AHEAD + 1) * VIEW_COUNT < WINDOWS_TO_UPDATE, "writes need windows too");
+
+void measure_piece(const Store *store, int piece, const float *gradients) {
+    Stream *stream = store->runtime->stream;
+    op_zero(stream, (ZeroOp){&store->squares[piece], sizeof(double)});
+    op_sum_squares(stream, (SumSquaresOp){store->pieces[piece].extent.count, gradients,
+                                          &store->squares[piece]});
+}
+
+Status store_gradient_norm(Store *store, double *norm) {
+    bool on_device = store->placement.optimizer == TIER_DEVICE;
+    for (int i = 0; i < store->piece_count && on_device; i++)
+        measure_piece(store, i, resident(locate(store, VIEW_GRADIENTS, &store->pieces[i], 0, 0)));
+    TRY(runtime_download(store->runtime, store->host_squares, store->squares,
+                         store->piece_count * sizeof(double)));
+    double sum = 0;
+    for (int i = 0; i < store->piece_count; i++)
+        sum += on_device || !store->pieces[i].blank ? store->host_squares[i] : 0;
+    *norm = sqrt(sum);
+    return OK;
+}
+
+/* Elements of one piece. */
+typedef struct {
+    const StoredPiece *piece;
+    size_t first, count;
+    Window windows[VIEW_COUNT];
+} Tile;
+
+/* `data` points to the tile in each view. */
+static void step_tile(const Store *store, Stream *stream, const Tile *tile, char *const *data,
+                      AdamStep step) {
+    Extent extent = tile->piece->extent;
+    size_t first = extent.first + tile->first, decayed = store->segments[extent.segment].decayed;
+    size_t bounds[] = {0, decayed > first ? MIN(decayed - first, tile->count) : 0, tile->count};
+    for (int part = 0; part < 2; part++, step.keep = 1) {
+        size_t at = bounds[part];
+        if (at == bounds[part + 1])
+            continue;
+        op_adam(stream, (AdamOp){.count = bounds[part + 1] - at,
+                                 .step = step,
+                                 .gradients = (float *)data[VIEW_GRADIENTS] + at,
+                                 .masters = (float *)data[VIEW_MASTERS] + at,
+                                 .first = (float *)data[VIEW_FIRST_MOMENTS] + at,
+                                 .second = (float *)data[VIEW_SECOND_MOMENTS] + at,
+                                 .weights = has_own_masters(store)
+                                                ? buf_at((Buf){data[VIEW_WEIGHTS], store->type}, at)
+                                                : (Buf){0}});
+    }
+}
+
+static void update_on_device(const Store *store, AdamStep step) {
+    for (const StoredPiece *piece = store->pieces; piece < store->pieces + store->piece_count;
+         piece++) {
+        char *data[VIEW_COUNT];
+        for (StoreView view = 0; view < VIEW_COUNT; view++)
+            data[view] = resident(locate(store, view, piece, 0, 0));
+        step_tile(store, store->runtime->stream, &(Tile){piece, .count = piece->extent.count}, data,
+                  step);
+    }
+}
+
+/* In fp32 the masters are the weights, and one window serves both. */
+static StoreView first_view(const Store *store) {
+    return has_own_masters(store) ? VIEW_WEIGHTS : VIEW_MASTERS;
+}
+
+static bool gradient_is_blank(const Store *store, const Tile *tile) {
+    return store->placement.optimizer != TIER_DEVICE && tile->piece->blank;
+}
+
+/* Moves on from the tile before, or from a zeroed one, and starts its reads. False at the end. */
+static bool open_next(const Store *store, Tile *tile) {
+    const StoredPiece *piece = tile->piece ? tile->piece : store->pieces;
+    size_t first = tile->first + tile->count;
+    if (first == piece->extent.count) {
+        first = 0;
+        if (++piece == store->pieces + store->piece_count)
+            return false;
+    }
+    *tile =
+        (Tile){piece, first,
+               .count = MIN(store->runtime->options.tile_elements, piece->extent.count - first)};
+    for (StoreView view = first_view(store); view < VIEW_COUNT; view++) {
+        bool unread =
+            view == VIEW_WEIGHTS || (view == VIEW_GRADIENTS && gradient_is_blank(store, tile));
+        tile->windows[view] = window_open(store->runtime->staging,
+                                          locate(store, view, piece, first, tile->count), !unread);
+    }
+    return true;
+}
+
+static Status update_tile(const Store *store, const Tile *tile, AdamStep step) {
+    Runtime *runtime = store->runtime;
+    char *data[VIEW_COUNT] = {0};
+    for (StoreView view = first_view(store); view < VIEW_COUNT; view++) {
+        window_await(runtime->staging, tile->windows[view]);
+        data[view] = tile->windows[view].data;
+    }
+    TRY(runtime_wait(runtime, 0));
+    if (gradient_is_blank(store, tile))
+        memset(tile->windows[VIEW_GRADIENTS].data, 0, tile->count * sizeof(float));
+    step_tile(store, runtime->host_stream, tile, data, step);
+    TRY(stream_finish(runtime->host_stream));
+    for (StoreView view = first_view(store); view < VIEW_COUNT; view++)
+        window_close(runtime->staging, tile->windows[view], view != VIEW_GRADIENTS);
+    return OK;
+}
+
+static Status update_on_host(const Store *store, AdamStep step) {
+    Tile ring[TILES_READ_AHEAD + 1], newest = {0};
+    size_t opened = 0;
+    TRY(stream_finish(store->runtime->stream));
+    for (size_t done = 0;; done++) {
+        while (opened - done < COUNT_OF(ring) && open_next(store, &newest))
+            ring[opened++ % COUNT_OF(ring)] = newest;
+        if (done == opened)
+            return OK;
+        TRY(update_tile(store, &ring[done % COUNT_OF(ring)], step));
+    }
+}
+
+Status store_update(Store *store, AdamStep step) {
+    Placement placement = store->placement;
+    if (placement.weights == TIER_DEVICE && placement.optimizer == TIER_DEVICE) {
+        update_on_device(store, step);
+        return OK;
+    }
+    TRY(update_on_host(store, step));
+    staging_forget(store->runtime->staging);
+    /* The op cleared resident gradients, unless it saw only copies of them. */
+    if (placement.optimizer != TIER_DEVICE || !store->runtime->device->shares_host_memory)
+        store_drop_gradients(store);
+    return OK;
+}
+
+void store_drop_gradients(Store *store) {
+    Parcel gradients = store->views[VIEW_GRADIENTS];
+    if (gradients.tier == TIER_DEVICE)
+        op_zero(store->runtime->stream, (ZeroOp){resident(gradients), gradients.bytes});
+    for (int i = 0; i < store->piece_count; i++)
+        store->pieces[i].blank = true;
+    staging_forget(store->runtime->staging);
+}

@@ -1,0 +1,65 @@
+#include "orchestrator/saving.h"
+
+#include <math.h>
+#include <sys/stat.h>
+
+Status saving_check_apart(const char *output, const Source *source) {
+    struct stat a, b;
+    if (output && stat(output, &a) == 0 && stat(source->folder.text, &b) == 0 &&
+        a.st_dev == b.st_dev && a.st_ino == b.st_ino)
+        return FAIL(ERR_USAGE,
+                    "the run starts from %s, and would save over it; choose another "
+                    "--output_dir",
+                    source->name);
+    return OK;
+}
+
+static void keep_first(void *output, Reading reading) {
+    *(float *)output = reading.outputs[0];
+}
+
+Status saving_check_sane(Engine *engine, Sequences sample) {
+    float output = NAN;
+    TRY(engine_evaluate(engine, sequences_group(sample, 0), (Objective){keep_first, &output, 0}));
+    if (!isfinite(output))
+        return FAIL(ERR_NUMERIC,
+                    "the %s has diverged, and its outputs are not finite, so nothing is "
+                    "saved; lower the learning rate",
+                    engine_options(engine)->name);
+    return OK;
+}
+
+static Status write_new(const Source *source, Engine *engine, SaveOptions options,
+                        const char *fresh) {
+    TRY(folder_remove(fresh));
+    TRY(folder_create(fresh));
+    TRY(tokenizer_save(source->encoder.tokenizer, fresh, options.pad));
+    return engine_save(engine, fresh, options);
+}
+
+/* Saving the tokenizer again is what clears away the files of an earlier one. */
+static Status change_places(const Source *source, int32_t pad, const char *fresh,
+                            const char *folder) {
+    TRY(file_remove(folder, "config.json"));
+    TRY(tokenizer_save(source->encoder.tokenizer, folder, pad));
+    TRY(safetensors_remove(folder));
+    TRY(files_move(fresh, "model*.safetensors*", folder));
+    TRY(files_move(fresh, "generation_config.json", folder));
+    TRY(files_move(fresh, "config.json", folder));
+    return folder_remove(fresh);
+}
+
+Status saving_write(const Source *source, Engine *engine, const Settings *settings,
+                    const char *folder) {
+    const Encoder *encoder = &source->encoder;
+    SaveOptions options = {encoder->terminator, .pad = -1, settings->max_shard_size};
+    Path fresh;
+    if (engine_model(engine)->head == HEAD_SCALAR)
+        options.pad = tokenizer_spare_pad(encoder->tokenizer, encoder->terminator);
+    TRY(path_join(&fresh, folder, ".saving"));
+    Status status = write_new(source, engine, options, fresh.text);
+    if (status != OK)
+        return folder_remove(fresh.text) == OK ? status : ERR_SYSTEM;
+    status = change_places(source, options.pad, fresh.text, folder);
+    return AT(status, "the new model is in %s, and could not be moved up", fresh.text);
+}

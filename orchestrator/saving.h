@@ -1,0 +1,16 @@
+/* Writing a model folder without ever leaving a mixture of two models there. */
+#pragma once
+
+#include "orchestrator/source.h"
+
+/* Refuses an output folder that is also one of the run's starting models. */
+MUST_USE Status saving_check_apart(const char *output, const Source *source);
+
+/* Weights can be finite and still so large that nothing computed from them is. This runs the first
+ * group of `sample`, and fails if that is so. */
+MUST_USE Status saving_check_sane(Engine *engine, Sequences sample);
+
+/* The whole model is first written into a folder within `folder`, so a failure up to there leaves
+ * an earlier model as it was. Then the files change places, config.json last. */
+MUST_USE Status saving_write(const Source *source, Engine *engine, const Settings *settings,
+                             const char *folder);

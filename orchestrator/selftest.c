@@ -1,0 +1,246 @@
+#include "orchestrator/selftest.h"
+
+#include <errno.h>
+
+#include "actor/actor.h"
+#include "base/log.h"
+#include "base/random.h"
+#include "orchestrator/commands.h"
+#include "orchestrator/quartet.h"
+#include "reward/pairs.h"
+
+enum { STEPS = 3, ROWS = 4, PROMPT = 4, ANSWER = 4, VOCABULARY = 150, TENSOR_GROUPS = 6 };
+enum { ACTOR, CRITIC, REF, REWARD, MODELS };
+
+/* Between them: a tied head, rotary and learned positions, post-norms and projections. */
+static const char *const configs[] = {
+    [HEAD_TOKENS] =
+        "{\"model_type\": \"llama\", \"vocab_size\": 150, \"hidden_size\": 16, "
+        "\"intermediate_size\": 24, \"num_hidden_layers\": 2, \"num_attention_heads\": 2, "
+        "\"num_key_value_heads\": 1, \"tie_word_embeddings\": true, \"initializer_range\": 0.2}",
+    [HEAD_SCALAR] = "{\"model_type\": \"opt\", \"vocab_size\": 150, \"hidden_size\": 16, "
+                    "\"word_embed_proj_dim\": 12, \"ffn_dim\": 24, \"num_hidden_layers\": 2, "
+                    "\"num_attention_heads\": 2, \"max_position_embeddings\": 16, "
+                    "\"do_layer_norm_before\": false, \"init_std\": 0.2}",
+};
+
+typedef struct {
+    const Selftest *test;
+    Runtime *runtime;
+    Path folders[COUNT_OF(configs)];
+    Engine *engines[MODELS];
+    Rollout rollout;
+    uint64_t digest;
+} Trial;
+
+static Status add_model(Trial *trial, int model, HeadKind head, DataType type, unsigned far) {
+    const Selftest *test = trial->test;
+    Training training = {{SCHEDULE_CONSTANT, 1e-3, 0, STEPS}, .weight_decay = 0.1};
+    Path *folder = &trial->folders[head];
+    TRY(path_format(folder, "%s/model%d", test->folder, head));
+    TRY(folder_create(folder->text));
+    if (!folder_has(folder->text, "config.json"))
+        TRY(file_write(folder->text, "config.json", str_from(configs[head])));
+    EngineOptions options = {
+        .name = "selftest's model",
+        .folder = folder->text,
+        .head = head,
+        .type = type,
+        .initialisation = {.random_init = true, NEW_SCORE_RANDOM, .seed = model == REWARD},
+        .temperature = 1,
+        .calls = {.longest_group = 2 * (PROMPT + ANSWER)},
+        .generation = {model == ACTOR && head == HEAD_TOKENS ? ROWS / 2 : 0, PROMPT, ANSWER},
+        .training = model <= CRITIC ? &training : NULL,
+        .arrangement = {{far & 1 ? test->far : test->near, far & 2 ? test->far : test->near},
+                        .recompute = far & 2,
+                        .streams_generation = far & 2},
+    };
+    TRY(engine_create(trial->runtime, &options, &trial->engines[model]));
+    return engine_load(trial->engines[model]);
+}
+
+static void take_in(Trial *trial, const void *bytes, size_t size) {
+    trial->digest = random_hash(trial->digest, bytes, size);
+}
+
+static void draw_rows(Rollout *rollout, int step) {
+    rollout->count = 0;
+    for (int i = 0; i < ROWS; i++) {
+        int32_t ids[PROMPT + ANSWER];
+        uint64_t key = random_derive(step, i);
+        for (int k = 0; k < PROMPT + ANSWER; k++)
+            ids[k] = (int32_t)(random_derive(key, k) % VOCABULARY);
+        rollout_add(rollout, (Tokens){ids, 1 + i % PROMPT}, (Str){0}, key);
+        memcpy(rollout->episodes[i].ids, ids, sizeof ids);
+        rollout->episodes[i].answer_length = ANSWER;
+    }
+}
+
+static Status supervised_step(Trial *trial, TrialKind kind) {
+    Engine *engine = trial->engines[ACTOR];
+    Sequences rows = rollout_sequences(&trial->rollout);
+    Update update;
+    for (int i = 0; i < ROWS; i++)
+        trial->rollout.sequences[i].joins_previous = kind == TRIAL_REWARD && i % 2;
+    TRY(kind == TRIAL_SFT ? actor_imitate(engine, rows, &(double){0})
+                          : pairs_learn(engine, rows, &(PairLoss){0}));
+    TRY(engine_measure(engine, &update));
+    take_in(trial, &update.gradient_norm, sizeof update.gradient_norm);
+    return engine_update(engine, update);
+}
+
+static void keep_last(void *episodes, Reading reading) {
+    Episode *episode = (Episode *)episodes + reading.first;
+    episode->score = reading.outputs[episode->answer_length - 1];
+}
+
+static Status score(void *engine, Rollout *rollout) {
+    return engine_evaluate(engine, rollout_sequences(rollout),
+                           (Objective){keep_last, rollout->episodes, 0});
+}
+
+static Status ppo_step(Trial *trial, Quartet *quartet) {
+    PpoReport report;
+    TRY(quartet_play(quartet, &trial->rollout, &report));
+    TRY(quartet_learn(quartet, &trial->rollout, &report));
+    double figures[] = {report.reward, report.kl, report.actor_grad_norm, report.critic_grad_norm};
+    take_in(trial, figures, sizeof figures);
+    return OK;
+}
+
+static Status take_in_state(Trial *trial, Engine *engine) {
+    const Model *model = engine_model(engine);
+    float values[VOCABULARY * 16];
+    for (const Tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count;
+         tensor++)
+        for (StoreView view = 0; view < VIEW_COUNT; view++) {
+            assert(tensor->extent.count <= COUNT_OF(values));
+            TRY(engine_export(engine, tensor, view, values));
+            take_in(trial, values, tensor->extent.count * sizeof *values);
+        }
+    return OK;
+}
+
+static Status train(Trial *trial, TrialKind kind, DataType type, unsigned far) {
+    const Selftest *test = trial->test;
+    Engine **engines = trial->engines;
+    /* Two micro-batches and more, two chunks of logits, two pieces of a table and of a block. */
+    TRY(runtime_create((RuntimeOptions){.threads = 1,
+                                        .device = test->device,
+                                        .unchecked = true,
+                                        .micro_batch_tokens = 12,
+                                        .logit_elements = 5 * VOCABULARY,
+                                        .piece_elements = 1300,
+                                        .tile_elements = 1100,
+                                        .staging_depth = 1 + far % DEEPEST_STAGING,
+                                        .swap_folder = test->folder,
+                                        .aio = test->aio},
+                       &trial->runtime));
+    TRY(rollout_create(&trial->rollout, (RolloutLimits){ROWS, PROMPT, ANSWER}));
+    TRY(add_model(trial, ACTOR, kind == TRIAL_REWARD ? HEAD_SCALAR : HEAD_TOKENS, type, far));
+    if (kind == TRIAL_PPO) {
+        TRY(add_model(trial, CRITIC, HEAD_SCALAR, type, far >> 2));
+        TRY(add_model(trial, REF, HEAD_TOKENS, type, far >> 4 & 1));
+        TRY(add_model(trial, REWARD, HEAD_SCALAR, type, far >> 5 & 1));
+    }
+    Quartet quartet = {.actor = engines[ACTOR],
+                       .ref = engines[REF],
+                       .critic = {.engine = engines[CRITIC]},
+                       .reward = {score, engines[REWARD]},
+                       .settings = default_settings.ppo,
+                       .update_rows = ROWS,
+                       .kl = {.coefficient = default_settings.ppo.kl_coef}};
+    for (int step = 0; step < STEPS; step++) {
+        draw_rows(&trial->rollout, step);
+        TRY(kind == TRIAL_PPO ? ppo_step(trial, &quartet) : supervised_step(trial, kind));
+    }
+    for (int model = ACTOR; model <= CRITIC && engines[model]; model++)
+        TRY(take_in_state(trial, engines[model]));
+    if (staging_surprises(trial->runtime->staging) > 0)
+        return FAIL(ERR_NUMERIC, "a fetch was not announced, so it was not read ahead");
+    return runtime_finish(trial->runtime);
+}
+
+Status selftest_digest(const Selftest *test, TrialKind kind, DataType type, unsigned far,
+                       uint64_t *digest) {
+    Trial trial = {.test = test};
+    Status status = train(&trial, kind, type, far);
+    *digest = trial.digest;
+    for (int model = 0; model < MODELS; model++)
+        engine_destroy(trial.engines[model]);
+    rollout_free(&trial.rollout);
+    runtime_destroy(trial.runtime);
+    return status;
+}
+
+static void name_combination(const Selftest *test, TrialKind kind, DataType type, unsigned far) {
+    static const char *const commands[] = {"sft", "reward", "ppo"};
+    static const char *const flags[TENSOR_GROUPS] = {
+        "actor_offload_param",      "actor_offload_optimizer", "critic_offload_param",
+        "critic_offload_optimizer", "ref_offload_param",       "reward_offload_param"};
+    Text line = {0};
+    for (int i = 0; i < (kind == TRIAL_PPO ? TENSOR_GROUPS : 2); i++)
+        text_printf(&line, " --%s %s", flags[i] + (kind == TRIAL_PPO ? 0 : strlen("actor_")),
+                    tier_names[far >> i & 1 ? test->far : test->near]);
+    status_prefix_message("%s --dtype %s%s", commands[kind], type_names[type],
+                          text_str(&line).bytes);
+    text_free(&line);
+}
+
+static bool moves_one_model_or_all(unsigned far) {
+    return far <= 3 || (far & 12) == far || far == 16 || far == 32 || far == 63;
+}
+
+static Status compare_placements(const Selftest *test, TrialKind kind, DataType type, int *runs) {
+    Selftest resident = *test;
+    uint64_t expected, actual;
+    resident.near = TIER_DEVICE;
+    TRY(selftest_digest(&resident, kind, type, 0, &expected));
+    for (unsigned far = 0; far < 1u << (kind == TRIAL_PPO ? TENSOR_GROUPS : 2); far++) {
+        if (!test->every_combination && !moves_one_model_or_all(far))
+            continue;
+        Status status = selftest_digest(test, kind, type, far, &actual);
+        if (status == OK && actual != expected)
+            status = FAIL(ERR_NUMERIC, "this differs from the run that offloads nothing");
+        if (status != OK) {
+            name_combination(test, kind, type, far);
+            return status;
+        }
+        ++*runs;
+    }
+    return OK;
+}
+
+Status selftest_compare(const Selftest *test, int *runs) {
+    *runs = 0;
+    for (TrialKind kind = 0; kind < TRIAL_COUNT; kind++)
+        for (DataType type = TYPE_F32; type <= TYPE_BF16; type++)
+            TRY(compare_placements(test, kind, type, runs));
+    return OK;
+}
+
+Status selftest_run(const Settings *settings) {
+    const char *parent = settings->nvme_path ? settings->nvme_path : getenv("TMPDIR");
+    double began = clock_seconds();
+    Path folder;
+    Runtime *checked;
+    Selftest test = {folder.text, .far = TIER_SWAP, .every_combination = true};
+    int runs;
+    TRY(runtime_create((RuntimeOptions){0}, &checked));
+    log_result("The kernels of %s agree with the reference ones.", checked->device->description);
+    runtime_destroy(checked);
+
+    if (settings->aio_config)
+        TRY(aio_config_load(settings->aio_config, &test.aio));
+    TRY(folder_create(parent ? parent : "/var/tmp"));
+    TRY(path_join(&folder, parent ? parent : "/var/tmp", "quartet-selftest-XXXXXX"));
+    if (!mkdtemp(folder.text))
+        return FAIL(ERR_SYSTEM, "cannot create %s: %s; pass --nvme_path", folder.text,
+                    strerror(errno));
+    Status status = selftest_compare(&test, &runs);
+    TRY(folder_remove(folder.text));
+    TRY(status);
+    log_result("All %d placements of sft, reward and ppo give the same bits (%.1f s).", runs,
+               clock_seconds() - began);
+    return OK;
+}
