@@ -83,6 +83,7 @@ Status trainer_step(Trainer *trainer, Lesson lesson, Learn *learn, StepReport *r
     Sequences batch = gather(trainer, lesson);
     Update update;
     TRY(learn(trainer->engine, batch, &report->loss));
+    double learned = clock_seconds();
     TRY(engine_measure(trainer->engine, &update));
     TRY(engine_update(trainer->engine, update));
     report->seconds = clock_seconds() - began;
@@ -96,6 +97,7 @@ Status trainer_step(Trainer *trainer, Lesson lesson, Learn *learn, StepReport *r
                                  {"lr", update.rate},
                                  {"tokens", report->tokens},
                                  {"seconds", report->seconds},
+                                 {"update_seconds", began + report->seconds - learned},
                                  {0}});
 }
 

@@ -6,7 +6,7 @@
 
 /* What libraries come to hold after planning: code paged in, stacks, oneDNN's packing buffers, the
  * CPU's workspace, and the rounding of each block to huge pages. */
-#define LIBRARY_BYTES (48 * MIB)
+#define LIBRARY_BYTES (36 * MIB)
 #define LIBRARY_BYTES_PER_THREAD (4 * MIB)
 
 static void add(uint64_t *total, uint64_t bytes) {

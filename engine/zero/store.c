@@ -5,9 +5,8 @@
 #include "engine/zero/layout.h"
 
 enum {
-    ALIGNED_ELEMENTS = SWAP_ALIGNMENT / 2, /* in the narrowest type */
-    ROUND_ROWS = 256,                      /* keeps the logits of a table's pieces aligned */
-    VISITS_PER_PIECE = 64,                 /* a table is visited for each chunk of logits */
+    ROUND_ROWS = 256,      /* keeps the logits of a table's pieces aligned */
+    VISITS_PER_PIECE = 64, /* a table is visited for each chunk of logits */
 };
 
 static size_t piece_size(const Runtime *runtime, Segment segment) {
@@ -17,8 +16,10 @@ static size_t piece_size(const Runtime *runtime, Segment segment) {
     return (rows > ROUND_ROWS ? rows - rows % ROUND_ROWS : rows) * segment.row;
 }
 
-static size_t aligned(size_t elements) {
-    return CEIL_DIV(elements, ALIGNED_ELEMENTS) * ALIGNED_ELEMENTS;
+/* Whole blocks of the swap, in the narrowest view. */
+static size_t aligned(const Store *store, size_t elements) {
+    size_t block = SWAP_ALIGNMENT / type_size(store->type);
+    return CEIL_DIV(elements, block) * block;
 }
 
 Status store_create(Runtime *runtime, const Segment *segments, int count, DataType type,
@@ -35,7 +36,7 @@ Status store_create(Runtime *runtime, const Segment *segments, int count, DataTy
             Extent extent = {i, first, MIN(step, segments[i].size - first)};
             TRY(GROW(store->pieces, capacity, store->piece_count + 1));
             store->pieces[store->piece_count++] = (StoredPiece){extent, store->elements, true};
-            store->elements = size_add(store->elements, aligned(extent.count));
+            store->elements = size_add(store->elements, aligned(store, extent.count));
         }
     }
     return ALLOC(store->host_squares, store->piece_count);
@@ -82,7 +83,7 @@ StoreNeeds store_needs(const Store *store, Placement placement) {
     size_t totals[TIER_COUNT] = {0}, largest = 0;
     lay_out(store, placement, views, totals);
     for (int i = 0; i < store->piece_count; i++)
-        largest = MAX(largest, aligned(store->pieces[i].extent.count));
+        largest = MAX(largest, aligned(store, store->pieces[i].extent.count));
 
     Parcel weights = views[VIEW_WEIGHTS], gradients = views[VIEW_GRADIENTS];
     bool offloaded = weights.tier != TIER_DEVICE || gradients.tier != TIER_DEVICE;
