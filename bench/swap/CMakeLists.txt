@@ -1,0 +1,2 @@
+add_executable(bench_swap EXCLUDE_FROM_ALL bench_swap.c)
+target_link_libraries(bench_swap PRIVATE quartet_swap)
