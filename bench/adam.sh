@@ -4,7 +4,7 @@
 #   bench/adam.sh [--parameters N] [--threads N] [--rounds N]
 #
 # The work is one whole AdamW update of 2^27 fp32 parameters: scale the gradient, step, and write
-# the bf16 copy. Quartet's pass also clears the gradient, which DeepSpeed is spared.
+# the bf16 copy. Neither side clears the gradient: an offloaded one is only marked as zero.
 #
 # DeepSpeed's op is compiled once, for this processor's vector width. It gets the same threads as
 # Quartet and, like Quartet, huge pages. It runs in two ways, and the faster counts:

@@ -53,10 +53,9 @@ static Status time_updates(Stream *stream, AdamOp op) {
 
 static AdamOp carve(Arena *arena, size_t count) {
     AdamOp op = {.count = count};
-    TAKE(arena, op.gradients, count);
-    TAKE(arena, op.masters, count);
-    TAKE(arena, op.first, count);
-    TAKE(arena, op.second, count);
+    float **arrays[] = {&op.gradients, &op.masters, &op.first, &op.second};
+    for (size_t i = 0; i < COUNT_OF(arrays); i++) /* as the store lays them out */
+        TAKE(arena, *arrays[i], count + ADAM_ARRAY_GAP / sizeof(float));
     op.weights = (Buf){arena_take(arena, count, type_size(TYPE_BF16)), TYPE_BF16};
     return op;
 }

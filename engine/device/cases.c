@@ -209,6 +209,7 @@ static void adam(Trial *trial, Stream *stream, int variant) {
     op.second = trial_values(trial, TYPE_F32, op.count, 0, 1).data;
     if (variant != TYPE_F32)
         op.weights = weights(trial, variant, op.count);
+    op.clear = trial_size(trial, 0, 1);
     op_adam(stream, op);
 }
 

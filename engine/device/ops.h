@@ -285,10 +285,14 @@ typedef struct {
 typedef struct {
     size_t count;
     AdamStep step;
-    float *gradients; /* left at zero */
+    float *gradients;
     float *masters, *first, *second;
     Buf weights; /* optional: receives the masters in 16 bits */
+    bool clear;  /* leaves the gradients at zero */
 } AdamOp;
+
+/* Bytes to leave between the op's arrays. A power of two apart, they fight over a CPU's cache. */
+enum { ADAM_ARRAY_GAP = 37 * 4096 };
 
 #define DEVICE_OPS(X)                                                                              \
     X(copy, CopyOp)                                                                                \

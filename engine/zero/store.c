@@ -72,6 +72,8 @@ static void lay_out(const Store *store, Placement placement, Parcel *views, size
         Tier tier =
             real_tier(store, view == VIEW_WEIGHTS ? placement.weights : placement.optimizer);
         size_t bytes = size_multiply(store->elements, type_size(view_type(store, view)));
+        if (view != VIEW_WEIGHTS && tier != TIER_SWAP)
+            totals[tier] = size_add(totals[tier], ADAM_ARRAY_GAP);
         views[view] = (Parcel){tier, .offset = totals[tier], .bytes = bytes};
         totals[tier] = size_add(totals[tier], bytes);
     }

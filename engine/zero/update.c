@@ -40,7 +40,7 @@ typedef struct {
 
 /* `data` points to the tile in each view. */
 static void step_tile(const Store *store, Stream *stream, const Tile *tile, char *const *data,
-                      AdamStep step) {
+                      AdamStep step, bool clear) {
     Extent extent = tile->piece->extent;
     size_t first = extent.first + tile->first, decayed = store->segments[extent.segment].decayed;
     size_t bounds[] = {0, decayed > first ? MIN(decayed - first, tile->count) : 0, tile->count};
@@ -50,6 +50,7 @@ static void step_tile(const Store *store, Stream *stream, const Tile *tile, char
             continue;
         op_adam(stream, (AdamOp){.count = bounds[part + 1] - at,
                                  .step = step,
+                                 .clear = clear,
                                  .gradients = (float *)data[VIEW_GRADIENTS] + at,
                                  .masters = (float *)data[VIEW_MASTERS] + at,
                                  .first = (float *)data[VIEW_FIRST_MOMENTS] + at,
@@ -67,7 +68,7 @@ static void update_on_device(const Store *store, AdamStep step) {
         for (StoreView view = 0; view < VIEW_COUNT; view++)
             data[view] = resident(locate(store, view, piece, 0, 0));
         step_tile(store, store->runtime->stream, &(Tile){piece, .count = piece->extent.count}, data,
-                  step);
+                  step, true);
     }
 }
 
@@ -111,7 +112,7 @@ static Status update_tile(const Store *store, const Tile *tile, AdamStep step) {
     TRY(runtime_wait(runtime, 0));
     if (gradient_is_blank(store, tile))
         memset(tile->windows[VIEW_GRADIENTS].data, 0, tile->count * sizeof(float));
-    step_tile(store, runtime->host_stream, tile, data, step);
+    step_tile(store, runtime->host_stream, tile, data, step, false);
     TRY(stream_finish(runtime->host_stream));
     for (StoreView view = first_view(store); view < VIEW_COUNT; view++)
         window_close(runtime->staging, tile->windows[view], view != VIEW_GRADIENTS);
@@ -138,10 +139,7 @@ Status store_update(Store *store, AdamStep step) {
         return OK;
     }
     TRY(update_on_host(store, step));
-    staging_forget(store->runtime->staging);
-    /* The op cleared resident gradients, unless it saw only copies of them. */
-    if (placement.optimizer != TIER_DEVICE || !store->runtime->device->shares_host_memory)
-        store_drop_gradients(store);
+    store_drop_gradients(store);
     return OK;
 }
 

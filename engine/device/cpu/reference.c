@@ -223,7 +223,8 @@ void reference_adam(Stream *stream UNUSED, const AdamOp *op) {
                          s.step * first / (sqrt(second) * s.second_scale + s.epsilon);
         op->first[i] = first;
         op->second[i] = second;
-        op->gradients[i] = 0;
+        if (op->clear)
+            op->gradients[i] = 0;
     }
     if (op->weights.data)
         type_narrow(op->weights.data, op->weights.type, op->masters, op->count);
