@@ -5,6 +5,7 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/../scripts/lib.sh"
 
 TARGET_PERCENT=90
+MILLISECONDS=1000 # for which each side goes round its file, in each direction
 
 usage() {
     cat <<EOF
@@ -12,7 +13,7 @@ Usage: bench/swap.sh [--nvme_path DIR] [--aio_config FILE] [--io_size SIZE] [--r
 
   --nvme_path DIR    a folder on the drive to measure (default: build/)
   --aio_config FILE  the settings of both sides (default: the swap's own)
-  --io_size SIZE     bytes in each pass, with K, M or G (default: 768M)
+  --io_size SIZE     the size of the file, with K, M or G (default: 512M)
   --rounds N         the sides take turns, and medians are compared (default: 5)
 
 Fails unless the swap reaches $TARGET_PERCENT% of fio's rate, both writing and reading.
@@ -20,7 +21,7 @@ Set BENCH_SWAP to run another build of the swap's side.
 EOF
 }
 
-folder=$ROOT/build io_size=768M rounds=5 config=()
+folder=$ROOT/build io_size=512M rounds=5 config=()
 while (($# > 0)); do
     [[ $1 == -h || $1 == --help ]] && usage && exit
     (($# > 1)) || die "$1 needs a value; see --help"
@@ -34,7 +35,7 @@ while (($# > 0)); do
     shift 2
 done
 [[ $rounds =~ ^[1-9][0-9]*$ ]] || die "--rounds must be a positive number"
-bytes=$(numfmt --from=iec "$io_size") || die "--io_size must be a size, such as 768M"
+bytes=$(numfmt --from=iec "$io_size") || die "--io_size must be a size, such as 512M"
 
 ensure_packages fio
 [[ -n ${BENCH_SWAP:-} ]] || build release bench_swap
@@ -49,11 +50,14 @@ bytes=$((share * workers))
 scratch=$(mktemp -d "$folder/swap-bench.XXXXXX")
 trap 'rm -rf "$scratch"' EXIT
 
-# fio_pass write|read: prints bytes a second.
+# fio_pass write|read [OPTION...]: prints bytes a second.
+# The tunable (glibc 2.35) puts fio's buffers on huge pages, as the swap's are. On small pages a
+# request has hundreds of segments, which on a virtual disk can slow fio several times over.
 fio_pass() {
     local field=7 # of the terse format, in KiB/s
     [[ $1 == write ]] && field=48
-    fio --name=swap --directory="$scratch" --filename=fio --rw="$1" --ioengine=libaio --direct=1 \
+    GLIBC_TUNABLES=glibc.malloc.hugetlb=1 fio --name=swap --directory="$scratch" --filename=fio \
+        --rw="$1" "${@:2}" --ioengine=libaio --direct=1 \
         --thread --numjobs="$workers" --size="$share" --offset_increment="$share" \
         --bs="$block" --iodepth="$depth" --iodepth_low=$((overlap ? depth : 1)) \
         --iodepth_batch_submit=$((single_submit ? 1 : depth)) \
@@ -66,16 +70,18 @@ fio_pass() {
 # Each side starts on a fresh, preallocated file, and writes it once before it is timed.
 time_fio() {
     local written read
+    # The ramp keeps fio's start-up and page faults out of its rate.
+    local timed=(--time_based --ramp_time=200ms --runtime="${MILLISECONDS}ms")
     fallocate --length "$bytes" "$scratch/fio"
     fio_pass write >/dev/null
-    written=$(fio_pass write)
-    read=$(fio_pass read)
+    written=$(fio_pass write "${timed[@]}")
+    read=$(fio_pass read "${timed[@]}")
     rm "$scratch/fio"
     echo "$written $read" >>"$scratch/fio.rates"
 }
 
 time_swap() {
-    "$BENCH_SWAP" "$scratch" "$bytes" "${config[@]}" >>"$scratch/swap.rates"
+    "$BENCH_SWAP" "$scratch" "$bytes" "$MILLISECONDS" "${config[@]}" >>"$scratch/swap.rates"
 }
 
 # spread SIDE COLUMN: prints the median, the least and the most, in GB/s.

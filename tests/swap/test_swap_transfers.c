@@ -132,7 +132,7 @@ TEST(random_ranges_match_a_model_in_every_mode) {
 TEST(random_ranges_match_a_model_on_every_machine) {
     const Pretence machines[] = {
         {.no_aio = true}, {.no_direct_flag = true}, {.no_statx = true},
-        {.aio_limit = 1}, {.no_fallocate = true},   {.block = 16 * KIB, .reverses = true},
+        {.aio_limit = 1}, {.no_fallocate = true},
     };
     for (size_t i = 0; i < COUNT_OF(machines); i++) {
         faults_pretend(machines[i]);
@@ -140,6 +140,14 @@ TEST(random_ranges_match_a_model_on_every_machine) {
         assert_matches_model(swap, 100 + i);
         swap_close(swap);
     }
+}
+
+TEST(random_ranges_match_a_model_on_a_drive_with_larger_blocks) {
+    need_aio();
+    faults_pretend((Pretence){.block = 16 * KIB, .reverses = true});
+    Swap *swap = open_with(aio_defaults, MODEL_BYTES - 16 * KIB + 1); /* rounded up to a block */
+    assert_matches_model(swap, 200);
+    swap_close(swap);
 }
 
 static void *release_soon(void *unused) {
@@ -274,6 +282,7 @@ int main(void) {
         SWAP_TEST(reserved_ranges_are_aligned_apart_and_zero),
         SWAP_TEST(random_ranges_match_a_model_in_every_mode),
         SWAP_TEST(random_ranges_match_a_model_on_every_machine),
+        SWAP_TEST(random_ranges_match_a_model_on_a_drive_with_larger_blocks),
         SWAP_TEST(a_crowd_of_neighbours_loses_no_byte_and_allocates_nothing),
         SWAP_TEST(the_settings_reach_the_kernel),
         SWAP_TEST(small_transfers_fill_the_queue_together),
