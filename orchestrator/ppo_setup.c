@@ -49,7 +49,7 @@ static Status open_sources(Ppo *ppo, const Settings *settings) {
     const char *ref = settings->ref.name_or_path, *reward = settings->reward.name_or_path;
     const char *names[] = {actor, critic, ref ? ref : actor, reward ? reward : critic};
     Source *sources[] = {&ppo->actor, &ppo->critic, &ppo->ref, &ppo->reward};
-    for (size_t i = 0; i < COUNT_OF(sources); i++) {
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
         TRY(source_open(sources[i], names[i], settings));
         TRY(ppo_check_apart(settings->output_dir, sources[i]));
     }
@@ -59,8 +59,8 @@ static Status open_sources(Ppo *ppo, const Settings *settings) {
 /* A step takes whole generation batches, and at least one update's rows. */
 static Status plan_steps(Ppo *ppo, const Settings *settings, RolloutLimits *limits) {
     const PpoSettings *algorithm = &settings->ppo;
-    const Source *models[] = {&ppo->actor, &ppo->critic, &ppo->ref, &ppo->reward};
-    TRY(answers_fit(settings, models, COUNT_OF(models), limits));
+    const Source *models[MAX_MEMBERS] = {&ppo->actor, &ppo->critic, &ppo->ref, &ppo->reward};
+    TRY(answers_fit(settings, models, MAX_MEMBERS, limits));
     if (limits->answer_length < SHORT_ANSWER && settings->max_answer_seq_len == AUTO)
         log_warning("the context leaves answers only %d tokens; lower --max_prompt_seq_len",
                     limits->answer_length);

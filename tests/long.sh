@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks of learning on real models. `scripts/test.sh --long` runs this.
+# The full sweep of faults, and learning on real models. `scripts/test.sh --long` runs this.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$(readlink -f "$0")")/../scripts/lib.sh"
@@ -19,6 +19,12 @@ check() {
     else
         echo "FAILED: $1" && ((++failed))
     fi
+}
+
+# Mostly waiting for the drive, so many copies run at once.
+every_fault_is_handled() {
+    seq 16 | xargs -P 16 -I FIRST "$ROOT/build/tests/offload/test_failures" FIRST 16 >"$work/log" 2>&1 ||
+        { tail -n 40 "$work/log" && return 1; }
 }
 
 quickstart_learns() {
@@ -49,6 +55,7 @@ flipped_sign_fails() {
 
 build release all
 ensure_python
+check "a fault at every call of the swap" every_fault_is_handled
 for seed in 1234 1 2; do
     check "the quickstart with seed $seed" quickstart_learns "$seed"
 done

@@ -38,14 +38,14 @@ static Status draft_text(Draft *draft, const Row *row, ExampleKind kind, Encoder
 
 static Status draft_pair(Draft *draft, const Row *row, ExampleKind kind, Encoder *encoder,
                          int limit) {
-    const Str answers[] = {row->chosen, row->rejected};
     Tokens sides[2] = {0};
     bool cut = false, answer_left = true;
     draft->count = row->rejected.bytes ? 2 : 1;
     for (int side = 0; side < draft->count; side++) {
         TokenList *text = &draft->texts[side];
         int answer_start;
-        TRY(encode_text(encoder, row->prompt, answers[side], text, &answer_start));
+        TRY(encode_text(encoder, row->prompt, side == 0 ? row->chosen : row->rejected, text,
+                        &answer_start));
         if (text->count > (size_t)limit) {
             text->count = limit;
             text->ids[limit - 1] = encoder->terminator;

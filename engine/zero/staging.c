@@ -208,8 +208,11 @@ void *staging_borrow(Staging *staging, ShelfKind kind, Visit visit) {
     Shelf *shelf = &staging->shelves[kind];
     assert(!shelf->lent && visit.parcel.bytes <= staging->needs.slot_bytes[kind]);
     Slot *slot = holder(shelf, visit.parcel);
-    if (!slot)
-        assign(staging, slot = victim(shelf), visit);
+    if (!slot) {
+        slot = victim(shelf);
+        assert(slot);
+        assign(staging, slot, visit);
+    }
     if (shelf->next < shelf->end && holder(shelf, coming(staging, shelf, 0).parcel) == slot)
         shelf->next++;
     else

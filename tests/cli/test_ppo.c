@@ -31,8 +31,7 @@ static int set_up(void **state) {
 TEST(with_the_defaults_kl_starts_at_zero_and_the_reward_rises) {
     Outcome run = succeed(PPO "--eval_data_path rows --max_steps 30 --print_answers "
                               "--print_answers_interval 2 --output_dir out");
-    static const char *const lines[] = {"*************************[start] Initializing Actor Model "
-                                        "[start]*************************\n",
+    static const char *const lines[] = {"***[start] Initializing Actor Model [start]***",
                                         "***** Running training (total_iters=30) *****\n",
                                         "Beginning of Epoch 8/8, Total Generation Batches 4\n",
                                         "--- prompt --> step=2, rank=0, [\"",
