@@ -16,6 +16,12 @@ static struct {
     double began, updated, drawn; /* clock_seconds() */
 } bar;
 
+static bool lines_muted;
+
+void log_mute(bool muted) {
+    lines_muted = muted;
+}
+
 double clock_seconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
@@ -77,6 +83,8 @@ void progress_end(void) {
 
 __attribute__((format(printf, 3, 0))) static void print_line(FILE *stream, const char *prefix,
                                                              const char *format, va_list args) {
+    if (lines_muted)
+        return;
     erase_bar();
     fputs(prefix, stream);
     vfprintf(stream, format, args);

@@ -10,6 +10,9 @@ PRINTF_LIKE(1) void log_result(const char *format, ...);
 PRINTF_LIKE(1) void log_note(const char *format, ...);
 PRINTF_LIKE(1) void log_warning(const char *format, ...);
 
+/* While muted, those three print nothing. */
+void log_mute(bool muted);
+
 /* One bar at a time, with the time left. It is drawn only when stderr is a terminal. `done` at the
  * start is what an earlier run finished, which does not count towards the rate. */
 void progress_begin(const char *label, double done, double total);

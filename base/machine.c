@@ -25,12 +25,14 @@ static uint64_t number_in(const char *folder, const char *name, int index) {
 
 /* This process's folder in a hierarchy of control groups: version 2's for "", and otherwise that
  * of a controller of version 1. */
-static Path own_group(const char *controller) {
+static Path own_group(const char *root, const char *controller) {
     Path folder = {""};
-    char line[PATH_MAX - 64], names[72], wanted[24];
+    char line[PATH_MAX / 2], names[72], wanted[24];
     int at;
     snprintf(wanted, sizeof wanted, ",%s,", controller);
-    FILE *file = fopen("/proc/self/cgroup", "re");
+    Path groups;
+    FILE *file =
+        path_format(&groups, "%s/proc/self/cgroup", root) == OK ? fopen(groups.text, "re") : NULL;
     while (file && fgets(line, sizeof line, file)) { /* number:controller,controller:path */
         const char *list = strchr(line, ':');
         if (!list || list[1 + (at = (int)strcspn(list + 1, ":"))] != ':')
@@ -38,8 +40,8 @@ static Path own_group(const char *controller) {
         const char *path = list + at + 2;
         snprintf(names, sizeof names, ",%.*s,", MIN(at, 64), list + 1);
         if (strstr(names, wanted))
-            snprintf(folder.text, sizeof folder.text, "/sys/fs/cgroup/%.16s%.*s", controller,
-                     (int)strcspn(path, "\n"), path);
+            snprintf(folder.text, sizeof folder.text, "%.1024s/sys/fs/cgroup/%.16s%.*s", root,
+                     controller, (int)strcspn(path, "\n"), path);
     }
     if (file)
         fclose(file);
@@ -48,11 +50,12 @@ static Path own_group(const char *controller) {
 
 /* The lowest limit of the group and its ancestors, or UINT64_MAX. A container sees only the top of
  * its path, and a batch job's limit stands above its own group. */
-static uint64_t lowest(const char *controller, uint64_t (*limit)(const char *folder)) {
-    Path folder = own_group(controller);
+static uint64_t lowest(const char *root, const char *controller,
+                       uint64_t (*limit)(const char *folder)) {
+    Path folder = own_group(root, controller);
     uint64_t least = UINT64_MAX;
-    for (char *slash;
-         strlen(folder.text) > strlen("/sys/fs") && (slash = strrchr(folder.text, '/'));
+    for (char *slash; strlen(folder.text) > strlen(root) + strlen("/sys/fs") &&
+                      (slash = strrchr(folder.text, '/'));
          *slash = '\0') {
         uint64_t here = limit(folder.text);
         least = here > 0 ? MIN(least, here) : least;
@@ -64,9 +67,9 @@ static uint64_t memory_limit(const char *folder) {
     return number_in(folder, "memory.max", 0) + number_in(folder, "memory.limit_in_bytes", 0);
 }
 
-uint64_t machine_memory_bytes(void) {
+uint64_t machine_memory_bytes(const char *root) {
     uint64_t installed = (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    uint64_t modern = lowest("", memory_limit), legacy = lowest("memory", memory_limit);
+    uint64_t modern = lowest(root, "", memory_limit), legacy = lowest(root, "memory", memory_limit);
     return MIN(installed, MIN(modern, legacy));
 }
 
@@ -76,7 +79,7 @@ static uint64_t cpu_limit(const char *folder) {
     return quota > 0 && period > 0 ? MAX(1, quota / period) : 0;
 }
 
-int machine_cpu_quota(void) {
-    uint64_t modern = lowest("", cpu_limit), legacy = lowest("cpu", cpu_limit);
+int machine_cpu_quota(const char *root) {
+    uint64_t modern = lowest(root, "", cpu_limit), legacy = lowest(root, "cpu", cpu_limit);
     return MIN(modern, legacy) <= INT32_MAX ? (int)MIN(modern, legacy) : 0;
 }

@@ -3,7 +3,8 @@
 
 #include <stdint.h>
 
-uint64_t machine_memory_bytes(void);
+/* `root` is where /proc and /sys are: "", but for a test. */
+uint64_t machine_memory_bytes(const char *root);
 
 /* Whole processors' worth of time, and at least 1; 0 when there is no quota. */
-int machine_cpu_quota(void);
+int machine_cpu_quota(const char *root);

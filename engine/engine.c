@@ -42,14 +42,30 @@ bool engine_weights_offloaded(const Engine *engine) {
     return tier == TIER_SWAP || (tier == TIER_HOST && !engine->runtime->device->shares_host_memory);
 }
 
+/* A table's gradient is written for each chunk of logits, and a tied one once more. */
+static uint64_t repeated_gradient_bytes(const Engine *engine, int tokens) {
+    Table table = engine->model.vocabulary;
+    if (engine->model.head != HEAD_TOKENS)
+        return 0;
+    size_t chunks = CEIL_DIV(tokens, MAX(1, engine->runtime->options.logit_elements / table.rows));
+    return (chunks - !engine->model.config.tied) * table.rows * table.width * sizeof(float);
+}
+
 EngineNeeds engine_needs(const Engine *engine) {
-    return (EngineNeeds){
+    EngineNeeds needs = {
         .store = store_needs(engine->store, engine->options.arrangement.placement),
         .inference = arena_sizes_join(engine_pass_needs(engine, PASS_EVALUATE),
                                       engine_generation_needs(engine)),
         .training = engine_pass_needs(engine, PASS_TRAIN),
         .file_piece_bytes = weights_buffer_bytes(&engine->model),
     };
+    if (needs.store.swapped_gradient_bytes > 0) {
+        int tokens = engine_largest_batch(engine, engine->options.calls).tokens;
+        needs.groups_per_pass = tokens / engine->options.calls.longest_group;
+        needs.written_by_pass =
+            needs.store.swapped_gradient_bytes + repeated_gradient_bytes(engine, tokens);
+    }
+    return needs;
 }
 
 SharedNeeds engine_shared_needs(EngineNeeds needs) {

@@ -58,6 +58,9 @@ typedef struct {
     StoreNeeds store;
     ArenaSizes inference, training; /* the first covers evaluation and generation */
     size_t file_piece_bytes;        /* on the host, to load and to save */
+    /* For the estimate of the swap's wear: a training pass of the longest groups. */
+    int groups_per_pass;
+    uint64_t written_by_pass;
 } EngineNeeds;
 
 EngineNeeds engine_needs(const Engine *engine);

@@ -57,9 +57,9 @@ static void release_shared(Runtime *runtime) {
 void runtime_destroy(Runtime *runtime) {
     if (!runtime)
         return;
+    swap_close(runtime->swap);
     if (runtime->stream)
         release_shared(runtime);
-    swap_close(runtime->swap);
     if (runtime->stream && runtime->stream != runtime->host_stream)
         runtime->device->stream_destroy(runtime->stream);
     if (runtime->host_stream)

@@ -13,30 +13,16 @@ static void fall_back(const char **setting, const char *fallback) {
         *setting = fallback;
 }
 
-/* Makes each step start from what the earlier ones write. */
-static Status link_stages(const Settings *settings, Settings *stages, Path *folders) {
+/* Makes each step start from what the earlier ones write. A dry run writes nothing, so there each
+ * is planned on the model that its own would descend from. */
+static void link_stages(Settings *stages, bool reward_reads_policy) {
     Settings *sft = &stages[STAGE_SFT], *reward = &stages[STAGE_REWARD], *ppo = &stages[STAGE_PPO];
-    for (Stage stage = 0; stage < STAGE_COUNT; stage++) {
-        TRY(path_format(&folders[stage], "%s/step%d", settings->output_dir, stage + 1));
-        fall_back(&stages[stage].output_dir, folders[stage].text);
-        stages[stage].hold_out = true;
-        stages[stage].hold_out_seed = settings->seed;
-    }
-    fall_back(&sft->model.name_or_path, settings->model.name_or_path);
-    fall_back(&reward->model.name_or_path, settings->reward_base);
-
-    bool reward_reads_policy;
-    TRY(rehearse(stages, &reward_reads_policy));
-
-    /* A dry run writes no models, so each step is planned on the one that its own would come from.
-     */
-    const char *policy = settings->dry_run ? sft->model.name_or_path : sft->output_dir;
+    const char *policy = sft->dry_run ? sft->model.name_or_path : sft->output_dir;
     fall_back(&reward->model.name_or_path, policy);
-    const char *scorer = settings->dry_run ? reward->model.name_or_path : reward->output_dir;
+    const char *scorer = sft->dry_run ? reward->model.name_or_path : reward->output_dir;
     fall_back(&ppo->model.name_or_path, policy);
     fall_back(&ppo->reward.name_or_path, scorer);
     fall_back(&ppo->critic.name_or_path, reward_reads_policy ? scorer : policy);
-    return OK;
 }
 
 /* Within two standard errors of guessing. */
@@ -52,19 +38,53 @@ static Status run_stage(Stage stage, const Settings *settings) {
     double began = clock_seconds();
     Accuracy accuracy = {0};
     log_result("---=== Running Step %d ===---", stage + 1);
-    TRY(stage == STAGE_SFT      ? sft_run(settings)
-        : stage == STAGE_REWARD ? reward_run(settings, &accuracy)
-                                : ppo_run(settings));
+    Status status = stage == STAGE_SFT      ? sft_run(settings)
+                    : stage == STAGE_REWARD ? reward_run(settings, &accuracy)
+                                            : ppo_run(settings);
+    TRY(AT(status, "step %d, whose flags go in --step%d_args", stage + 1, stage + 1));
     warn_if_near_chance(accuracy);
     log_result("---=== Finished Step %d in %s ===---", stage + 1,
                duration(clock_seconds() - began).text);
     return OK;
 }
 
+/* What a later step would refuse must be found before the first has trained. */
+static Status run_dry_in_silence(const Settings *stages, bool reward_reads_policy) {
+    Settings dry[STAGE_COUNT];
+    Status status = OK;
+    for (Stage stage = 0; stage < STAGE_COUNT; stage++) {
+        dry[stage] = stages[stage];
+        dry[stage].dry_run = true;
+    }
+    link_stages(dry, reward_reads_policy);
+    log_mute(true);
+    for (Stage stage = 0; stage < STAGE_COUNT && status == OK; stage++)
+        status = run_stage(stage, &dry[stage]);
+    log_mute(false);
+    return status;
+}
+
+static Status prepare(const Settings *settings, Settings *stages, Path *folders) {
+    bool reward_reads_policy;
+    for (Stage stage = 0; stage < STAGE_COUNT; stage++) {
+        TRY(path_format(&folders[stage], "%s/step%d", settings->output_dir, stage + 1));
+        fall_back(&stages[stage].output_dir, folders[stage].text);
+        stages[stage].hold_out = true;
+        stages[stage].hold_out_seed = settings->seed;
+    }
+    fall_back(&stages[STAGE_SFT].model.name_or_path, settings->model.name_or_path);
+    fall_back(&stages[STAGE_REWARD].model.name_or_path, settings->reward_base);
+    TRY(rehearse_models(stages, &reward_reads_policy));
+    if (!settings->dry_run)
+        TRY(run_dry_in_silence(stages, reward_reads_policy));
+    link_stages(stages, reward_reads_policy);
+    return OK;
+}
+
 Status pipeline_run(const Settings *settings, Settings stages[3]) {
     double began = clock_seconds();
     Path folders[STAGE_COUNT], actor;
-    TRY(link_stages(settings, stages, folders));
+    TRY(prepare(settings, stages, folders));
     for (Stage stage = 0; stage < STAGE_COUNT; stage++)
         TRY(run_stage(stage, &stages[stage]));
     if (settings->dry_run)

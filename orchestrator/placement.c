@@ -23,26 +23,64 @@ static Member place(const Runtime *runtime, Seat seat) {
                     seat.offloaded || model->offload_optimizer != AUTO};
 }
 
-static Status prepare_swap(Run *run, uint64_t bytes) {
-    const Settings *settings = run->settings;
-    const char *folder = settings->nvme_path ? settings->nvme_path : settings->output_dir;
-    SwapFolder facts;
+static const char *swap_folder(const Settings *settings) {
+    return settings->nvme_path ? settings->nvme_path : settings->output_dir;
+}
+
+static uint64_t saved_bytes(const Problem *problem) {
+    uint64_t bytes = 0;
+    for (const Member *member = problem->members; member < problem->members + problem->count;
+         member++)
+        if (engine_options(member->engine)->training)
+            bytes += engine_needs(member->engine).store.weight_bytes;
+    return bytes;
+}
+
+/* Writes nothing, so that a dry run can do it too. */
+static Status check_swap(const Settings *settings, const Problem *problem, uint64_t bytes) {
+    const char *folder = swap_folder(settings);
+    SwapFolder drive, output;
     if (!folder)
-        return FAIL(ERR_USAGE, "offloading needs a folder for the swap; pass --nvme_path");
-    TRY(swap_inspect(folder, &facts));
-    if (facts.on_network && !settings->nvme_path)
+        return settings->dry_run
+                   ? OK
+                   : FAIL(ERR_USAGE, "offloading needs a folder for the swap; pass --nvme_path");
+    TRY(swap_inspect(folder, &drive));
+    if (drive.on_network && !settings->nvme_path)
         return FAIL(ERR_USAGE,
                     "%s is on a network filesystem, which is no place for the swap; pass "
                     "--nvme_path with a folder on a local drive",
                     folder);
-    if (facts.free_bytes < bytes)
+    if (drive.in_memory && settings->dry_run)
+        log_warning("%s is in memory, so the swap there comes on top of this plan", folder);
+    /* The swap is still there when the models are saved. */
+    bool shared = settings->output_dir && swap_inspect(settings->output_dir, &output) == OK &&
+                  output.device == drive.device;
+    bytes += shared ? saved_bytes(problem) : 0;
+    if (drive.free_bytes < bytes)
         return FAIL(ERR_SYSTEM,
-                    "the swap needs %s (%llu bytes), and %s has %s free; make room, or "
+                    "the swap%s would take %s (%llu bytes), and %s has %s free; make room, or "
                     "pass --nvme_path with a folder on a larger drive",
-                    size_text(bytes).text, (unsigned long long)bytes, folder,
-                    size_text(facts.free_bytes).text);
-    run->runtime->options.swap_folder = folder;
-    return folder_create(folder);
+                    shared ? " and the saved models" : "", size_text(bytes).text,
+                    (unsigned long long)bytes, folder, size_text(drive.free_bytes).text);
+    return OK;
+}
+
+/* A swap in memory would save none. */
+static bool offers_swap(const Settings *settings) {
+    SwapFolder drive = {0};
+    return settings->nvme_path &&
+           (swap_inspect(settings->nvme_path, &drive) != OK || !drive.in_memory);
+}
+
+/* What came before the plan cannot be planned away. */
+static Status check_peak_so_far(const Run *run, uint64_t budget) {
+    uint64_t peak = memory_peak_bytes();
+    if (peak > budget && peak > run->earlier_peak_bytes)
+        return FAIL(ERR_INPUT,
+                    "reading the data and the tokenizers took %s, which is over the budget of "
+                    "%s; raise --memory_budget, or use fewer rows, as JSON Lines",
+                    size_text(peak).text, size_text(budget).text);
+    return OK;
 }
 
 static void print_plan(const Run *run, const Problem *problem, const Plan *plan,
@@ -66,18 +104,24 @@ static void print_plan(const Run *run, const Problem *problem, const Plan *plan,
 
 Status run_plan(Run *run, const Seat *seats, int count, StepLoad load) {
     const Settings *settings = run->settings;
+    uint64_t machine_bytes = machine_memory_bytes("");
     Problem problem = {
         .runtime = run->runtime,
         .count = count,
         .base_bytes = memory_resident_bytes() + load.host_bytes,
-        .budget = settings->memory_budget ? settings->memory_budget : machine_memory_bytes(),
-        .may_swap = settings->nvme_path != NULL,
+        .budget = settings->memory_budget ? settings->memory_budget : machine_bytes,
+        .machine_bytes = machine_bytes,
+        .has_swap_folder = swap_folder(settings) != NULL,
+        .may_swap = offers_swap(settings),
         .micro_batch_fixed = settings->micro_batch_tokens != AUTO,
         .updates_per_step = load.updates,
-        .tokens_per_update = load.tokens_per_update,
+        .groups_per_update = load.rows_per_update,
     };
     for (int i = 0; i < count; i++)
         problem.members[i] = place(run->runtime, seats[i]);
+    if (problem.budget > machine_bytes)
+        log_warning("--memory_budget is more than the %s that this machine has",
+                    size_text(machine_bytes).text);
 
     Plan plan;
     Text changes = {0};
@@ -85,12 +129,17 @@ Status run_plan(Run *run, const Seat *seats, int count, StepLoad load) {
     if (status == OK)
         print_plan(run, &problem, &plan, &changes);
     text_free(&changes);
-    if (status != OK || settings->dry_run)
-        return status;
-
-    run->planned_host_bytes = plan.peak[TIER_HOST];
+    TRY(status);
+    TRY(check_peak_so_far(run, problem.budget));
     if (plan.peak[TIER_SWAP] > 0)
-        TRY(prepare_swap(run, plan.peak[TIER_SWAP]));
+        TRY(check_swap(settings, &problem, plan.peak[TIER_SWAP]));
+    if (settings->dry_run)
+        return OK;
+
+    run->planned_host_bytes = MAX(plan.peak[TIER_HOST], memory_peak_bytes());
+    run->runtime->options.swap_folder = swap_folder(settings);
+    if (plan.peak[TIER_SWAP] > 0)
+        TRY(folder_create(swap_folder(settings)));
     return plan_reserve(&problem, &plan);
 }
 

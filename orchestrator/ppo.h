@@ -26,9 +26,8 @@ typedef struct {
 MUST_USE Status ppo_open(Ppo *ppo, const Settings *settings);
 void ppo_close(Ppo *ppo);
 
-MUST_USE Status ppo_check_readers(const Source *actor, const Source *critic, const Source *ref);
-/* As saving_check_apart(), for both folders that step 3 writes. */
-MUST_USE Status ppo_check_apart(const char *output_dir, const Source *source);
+/* As saving_check_folder(), for both folders that step 3 writes. */
+MUST_USE Status ppo_check_folders(const char *output_dir, const Source *source);
 
 MUST_USE Status ppo_print_answers(const Ppo *ppo, Lesson lesson);
 MUST_USE Status ppo_log_step(Ppo *ppo, Lesson lesson, const PpoReport *report, double seconds);

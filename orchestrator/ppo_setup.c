@@ -26,20 +26,12 @@ static Status check_reads_actor(const Source *reader, const Source *actor, const
     return OK;
 }
 
-Status ppo_check_readers(const Source *actor, const Source *critic, const Source *ref) {
-    TRY(check_reads_actor(critic, actor, "--critic_model_name_or_path",
-                          "pass that model as --reward_model_name_or_path, and the actor's folder "
-                          "as the critic"));
-    return check_reads_actor(ref, actor, "--ref_model_name_or_path",
-                             "leave the flag out to use the actor's starting weights");
-}
-
-Status ppo_check_apart(const char *output_dir, const Source *source) {
+Status ppo_check_folders(const char *output_dir, const Source *source) {
     static const char *const names[] = {"actor", "critic"};
     for (size_t i = 0; i < COUNT_OF(names) && output_dir; i++) {
         Path folder;
         TRY(path_join(&folder, output_dir, names[i]));
-        TRY(saving_check_apart(folder.text, source));
+        TRY(saving_check_folder(folder.text, source));
     }
     return OK;
 }
@@ -51,9 +43,13 @@ static Status open_sources(Ppo *ppo, const Settings *settings) {
     Source *sources[] = {&ppo->actor, &ppo->critic, &ppo->ref, &ppo->reward};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         TRY(source_open(sources[i], names[i], settings));
-        TRY(ppo_check_apart(settings->output_dir, sources[i]));
+        TRY(ppo_check_folders(settings->output_dir, sources[i]));
     }
-    return ppo_check_readers(&ppo->actor, &ppo->critic, &ppo->ref);
+    TRY(check_reads_actor(&ppo->critic, &ppo->actor, "--critic_model_name_or_path",
+                          "pass that model as --reward_model_name_or_path, and the actor's folder "
+                          "as the critic"));
+    return check_reads_actor(&ppo->ref, &ppo->actor, "--ref_model_name_or_path",
+                             "leave the flag out to use the actor's starting weights");
 }
 
 /* A step takes whole generation batches, and at least one update's rows. */
@@ -155,8 +151,7 @@ static Status plan_memory(Ppo *ppo, const Settings *settings) {
         {ppo->judge.engine, &settings->reward, "reward_", settings->offload_reward_model}};
     StepLoad load = {
         .updates = settings->ppo.epochs * CEIL_DIV(limits.episodes, quartet->update_rows),
-        .tokens_per_update =
-            (int64_t)quartet->update_rows * (limits.prompt_length + limits.answer_length),
+        .rows_per_update = quartet->update_rows,
         .host_bytes = 2 * ppo->rollout.bytes, /* the judge and the watch hold less again */
     };
     return run_plan(&ppo->run, seats, COUNT_OF(seats), load);

@@ -1,6 +1,5 @@
 #include "orchestrator/rehearsal.h"
 
-#include "orchestrator/answers.h"
 #include "orchestrator/ppo.h"
 #include "orchestrator/saving.h"
 
@@ -11,7 +10,7 @@ typedef struct {
     Run runs[STAGE_COUNT];
     Dataset data[STAGE_COUNT];
     Source named[MODELS];
-    Source *like[MODELS]; /* a named model, or the one that an unnamed one descends from */
+    Source *like[MODELS]; /* a named model, or else the policy */
 } Rehearsal;
 
 static const ExampleKind kinds[STAGE_COUNT] = {EXAMPLE_ANSWER, EXAMPLE_PAIR_ENDS, EXAMPLE_PROMPT};
@@ -30,9 +29,9 @@ static Status check_model(Rehearsal *rehearsal, int model, const char *name) {
     Stage stage = MIN(model, STAGE_PPO);
     Source *source = rehearsal->like[model] = &rehearsal->named[model];
     TRY(source_open(source, name, &stages[stage]));
-    TRY(saving_check_apart(stages[STAGE_SFT].output_dir, source));
-    TRY(saving_check_apart(stages[STAGE_REWARD].output_dir, source));
-    TRY(ppo_check_apart(stages[STAGE_PPO].output_dir, source));
+    TRY(saving_check_folder(stages[STAGE_SFT].output_dir, source));
+    TRY(saving_check_folder(stages[STAGE_REWARD].output_dir, source));
+    TRY(ppo_check_folders(stages[STAGE_PPO].output_dir, source));
 
     Engine *engine;
     bool scalar = model == REWARD_BASE || model == CRITIC || model == REWARD;
@@ -42,18 +41,6 @@ static Status check_model(Rehearsal *rehearsal, int model, const char *name) {
     TRY(engine_create(rehearsal->runs[stage].runtime, &options, &engine));
     engine_destroy(engine);
     return OK;
-}
-
-static Status check_rows(Rehearsal *rehearsal, Stage stage, Source *source, const char *flag,
-                         int limit) {
-    Dataset *data = &rehearsal->data[stage];
-    if (rehearsal->stages[stage].dry_run)
-        return OK;
-    TRY(examples_make(&data->train, &data->train_rows, kinds[stage], &source->encoder, limit));
-    return data->train.count > 0
-               ? OK
-               : FAIL(ERR_INPUT, "step %d would have no row left to train on, with %s %d",
-                      stage + 1, flag, limit);
 }
 
 static Status check(Rehearsal *rehearsal, bool *reward_reads_policy) {
@@ -66,7 +53,6 @@ static Status check(Rehearsal *rehearsal, bool *reward_reads_policy) {
         TRY(check_rereadable(stages[stage].eval_data_path));
     }
 
-    static const int parents[MODELS] = {[REF] = ACTOR, [REWARD] = REWARD_BASE};
     const char *names[MODELS] = {stages[STAGE_SFT].model.name_or_path,
                                  stages[STAGE_REWARD].model.name_or_path,
                                  ppo->model.name_or_path,
@@ -75,26 +61,17 @@ static Status check(Rehearsal *rehearsal, bool *reward_reads_policy) {
                                  ppo->reward.name_or_path};
     TRY(check_model(rehearsal, POLICY, names[POLICY]));
     for (int model = REWARD_BASE; model < MODELS; model++) {
-        like[model] = like[parents[model]];
+        like[model] = like[POLICY];
         if (names[model])
             TRY(check_model(rehearsal, model, names[model]));
     }
 
-    RolloutLimits limits;
-    int length;
-    TRY(source_length(like[REWARD_BASE], "--max_seq_len", stages[STAGE_REWARD].max_seq_len,
-                      DEFAULT_MAX_SEQ_LEN, &length));
-    TRY(check_rows(rehearsal, STAGE_REWARD, like[REWARD_BASE], "--max_seq_len", length));
-    TRY(answers_fit(ppo, (const Source *const *)like + ACTOR, MODELS - ACTOR, &limits));
-    TRY(check_rows(rehearsal, STAGE_PPO, like[ACTOR], "--max_prompt_seq_len",
-                   limits.prompt_length));
-    TRY(ppo_check_readers(like[ACTOR], like[CRITIC], like[REF]));
     *reward_reads_policy = like[REWARD_BASE]->config.vocabulary >= like[ACTOR]->config.vocabulary &&
                            encoders_agree(&like[REWARD_BASE]->encoder, &like[ACTOR]->encoder);
     return OK;
 }
 
-Status rehearse(const Settings stages[STAGE_COUNT], bool *reward_reads_policy) {
+Status rehearse_models(const Settings stages[STAGE_COUNT], bool *reward_reads_policy) {
     Rehearsal rehearsal = {.stages = stages};
     Status status = check(&rehearsal, reward_reads_policy);
     for (int model = 0; model < MODELS; model++)

@@ -7,7 +7,8 @@
 #include "base/log.h"
 
 Status run_open(Run *run, const Settings *settings) {
-    *run = (Run){.settings = settings, .began = clock_seconds()};
+    *run = (Run){
+        .settings = settings, .began = clock_seconds(), .earlier_peak_bytes = memory_peak_bytes()};
     if (settings->device == DEVICE_CUDA)
         return FAIL(ERR_USAGE, "--device cuda is not supported by this version; use --device cpu");
     RuntimeOptions options = {.threads = MAX(0, settings->threads),

@@ -12,7 +12,7 @@ typedef struct {
     const Settings *settings;
     Runtime *runtime;
     double began;
-    uint64_t planned_host_bytes;
+    uint64_t earlier_peak_bytes, planned_host_bytes;
     Path metrics_path;
     FILE *metrics;
     bool recording; /* an earlier run's metrics have been cleared */
@@ -33,7 +33,7 @@ typedef struct {
 /* What a step does, for the estimate of the swap's wear; and what it holds outside the engines. */
 typedef struct {
     int updates;
-    int64_t tokens_per_update;
+    int rows_per_update;
     size_t host_bytes;
 } StepLoad;
 

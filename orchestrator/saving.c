@@ -3,7 +3,31 @@
 #include <math.h>
 #include <sys/stat.h>
 
-Status saving_check_apart(const char *output, const Source *source) {
+#define FRESH ".saving"
+
+static Status check_replaceable(const char *folder) {
+    static const char *const names[] = {"config.json",
+                                        "generation_config.json",
+                                        "tokenizer.json",
+                                        "tokenizer.model",
+                                        "tokenizer_config.json",
+                                        "special_tokens_map.json",
+                                        "added_tokens.json",
+                                        "vocab.json",
+                                        "merges.txt",
+                                        "chat_template.jinja"};
+    if (safetensors_present(folder) || folder_has(folder, FRESH "/config.json"))
+        return OK;
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (folder_has(folder, names[i]))
+            return FAIL(ERR_USAGE,
+                        "%s has a %s that saving would replace, and no model that it "
+                        "belongs to; move it, or choose another --output_dir",
+                        folder, names[i]);
+    return OK;
+}
+
+Status saving_check_folder(const char *output, const Source *source) {
     struct stat a, b;
     if (output && stat(output, &a) == 0 && stat(source->folder.text, &b) == 0 &&
         a.st_dev == b.st_dev && a.st_ino == b.st_ino)
@@ -11,7 +35,7 @@ Status saving_check_apart(const char *output, const Source *source) {
                     "the run starts from %s, and would save over it; choose another "
                     "--output_dir",
                     source->name);
-    return OK;
+    return output ? check_replaceable(output) : OK;
 }
 
 static void keep_first(void *output, Reading reading) {
@@ -56,10 +80,10 @@ Status saving_write(const Source *source, Engine *engine, const Settings *settin
     Path fresh;
     if (engine_model(engine)->head == HEAD_SCALAR)
         options.pad = tokenizer_spare_pad(encoder->tokenizer, encoder->terminator);
-    TRY(path_join(&fresh, folder, ".saving"));
+    TRY(path_join(&fresh, folder, FRESH));
     Status status = write_new(source, engine, options, fresh.text);
     if (status != OK)
-        return folder_remove(fresh.text) == OK ? status : ERR_SYSTEM;
+        return folder_remove(fresh.text) == OK ? AT(status, "while saving %s", folder) : ERR_SYSTEM;
     status = change_places(source, options.pad, fresh.text, folder);
     return AT(status, "the new model is in %s, and could not be moved up", fresh.text);
 }

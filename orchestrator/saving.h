@@ -3,8 +3,9 @@
 
 #include "orchestrator/source.h"
 
-/* Refuses an output folder that is also one of the run's starting models. */
-MUST_USE Status saving_check_apart(const char *output, const Source *source);
+/* Refuses an output folder that is the starting model's, or that holds no model but has files with
+ * a model's names, which a save would replace or remove. */
+MUST_USE Status saving_check_folder(const char *output, const Source *source);
 
 /* Weights can be finite and still so large that nothing computed from them is. This runs the first
  * group of `sample`, and fails if that is so. */

@@ -29,7 +29,7 @@ Status trainer_open(Trainer *trainer, const Settings *settings, Stage stage, Exa
     TRY(run_open(&trainer->run, settings));
     TRY(dataset_read(&trainer->data, settings, stage, kind));
     TRY(source_open(&trainer->source, settings->model.name_or_path, settings));
-    TRY(saving_check_apart(settings->output_dir, &trainer->source));
+    TRY(saving_check_folder(settings->output_dir, &trainer->source));
     TRY(source_length(&trainer->source, "--max_seq_len", settings->max_seq_len, DEFAULT_MAX_SEQ_LEN,
                       &limit));
     TRY(dataset_encode(&trainer->data, kind, &trainer->source.encoder, limit, "--max_seq_len",
@@ -39,9 +39,7 @@ Status trainer_open(Trainer *trainer, const Settings *settings, Stage stage, Exa
     TRY(ALLOC(trainer->batch, 2 * (size_t)course->per_step));
     TRY(create_engine(trainer, stage == STAGE_SFT ? HEAD_TOKENS : HEAD_SCALAR));
     TRY(run_plan(&trainer->run, &(Seat){trainer->engine, &settings->model, "", settings->offload},
-                 1,
-                 (StepLoad){1, .tokens_per_update =
-                                   (int64_t)course->per_step * trainer->data.train.longest}));
+                 1, (StepLoad){1, .rows_per_update = course->per_step}));
     if (settings->dry_run)
         return OK;
     TRY(run_begin(&trainer->run));

@@ -34,9 +34,10 @@ static Plan measure(const Problem *problem) {
         arenas[PHASE_UPDATE] = arena_sizes_join(arenas[PHASE_UPDATE], needs.training);
         plan.shared = shared_needs_join(plan.shared, engine_shared_needs(needs));
         file_piece = MAX(file_piece, needs.file_piece_bytes);
-        uint64_t passes = CEIL_DIV(problem->tokens_per_update, runtime->options.micro_batch_tokens);
+        uint64_t passes =
+            needs.groups_per_pass ? CEIL_DIV(problem->groups_per_update, needs.groups_per_pass) : 0;
         plan.written_per_step +=
-            problem->updates_per_step * (passes * store.written_by_pass + store.written_by_update);
+            problem->updates_per_step * (passes * needs.written_by_pass + store.written_by_update);
     }
 
     ArenaSizes staging = staging_size(runtime->device, plan.shared.staging);
@@ -206,7 +207,15 @@ Status plan_fit(const Problem *problem, Plan *plan, Text *changes) {
     }
 
     uint64_t least = solve(&search, true);
+    if (least > MAX(problem->budget, problem->machine_bytes))
+        return FAIL(ERR_INPUT,
+                    "the run needs %s of memory with everything offloaded, which is %s more "
+                    "than this machine has; lower the lengths or "
+                    "--per_device_generation_batch_size, or pass --dtype bf16",
+                    size_text(least).text, size_text(least - problem->machine_bytes).text);
     list_changes(&search, changes);
+    if (measure(problem).peak[TIER_SWAP] > 0 && !problem->has_swap_folder)
+        text_printf(changes, " --nvme_path .");
     if (least > problem->budget) /* with a margin, since the process's own size varies a little */
         text_printf(changes, " --memory_budget %" PRIu64 "M", least / MIB + 8);
     return FAIL(ERR_INPUT,

@@ -18,10 +18,11 @@ typedef struct {
     Member members[MAX_MEMBERS]; /* the most important first; the last is offloaded first */
     int count;
     size_t base_bytes; /* of the process apart from its engines: code, data, tokenizers */
-    uint64_t budget;   /* for the host */
+    uint64_t budget, machine_bytes; /* of the host */
+    bool has_swap_folder;
     bool may_swap, micro_batch_fixed;
     int updates_per_step;
-    int64_t tokens_per_update; /* at most */
+    int groups_per_update;
 } Problem;
 
 typedef enum { PHASE_LOAD, PHASE_ROLLOUT, PHASE_UPDATE, PHASE_SAVE, PHASE_COUNT } Phase;

@@ -41,8 +41,8 @@ void plan_print_models(const Problem *problem, const Plan *plan, Printer *print)
     print("peak: %s of host memory, of a budget of %s", size_text(plan->peak[TIER_HOST]).text,
           size_text(problem->budget).text);
     if (plan->peak[TIER_SWAP] > 0)
-        print("swap: %s, and about %s written a step", size_text(plan->peak[TIER_SWAP]).text,
-              size_text(plan->written_per_step).text);
+        print("swap: %s, and %s written in a step of the longest rows",
+              size_text(plan->peak[TIER_SWAP]).text, size_text(plan->written_per_step).text);
 }
 
 void plan_print_phases(const Plan *plan, Printer *print) {

@@ -54,11 +54,13 @@ Status swap_inspect(const char *folder, SwapFolder *facts) {
     while (access(nearest, F_OK) != 0 && errno == ENOENT && strcmp(nearest, ".") != 0)
         nearest = dirname(nearest);
     struct statfs system;
-    if (statfs(nearest, &system) != 0)
+    struct stat entry;
+    if (statfs(nearest, &system) != 0 || stat(nearest, &entry) != 0)
         return FAIL(ERR_SYSTEM, "cannot use %s for the swap: %s", folder, strerror(errno));
-    if (!path_is_folder(nearest))
+    if (!S_ISDIR(entry.st_mode))
         return FAIL(ERR_INPUT, "cannot use %s for the swap: it is not a folder", folder);
     *facts = describe(&system);
+    facts->device = entry.st_dev;
     return OK;
 }
 

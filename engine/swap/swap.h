@@ -43,6 +43,7 @@ typedef uint64_t Ticket;
 /* What a folder offers. One that does not exist yet is judged by its nearest parent. */
 typedef struct {
     uint64_t free_bytes;
+    uint64_t device;            /* equal for folders on one filesystem */
     bool on_network, in_memory; /* NFS and its kin; tmpfs */
 } SwapFolder;
 MUST_USE Status swap_inspect(const char *folder, SwapFolder *facts);

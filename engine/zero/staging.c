@@ -101,8 +101,6 @@ void staging_destroy(Staging *staging) {
     if (!staging)
         return;
     Device *device = staging->device;
-    if (*staging->swap)
-        shown_later(swap_drain(*staging->swap));
     device->release(device, MEMORY_DEVICE, staging->device_block, staging->size.device);
     device->release(device, MEMORY_PINNED, staging->pinned_block, staging->size.pinned);
     free(staging);

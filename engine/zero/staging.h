@@ -53,7 +53,7 @@ ArenaSizes staging_size(const Device *device, StagingNeeds needs);
 /* `swap` points to the runtime's, which is NULL until a store needs it. */
 MUST_USE Status staging_create(Device *device, Stream *stream, Swap *const *swap,
                                StagingNeeds needs, Staging **staging);
-/* Waits for its transfers. Accepts NULL. */
+/* The swap must be idle. Accepts NULL. */
 void staging_destroy(Staging *staging);
 
 /* A fetch. While *blank, the parcel stands for zeros and is not read; `blank` may be NULL. */

@@ -105,7 +105,7 @@ StoreNeeds store_needs(const Store *store, Placement placement) {
                     .windows = direct                        ? 0
                                : offloaded && store->trained ? WINDOWS_TO_UPDATE
                                                              : WINDOWS_TO_COPY},
-        .written_by_pass = swapped_gradients,
+        .swapped_gradient_bytes = swapped_gradients,
         .written_by_update = store->trained ? totals[TIER_SWAP] - swapped_gradients : 0,
     };
 }

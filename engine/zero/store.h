@@ -55,7 +55,8 @@ typedef struct {
     Placement placement; /* on a device that shares the host's memory, TIER_HOST is TIER_DEVICE */
     size_t weight_bytes, optimizer_bytes;
     StagingNeeds staging;
-    uint64_t written_by_pass, written_by_update; /* to the swap */
+    uint64_t swapped_gradient_bytes;
+    uint64_t written_by_update; /* to the swap */
 } StoreNeeds;
 
 StoreNeeds store_needs(const Store *store, Placement placement);

@@ -91,17 +91,23 @@ TEST(a_token_beyond_the_model_s_vocabulary_is_refused) {
 }
 
 TEST(a_run_does_not_save_over_the_model_that_it_starts_from) {
-    succeed("mkdir round && cp -r model round/actor && cp -r model round/step2");
+    succeed("mkdir round && cp -r model round/actor && mkdir turn && cp -r model turn/step2");
+    succeed("mkdir project && touch project/vocab.json");
+    check(SFT "--data_path good --output_dir project", 2,
+          "has a vocab.json that saving would replace");
     check(SFT "--data_path good --output_dir ./model/", 2, "would save over it");
-    check(PPO "--critic_model round/actor --output_dir round", 2, "would save over it");
-    check(PIPELINE "--data_path good --model round/step2 --output_dir round", 2,
+    check(PPO "--actor_model round/actor --critic_model model --output_dir round", 2,
+          "would save over it");
+    check(PIPELINE "--data_path good --model turn/step2 --output_dir turn", 2,
           "would save over it");
 }
 
 TEST(a_pipeline_refuses_at_once_what_a_later_step_would) {
     succeed(SFT "--data_path good --output_dir policy");
     check(PIPELINE "--data_path good --step2_args '--max_seq_len 2'", 1,
-          "step 2 would have no row left");
+          "--step2_args: no row is left");
+    check(PIPELINE "--data_path good --step3_args '--memory_budget 1M'", 1, "over the budget");
+    check(PIPELINE "--data_path good --offload_reward_model --nvme_path good", 1, "not a folder");
     check("quartet pipeline --model policy --data_path good --output_dir out --reward_base model",
           1, "--random_init");
     check(PIPELINE "--data_path good --step3_args '--critic_model ./nowhere'", 1, "./nowhere");

@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/machine.h"
 #include "tests/cli/program.h"
 
 #define MIB 1048576.0
@@ -84,7 +85,7 @@ TEST(a_dry_run_needs_only_configs_and_writes_nothing) {
     Outcome run = succeed(
         "quartet ppo --actor_model bare --critic_model bare --dry_run --offload --output_dir dry");
     static const char *const rows[] = {"\nload ", "\nrollout ", "\nupdate ", "\nsave ",
-                                       "written a step"};
+                                       "written in a step"};
     for (size_t i = 0; i < COUNT_OF(rows); i++)
         assert_contains(run.out, rows[i]);
     assert_contains(succeed("quartet pipeline --model bare --dry_run --output_dir dry").out,
@@ -95,6 +96,42 @@ TEST(a_dry_run_needs_only_configs_and_writes_nothing) {
 TEST(a_swap_without_a_folder_or_without_room_is_refused) {
     assert_refused(shell(TINY_SFT "--offload"), 2, "pass --nvme_path");
     assert_refused(shell("(ulimit -f 64; " TINY_SFT "--offload --nvme_path .)"), 1, "bytes");
+    scratch_file("vast/config.json",
+                 "{\"model_type\": \"gpt2\", \"vocab_size\": 9, \"n_embd\": 65536, "
+                 "\"n_head\": 256, \"n_layer\": 4096}");
+    assert_refused(
+        shell("quartet sft --model vast --dry_run --offload --memory_budget 9000T --output_dir o"),
+        1, "the swap and the saved models would take");
+    assert_refused(shell("quartet sft --model vast --dry_run"), 1, "more than this machine has");
+}
+
+TEST(the_plan_foretells_the_bytes_written) {
+    static const char *const flags[] = {"", "--micro_batch_tokens 20",
+                                        "--micro_batch_tokens 110 --dtype bf16"};
+    for (size_t i = 0; i < COUNT_OF(flags); i++) {
+        Outcome run =
+            succeed(TINY_SFT "--max_steps 1 --train_on all --offload --output_dir o %s", flags[i]);
+        double planned =
+            strtod(strstr(strstr(run.err, "\nswap: "), ", and ") + strlen(", and "), NULL);
+        assert_near(number_at(events("o", "summary"), 0, "swap_written_bytes") / MIB, planned,
+                    0.06);
+    }
+}
+
+TEST(a_container_s_limits_are_found_in_both_kinds_of_control_group) {
+    scratch_file("v2/proc/self/cgroup", "0::/job/step\n");
+    scratch_file("v2/sys/fs/cgroup/job/step/memory.max", "max\n");
+    scratch_file("v2/sys/fs/cgroup/job/memory.max", "1000000\n");
+    scratch_file("v2/sys/fs/cgroup/cpu.max", "350000 100000\n");
+    assert_int_equal(machine_memory_bytes(scratch_path("v2")), 1000000);
+    assert_int_equal(machine_cpu_quota(scratch_path("v2")), 3);
+
+    scratch_file("v1/proc/self/cgroup", "5:cpu,cpuacct:/unseen\n4:memory:/unseen\n");
+    scratch_file("v1/sys/fs/cgroup/memory/memory.limit_in_bytes", "2000000\n");
+    scratch_file("v1/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n");
+    scratch_file("v1/sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
+    assert_int_equal(machine_memory_bytes(scratch_path("v1")), 2000000);
+    assert_int_equal(machine_cpu_quota(scratch_path("v1")), 0);
 }
 
 static void skip_under_sanitizers(void) {
@@ -154,6 +191,20 @@ TEST(a_run_that_cannot_fit_is_refused_with_a_setting_that_does) {
     }
 }
 
+TEST(the_advice_names_a_folder_for_the_swap_when_there_is_none) {
+    skip_under_sanitizers();
+    const char *line =
+        "quartet score --random_init --model large --data_path rows --memory_budget 1M";
+    succeed("%s $(%s 2>&1 | sed -n 's/.*it fits with://p') | grep chosen_score", line, line);
+}
+
+TEST(data_that_took_more_than_the_budget_to_read_is_refused) {
+    skip_under_sanitizers();
+    succeed(
+        "printf '[{\"prompt\": \"a\", \"chosen\": \"b\", \"note\": \"%%60000000s\"}]' '' >bulky");
+    assert_refused(shell(TINY_SFT "--data_path bulky --memory_budget 100M"), 1, "reading the data");
+}
+
 static const char *planned_changes(const char *flags) {
     succeed("mkdir -p deep && sed 's/layers\": 2/layers\": 24/; s/: 64}/: 512}/' large/config.json "
             ">deep/config.json");
@@ -183,9 +234,13 @@ int main(void) {
         cmocka_unit_test(a_pipeline_offloads_in_every_step),
         cmocka_unit_test(a_dry_run_needs_only_configs_and_writes_nothing),
         cmocka_unit_test(a_swap_without_a_folder_or_without_room_is_refused),
+        cmocka_unit_test(the_plan_foretells_the_bytes_written),
+        cmocka_unit_test(a_container_s_limits_are_found_in_both_kinds_of_control_group),
         cmocka_unit_test(the_peak_is_under_the_plan_and_close_to_it),
         cmocka_unit_test(a_model_larger_than_the_budget_loads_trains_and_saves_within_it),
         cmocka_unit_test(a_run_that_cannot_fit_is_refused_with_a_setting_that_does),
+        cmocka_unit_test(the_advice_names_a_folder_for_the_swap_when_there_is_none),
+        cmocka_unit_test(data_that_took_more_than_the_budget_to_read_is_refused),
         cmocka_unit_test(the_planner_takes_the_cheapest_steps_and_the_swap_only_when_it_is_offered),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);

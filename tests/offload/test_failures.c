@@ -1,5 +1,9 @@
 /* A fault at the swap's Nth system call, for every N of a whole training run: it is retried, or the
  * run ends with an error. It never ends with other weights. */
+#include <linux/magic.h>
+
+#include "base/log.h"
+#include "orchestrator/commands.h"
 #include "orchestrator/selftest.h"
 #include "tests/support/support.h"
 #include "tests/swap/faults.h"
@@ -36,6 +40,51 @@ TEST(no_fault_of_the_swap_ends_in_wrong_weights) {
         sweep(fault);
 }
 
+static Settings offloaded_sft(const char *output) {
+    static char *files[] = {SOURCE_DIR "/scripts/examples/eval.jsonl"};
+    Settings settings = default_settings;
+    settings.model.name_or_path = SOURCE_DIR "/scripts/examples/tiny-model";
+    settings.model.zero_stage = 3;
+    settings.random_init = settings.offload = true;
+    settings.data_path = (Words){files, 1};
+    settings.train_batch_size = settings.max_steps = settings.threads = 1;
+    settings.output_dir = scratch_path("%s", output);
+    return settings;
+}
+
+TEST(a_failing_drive_leaves_the_earlier_model_whole_even_during_a_save) {
+    Settings settings = offloaded_sft("kept");
+    const char *weights = scratch_path("kept/model.safetensors");
+    Text before = {0}, after = {0};
+    bool failed_in_save = false;
+    log_mute(true);
+    assert_ok(sft_run(&settings));
+    assert_ok(file_read(weights, &before));
+    settings.seed++;
+    for (long nth = first;; nth += 13) {
+        faults_arm(FAULT_IO_ERROR, nth, true);
+        Status status = sft_run(&settings);
+        if (!faults_disarm())
+            break;
+        assert_int_equal(status, ERR_SYSTEM);
+        failed_in_save |= strstr(status_message(), "while saving") != NULL;
+        text_clear(&after);
+        assert_ok(file_read(weights, &after));
+        assert_true(str_equal(text_str(&before), text_str(&after)) &&
+                    folder_has(settings.output_dir, "config.json"));
+    }
+    log_mute(false);
+    assert_true(failed_in_save);
+    text_free(&before), text_free(&after);
+}
+
+TEST(an_output_folder_on_the_network_gets_no_swap) {
+    Settings settings = offloaded_sft("remote");
+    faults_pretend((Pretence){.file_system = NFS_SUPER_MAGIC});
+    assert_fails(sft_run(&settings), ERR_USAGE, "network filesystem");
+    faults_pretend((Pretence){0});
+}
+
 int main(int argc, char **argv) {
     if (argc == 3) {
         first = strtol(argv[1], NULL, 10);
@@ -43,6 +92,8 @@ int main(int argc, char **argv) {
     }
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_fault_of_the_swap_ends_in_wrong_weights),
+        cmocka_unit_test(a_failing_drive_leaves_the_earlier_model_whole_even_during_a_save),
+        cmocka_unit_test(an_output_folder_on_the_network_gets_no_swap),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

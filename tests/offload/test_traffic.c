@@ -49,6 +49,22 @@ TEST(a_frozen_model_is_read_once_for_all_the_micro_batches_of_a_rollout) {
     close_runtime(runtime);
 }
 
+/* The exception: logits are whole rows, so the output table is read for each chunk of them. */
+TEST(a_frozen_language_model_reads_only_its_output_table_again) {
+    Runtime *runtime = swap_runtime();
+    Engine *policy = open_engine(runtime, in_swap("policy"));
+    Rollout rollout = prompts();
+    float logprobs[ROWS * ANSWER];
+    evaluate_outputs(policy, rollout_sequences(&rollout), logprobs);
+    /* A block of the swap for each of the table's pieces, and one for the final norm. */
+    size_t table_bytes = (CEIL_DIV(FIXTURE_VOCABULARY, 200 / 16) + 1) * SWAP_ALIGNMENT;
+    assert_in_range(swap_traffic(runtime->swap).read - engine_needs(policy).store.weight_bytes, 0,
+                    (ROWS - 1) * table_bytes);
+    rollout_free(&rollout);
+    engine_destroy(policy);
+    close_runtime(runtime);
+}
+
 static double read_to_generate(bool streams, Rollout *rollout) {
     Runtime *runtime = swap_runtime();
     EngineOptions options = in_swap("policy");
@@ -122,6 +138,7 @@ TEST(four_equal_models_on_one_swap_allocate_nothing_and_survive_a_skipped_update
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_frozen_model_is_read_once_for_all_the_micro_batches_of_a_rollout),
+        cmocka_unit_test(a_frozen_language_model_reads_only_its_output_table_again),
         cmocka_unit_test(an_actor_is_read_once_a_rollout_if_it_fits_and_otherwise_once_a_token),
         cmocka_unit_test(
             four_equal_models_on_one_swap_allocate_nothing_and_survive_a_skipped_update),

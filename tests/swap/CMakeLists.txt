@@ -1,6 +1,6 @@
 add_library(swap_faults faults.c)
 target_link_libraries(swap_faults PUBLIC quartet_swap PRIVATE ${AIO_LIBRARY})
-foreach(call open fcntl statx fstatfs fallocate pread pwrite sync_file_range
+foreach(call open fcntl statx statfs fstatfs fallocate pread pwrite sync_file_range
              io_setup io_submit io_getevents)
   target_link_options(swap_faults INTERFACE LINKER:--wrap=${call})
 endforeach()

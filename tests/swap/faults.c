@@ -16,6 +16,7 @@
 WRAP(open);
 WRAP(fcntl);
 WRAP(statx);
+WRAP(statfs);
 WRAP(fstatfs);
 WRAP(fallocate);
 WRAP(pread);
@@ -160,13 +161,20 @@ int __wrap_statx(int folder, const char *path, int flags, unsigned mask, struct 
     return result;
 }
 
-int __wrap_fstatfs(int descriptor, struct statfs *system) {
-    int result = __real_fstatfs(descriptor, system);
+static int disguise(int result, struct statfs *system) {
     if (result == 0 && pretended.file_system)
         system->f_type = pretended.file_system;
     if (result == 0 && pretended.free_bytes)
         system->f_bavail = pretended.free_bytes / system->f_frsize;
     return result;
+}
+
+int __wrap_statfs(const char *path, struct statfs *system) {
+    return disguise(__real_statfs(path, system), system);
+}
+
+int __wrap_fstatfs(int descriptor, struct statfs *system) {
+    return disguise(__real_fstatfs(descriptor, system), system);
 }
 
 int __wrap_fallocate(int descriptor, int mode, off_t offset, off_t bytes) {

@@ -34,7 +34,7 @@ bool cpu_supports(CpuKernels kernels) {
 static int available_threads(void) {
     static int threads;
     if (!threads) {
-        int quota = machine_cpu_quota();
+        int quota = machine_cpu_quota("");
         threads = quota > 0 ? MIN(quota, omp_get_max_threads()) : omp_get_max_threads();
     }
     return threads;
