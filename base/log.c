@@ -39,6 +39,7 @@ Duration duration(double seconds) {
 static void erase_bar(void) {
     if (bar.shown)
         fputs("\r\033[K", stderr);
+    fflush(stderr);
 }
 
 static void draw_bar(void) {
@@ -57,6 +58,7 @@ static void draw_bar(void) {
     struct winsize window = {0};
     ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
     fprintf(stderr, "\r%.*s\033[K\r", window.ws_col ? window.ws_col - 1 : 79, line);
+    fflush(stderr);
     bar.drawn = clock_seconds();
 }
 

@@ -82,10 +82,12 @@ def frozen(bench: Bench) -> None:
 
 
 def fio_rate(folder: Path, direction: str) -> float:
-    """Sequential bytes a second."""
+    """Sequential bytes a second, with fio's buffers on huge pages as the swap's are."""
     command = ["fio", "--name=rate", "--ioengine=libaio", "--direct=1", "--output-format=json"]
-    command += [f"--directory={folder}", f"--rw={direction}", "--size=1G", "--loops=2"]
-    output = subprocess.run([*command, "--bs=1M", "--iodepth=32"], capture_output=True, check=True)
+    command += [f"--directory={folder}", f"--rw={direction}", "--size=1G", "--loops=4"]
+    command += ["--bs=1M", "--iodepth=32", "--scramble_buffers=0", "--overwrite=1"]
+    environment = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+    output = subprocess.run(command, env=environment, capture_output=True, check=True)
     return float(json.loads(output.stdout)["jobs"][0][direction]["bw_bytes"])
 
 
