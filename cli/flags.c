@@ -284,6 +284,8 @@ const Flag flags[] = {
      .help = "write the metrics as TensorBoard events too"},
     {"tensorboard_path", THEIRS(TRAINERS) | PIPELINE, TEXT(tensorboard_path),
      .help = "where they go (default: step1_tensorboard, and so on)"},
+    {"output", REPORT, TEXT(report_path),
+     .help = "the page to write; - is stdout (default: report.html in the first folder)"},
 
     HEADING("Hardware"),
     {"device", COMPUTING | SELFTEST, CHOICE(device, devices),

@@ -22,6 +22,7 @@ typedef enum {
     EVAL = 1 << 12,
     CHAT = 1 << 13,
     LAUNCHER = 1 << 14,
+    REPORT = 1 << 15,
 } Command;
 
 enum {

@@ -140,7 +140,8 @@ typedef struct {
     PipelineSettings pipeline;
     LaunchSettings launch;
     EstimateSettings estimate;
-    uint64_t io_size; /* nvme-tune's */
+    uint64_t io_size;        /* nvme-tune's */
+    const char *report_path; /* NULL for report.html in the first folder */
 } Settings;
 
 extern const Settings default_settings;
