@@ -11,7 +11,7 @@ MUST_USE Status actor_text_loss(Engine *actor, Sequences texts, double *loss);
 
 typedef struct {
     double loss;
-    double clip_fraction; /* of tokens that the clip kept from moving */
+    double clip_fraction; /* of actions that the clip kept from moving */
     double largest_drift; /* of a ratio from 1 */
 } PolicyLoss;
 
@@ -20,8 +20,13 @@ typedef struct {
     /* No update has been made since the episodes were played, and there is no dropout. This pass's
      * log-probs then become the old ones, so that rounding in 16 bits does not show as a ratio. */
     bool unchanged;
+    /* As in GRPO: the weight of an estimate of each token's KL to the reference, within the loss.
+     */
+    double kl_coef;
+    /* As in RLOO: an answer is one action, with one ratio and its first token's advantage. */
+    bool whole_answers;
 } PolicyUpdate;
 
-/* PPO's clipped objective, as a mean over the answers' tokens. */
+/* PPO's clipped objective, as a mean over the actions: the answers' tokens, or whole answers. */
 MUST_USE Status actor_learn(Engine *actor, const Rollout *rollout, PolicyUpdate update,
                             PolicyLoss *loss);

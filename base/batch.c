@@ -43,25 +43,45 @@ Sequences sequences_part(Sequences all, int first, int token_limit) {
     return part;
 }
 
-/* How many tokens go into the group's parent span. Each sequence keeps at least one of its own. */
-static int shared_prefix(Sequences group, Packing packing) {
-    if (!packing.share_prefixes || group.count == 1)
-        return 0;
-    Tokens shared = {group.items[0].ids, group.items[0].length};
-    for (int i = 0; i < group.count; i++)
-        shared.count =
-            tokens_common_prefix(shared, (Tokens){group.items[i].ids, group.items[i].length - 1});
-    return shared.count;
+/* Sequences that are packed under one parent span of `shared` tokens; or with 0, under none. */
+typedef struct {
+    Sequences members;
+    int shared;
+} Family;
+
+/* How many of these tokens start the sequence too. It keeps at least one for a span of its own. */
+static int common_start(const int32_t *ids, int count, Sequence sequence) {
+    return tokens_common_prefix((Tokens){ids, count}, (Tokens){sequence.ids, sequence.length - 1});
+}
+
+/* A group is a family. So are lone sequences in a row that are at least half the same, as answers
+ * to one prompt may be. For less it is not worth it: one task sums a parent's gradient. */
+static Family family_at(Sequences all, int first, Packing packing) {
+    Sequences members = sequences_group(all, first);
+    const int32_t *ids = members.items->ids;
+    int shared = packing.share_prefixes ? members.items->length : 0;
+    for (int i = 0; i < members.count; i++)
+        shared = common_start(ids, shared, members.items[i]);
+    for (bool lone = members.count == 1; lone && first + members.count < all.count;) {
+        Sequences next = sequences_group(all, first + members.count);
+        int64_t common = common_start(ids, shared, *next.items);
+        bool saves_less = common * members.count < (int64_t)shared * (members.count - 1);
+        if (next.count > 1 || 2 * common < next.items->length || saves_less)
+            break;
+        shared = (int)common;
+        members.count++;
+    }
+    return (Family){members, members.count > 1 ? shared : 0};
 }
 
 BatchSize batch_measure(Sequences sequences, Packing packing) {
     BatchSize size = {.picks = (int)sequences_outputs(sequences)};
     for (int first = 0; first < sequences.count;) {
-        Sequences group = sequences_group(sequences, first);
-        int shared = shared_prefix(group, packing);
-        size.tokens += (int)sequences_tokens(group) - shared * (group.count - 1);
-        size.spans += group.count + (shared > 0);
-        first += group.count;
+        Family family = family_at(sequences, first, packing);
+        int count = family.members.count;
+        size.tokens += (int)sequences_tokens(family.members) - family.shared * (count - 1);
+        size.spans += count + (family.shared > 0);
+        first += count;
     }
     return size;
 }
@@ -89,11 +109,12 @@ static int add_span(Batch *batch, Sequence sequence, int from, int to, int paren
     return size->spans++;
 }
 
-static void add_group(Batch *batch, Sequences group, Packing packing) {
-    int shared = shared_prefix(group, packing), shared_start = batch->size.tokens;
-    int parent = shared ? add_span(batch, group.items[0], 0, shared, -1, packing.key) : -1;
-    for (int i = 0; i < group.count; i++) {
-        Sequence sequence = group.items[i];
+static void add_family(Batch *batch, Family family, Packing packing) {
+    Sequences members = family.members;
+    int shared = family.shared, shared_start = batch->size.tokens;
+    int parent = shared ? add_span(batch, members.items[0], 0, shared, -1, packing.key) : -1;
+    for (int i = 0; i < members.count; i++) {
+        Sequence sequence = members.items[i];
         int own_start = batch->size.tokens - shared;
         add_span(batch, sequence, shared, sequence.length, parent, packing.key);
         for (int position = sequence.first_output; position < sequence.length; position++) {
@@ -109,8 +130,8 @@ static void add_group(Batch *batch, Sequences group, Packing packing) {
 void batch_fill(Batch *batch, Sequences sequences, Packing packing) {
     batch->size = (BatchSize){0};
     for (int first = 0; first < sequences.count;) {
-        Sequences group = sequences_group(sequences, first);
-        add_group(batch, group, packing);
-        first += group.count;
+        Family family = family_at(sequences, first, packing);
+        add_family(batch, family, packing);
+        first += family.members.count;
     }
 }

@@ -217,3 +217,39 @@ void json_write_string(Text *json, Str string) {
 void json_write_number(Text *json, double number) {
     text_printf(json, "%s", isfinite(number) ? decimal(number).text : "null");
 }
+
+static void write_parsed_string(Text *json, const char *parsed) {
+    Text bytes = {0};
+    append_replacing(&bytes, parsed, NUL_STAND_IN, (Str){"", 1});
+    json_write_string(json, text_str(&bytes));
+    json->failed |= bytes.failed;
+    text_free(&bytes);
+}
+
+void json_write_key(Text *json, const cJSON *member) {
+    write_parsed_string(json, member->string);
+    text_printf(json, ": ");
+}
+
+void json_write_value(Text *json, const cJSON *value) {
+    bool object = cJSON_IsObject(value);
+    double number = value->valuedouble;
+    if (object || cJSON_IsArray(value)) {
+        text_printf(json, object ? "{" : "[");
+        for (const cJSON *item = value->child; item; item = item->next) {
+            if (object)
+                json_write_key(json, item);
+            json_write_value(json, item);
+            text_printf(json, "%s", item->next ? ", " : "");
+        }
+        text_printf(json, object ? "}" : "]");
+    } else if (cJSON_IsString(value)) {
+        write_parsed_string(json, value->valuestring);
+    } else if (!cJSON_IsNumber(value)) {
+        text_printf(json, cJSON_IsTrue(value) ? "true" : cJSON_IsFalse(value) ? "false" : "null");
+    } else if (fabs(number) <= 0x1p53 && number == floor(number)) {
+        text_printf(json, "%.0f", number);
+    } else {
+        json_write_number(json, number);
+    }
+}

@@ -36,3 +36,7 @@ void json_append_value(Text *text, const cJSON *string);
 /* Append JSON text. Broken UTF-8 becomes U+FFFD, and a non-finite number null. */
 void json_write_string(Text *json, Str string);
 void json_write_number(Text *json, double number);
+/* On one line, and so that each number reads back. */
+void json_write_value(Text *json, const cJSON *value);
+/* A member's name, with its colon. */
+void json_write_key(Text *json, const cJSON *member);

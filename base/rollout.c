@@ -42,6 +42,7 @@ void rollout_add(Rollout *rollout, Tokens prompt, Str text, uint64_t key) {
     Episode *episode = &rollout->episodes[rollout->count++];
     memcpy(episode->ids, prompt.ids, (size_t)prompt.count * sizeof *prompt.ids);
     episode->prompt = text;
+    episode->columns = (Str){0};
     episode->prompt_length = prompt.count;
     episode->answer_length = 0;
     episode->key = key;
@@ -54,9 +55,10 @@ Rollout rollout_slice(const Rollout *rollout, int first, int count) {
                      .limits = rollout->limits};
 }
 
-void rollout_shuffle(Rollout *rollout, uint64_t key) {
-    for (int i = 1; i < rollout->count; i++) {
-        Episode *other = &rollout->episodes[random_derive(key, i) % (i + 1)];
+void rollout_shuffle(Rollout *rollout, int group, uint64_t key) {
+    for (int i = group; i < rollout->count; i++) {
+        int place = (int)(random_derive(key, i / group) % (i / group + 1));
+        Episode *other = &rollout->episodes[place * group + i % group];
         Episode moved = *other;
         *other = rollout->episodes[i];
         rollout->episodes[i] = moved;

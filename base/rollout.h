@@ -7,12 +7,14 @@
 
 typedef struct {
     Str prompt;   /* as text, for a reward model with another tokenizer */
+    Str columns;  /* empty, or the prompt's row as a JSON object, for a checker */
     int32_t *ids; /* the prompt, then the answer */
     int prompt_length;
     int answer_length; /* at least 1: a stop token is an action like any other */
     bool stopped;      /* the last token is a stop token; otherwise the answer was cut off */
     uint64_t key;      /* names the episode for sampling and dropout */
-    float score;       /* raw, from the reward model */
+    float score;       /* raw: the reward model's plus the checker's */
+    float checker_score;
 
     /* [answer_length]. Entry k is about the choice of the answer's token k. */
     float *logprobs, *entropies; /* of the policy that answered */
@@ -42,7 +44,8 @@ void rollout_add(Rollout *rollout, Tokens prompt, Str text, uint64_t key);
 /* Up to `count` episodes from `first` on. They stay the rollout's. */
 Rollout rollout_slice(const Rollout *rollout, int first, int count);
 
-void rollout_shuffle(Rollout *rollout, uint64_t key);
+/* Each run of `group` episodes stays together. */
+void rollout_shuffle(Rollout *rollout, int group, uint64_t key);
 
 /* Each episode as a sequence with one output for each token of its answer. */
 Sequences rollout_sequences(const Rollout *rollout);

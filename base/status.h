@@ -13,6 +13,7 @@ typedef enum {
     ERR_SYSTEM,  /* the operating system refused: disk, permissions, memory */
     ERR_NETWORK, /* a server could not be reached, or kept failing */
     ERR_NUMERIC, /* arithmetic went wrong: non-finite values, or a kernel that fails its check */
+    ERR_CHECKER, /* the user's scoring program or server failed; the run itself is sound */
     ERR_STOPPED, /* a signal or a time limit ended the work; nothing is wrong */
 } Status;
 

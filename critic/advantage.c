@@ -15,6 +15,47 @@ void advantage_gae(Rollout *rollout, double gamma, double lambda) {
     }
 }
 
+static double reward_of(const Episode *episode) {
+    double total = 0;
+    for (int k = 0; k < episode->answer_length; k++)
+        total += episode->rewards[k];
+    return total;
+}
+
+static double mean_reward(const Episode *group, int samples) {
+    double total = 0;
+    for (int i = 0; i < samples; i++)
+        total += reward_of(&group[i]);
+    return total / samples;
+}
+
+static void credit_against_mean(Episode *group, int samples, double scale) {
+    double mean = mean_reward(group, samples);
+    for (Episode *e = group; e < group + samples; e++) {
+        double advantage = scale * (reward_of(e) - mean);
+        for (int k = 0; k < e->answer_length; k++)
+            e->advantages[k] = advantage;
+    }
+}
+
+/* The deviation is a sample's, and the epsilon is TRL's. */
+void advantage_grpo(Rollout *rollout, int samples, bool scaled) {
+    for (int first = 0; first < rollout->count; first += samples) {
+        Episode *group = rollout->episodes + first;
+        double mean = mean_reward(group, samples), squares = 0;
+        for (int i = 0; i < samples; i++)
+            squares += pow(reward_of(&group[i]) - mean, 2);
+        double deviation = sqrt(squares / (samples - 1));
+        credit_against_mean(group, samples, scaled ? 1 / (deviation + 1e-4) : 1);
+    }
+}
+
+/* An answer is n / (n - 1) times as far from the others' mean as from the mean of all n. */
+void advantage_rloo(Rollout *rollout, int samples) {
+    for (int first = 0; first < rollout->count; first += samples)
+        credit_against_mean(rollout->episodes + first, samples, samples / (samples - 1.0));
+}
+
 void advantage_whiten(Rollout *rollout) {
     Episode *end = rollout->episodes + rollout->count;
     double count = 0, mean = 0, squares = 0;

@@ -7,5 +7,13 @@
  * follows an answer's last token, whether it stopped or was cut off. */
 void advantage_gae(Rollout *rollout, double gamma, double lambda);
 
+/* These two need no values. Each run of `samples` episodes answers one prompt; an answer's reward
+ * is the sum of its tokens', and all its tokens get the same advantage. */
+
+/* GRPO: the reward less its group's mean, and with `scaled` over the group's standard deviation. */
+void advantage_grpo(Rollout *rollout, int samples, bool scaled);
+/* RLOO: the reward less the mean of the group's other answers. */
+void advantage_rloo(Rollout *rollout, int samples);
+
 /* To mean 0 and variance 1 over all the rollout's tokens. Equal advantages become 0. */
 void advantage_whiten(Rollout *rollout);

@@ -27,6 +27,7 @@ typedef struct {
     int rooms, prompt_room, limit; /* the last two are the slots in a room of each kind */
     Rollout rollout;               /* this rank's episodes */
     int admitted, lane_count;
+    int latest_prompt; /* the first slot of the prompt that was admitted last */
 
     /* [rooms] on the host. A lane's `output` is its answer's room. */
     Episode **tenants; /* of the answers' rooms; NULL where one is free */
@@ -168,20 +169,19 @@ static bool same_prompt(const Episode *a, const Episode *b) {
     return first.count == second.count && tokens_common_prefix(first, second) == first.count;
 }
 
-static int take_prompt_room(const Decoder *decoder) {
+static int free_prompt_room(const Decoder *decoder) {
     int room = 0;
     while (decoder->prompt_taken[room])
         room++;
-    decoder->prompt_taken[room] = true;
     return room * decoder->prompt_room;
 }
 
-/* Gives waiting episodes the free lanes. */
+/* Gives waiting episodes the free lanes. The latest prompt is still in its room, even if all that
+ * shared it have ended. */
 static void admit(Decoder *decoder) {
     Lane *lanes = decoder->host.lanes;
-    int first_new = decoder->lane_count;
     memset(decoder->prompt_taken, 0, decoder->rooms * sizeof *decoder->prompt_taken);
-    for (int i = 0; i < first_new; i++)
+    for (int i = 0; i < decoder->lane_count; i++)
         decoder->prompt_taken[lanes[i].parent_slot / decoder->prompt_room] = true;
     for (int room = 0; room < decoder->rooms && decoder->admitted < decoder->rollout.count;
          room++) {
@@ -190,9 +190,12 @@ static void admit(Decoder *decoder) {
         Episode *episode = decoder->tenants[room] = &decoder->rollout.episodes[decoder->admitted++];
         Lane *lane = &lanes[decoder->lane_count++];
         int prefilled = episode->prompt_length - 1;
-        bool shares = lane > lanes + first_new && same_prompt(episode, episode - 1);
+        bool shares = decoder->admitted > 1 && same_prompt(episode, episode - 1);
         assert(prefilled < decoder->prompt_room);
-        *lane = (Lane){.parent_slot = shares ? lane[-1].parent_slot : take_prompt_room(decoder),
+        if (!shares)
+            decoder->latest_prompt = free_prompt_room(decoder);
+        decoder->prompt_taken[decoder->latest_prompt / decoder->prompt_room] = true;
+        *lane = (Lane){.parent_slot = decoder->latest_prompt,
                        .parent_length = prefilled,
                        .first_slot = decoder->rooms * decoder->prompt_room + room * decoder->limit,
                        .output = room,

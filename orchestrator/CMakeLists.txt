@@ -18,6 +18,7 @@ add_library(quartet_orchestrator
   pipeline.c
   placement.c
   ppo.c
+  ppo_eval.c
   ppo_log.c
   ppo_setup.c
   ppo_state.c
@@ -26,6 +27,7 @@ add_library(quartet_orchestrator
   reward.c
   routine.c
   run.c
+  sample_log.c
   samples.c
   saving.c
   selftest.c

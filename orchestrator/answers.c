@@ -5,7 +5,7 @@
 #include "base/json.h"
 #include "base/log.h"
 
-enum { DEFAULT_LENGTH = 256, DEFAULT_NEW_TOKENS = 128 };
+enum { DEFAULT_LENGTH = 256, DEFAULT_NEW_TOKENS = 128, SHOWN_BYTES = 150 };
 
 Status answers_fit(const Settings *settings, const Source *const *models, int count,
                    RolloutLimits *limits) {
@@ -53,8 +53,9 @@ Status answers_make_prompts(Examples *prompts, const Rows *rows, Source *policy,
 }
 
 void answers_ask(Rollout *rollout, const Examples *prompts, size_t index, uint64_t key) {
-    rollout_add(rollout, example_prompt(prompts, index),
-                rows_prompt(prompts->rows, prompts->items[index].row), key);
+    int row = prompts->items[index].row;
+    rollout_add(rollout, example_prompt(prompts, index), rows_prompt(prompts->rows, row), key);
+    rollout->episodes[rollout->count - 1].columns = rows_columns(prompts->rows, row);
 }
 
 void answers_ask_from(Rollout *rollout, const Examples *prompts, int first, uint64_t seed) {
@@ -89,6 +90,16 @@ void answers_write_ids(Text *json, Tokens tokens) {
     for (int i = 0; i < tokens.count; i++)
         text_printf(json, "%s%d", i ? ", " : "", tokens.ids[i]);
     text_printf(json, "]");
+}
+
+Status answers_print_start(const char *head, Text *quoted) {
+    TRY(text_status(quoted));
+    size_t length = MIN(quoted->length, SHOWN_BYTES);
+    while ((quoted->bytes[length] & 0xC0) == 0x80)
+        length--;
+    log_result("%s%.*s%s", head, (int)length, quoted->bytes, length < quoted->length ? "..." : "");
+    text_clear(quoted);
+    return OK;
 }
 
 Status answers_print_line(Text *line) {

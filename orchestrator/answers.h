@@ -38,3 +38,5 @@ void answers_write_ids(Text *json, Tokens tokens);
 
 /* Prints a line of results, and clears it. */
 MUST_USE Status answers_print_line(Text *line);
+/* The same for the start of a JSON string, in which a model's control characters stay text. */
+MUST_USE Status answers_print_start(const char *head, Text *quoted);

@@ -6,7 +6,10 @@
 enum { SHOWN_END_BYTES = 400 };
 
 Status dataset_read(Dataset *data, const Settings *settings, Stage stage, ExampleKind kind) {
-    return corpus_read(&data->rows, settings, stage, example_fields(kind));
+    Fields fields = example_fields(kind);
+    if (stage == STAGE_PPO && ppo_has_checker(&settings->ppo))
+        fields.wanted |= FIELD_COLUMNS;
+    return corpus_read(&data->rows, settings, stage, fields);
 }
 
 static const char *character_start(const char *at) {

@@ -14,7 +14,8 @@
 #define MARK "OVERWRITING"
 #define SUMMARY "summary"
 
-static const char *const model_places[] = {".", "actor", "critic", "actor_ema"};
+static const char *const model_places[] = {".", "actor", "critic", "actor_ema", "actor_best"};
+const char *const *const ppo_folders = model_places + 1;
 
 static Status holds_model(const char *output, bool *holds) {
     *holds = false;

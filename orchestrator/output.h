@@ -9,6 +9,10 @@
 
 #define METRICS_FILE "metrics.jsonl"
 
+/* Where PPO puts its models, within the output folder. */
+typedef enum { FOLDER_ACTOR, FOLDER_CRITIC, FOLDER_EMA, FOLDER_BEST, PPO_FOLDERS } PpoFolder;
+extern const char *const *const ppo_folders;
+
 /* Zeroed, it is closed, and records nothing. */
 typedef struct {
     const char *folder;

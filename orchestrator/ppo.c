@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "orchestrator/answers.h"
 #include "orchestrator/commands.h"
+#include "orchestrator/sample_log.h"
 #include "orchestrator/saving.h"
 
 /* Test mode keeps the whole run's schedule, and leaves it early. */
@@ -18,49 +19,46 @@ static void shorten_test(Ppo *ppo, int steps) {
 
 static Status check_sane(Ppo *ppo) {
     Rollout *rollout = &ppo->rollout;
+    Engine *critic = ppo->quartet.critic.engine;
     answers_ask_from(rollout, &ppo->data.train, 0, 0);
     rollout->count = 1;
     rollout->episodes->ids[rollout->episodes->prompt_length] = ppo->actor.eos;
     rollout->episodes->answer_length = 1;
     TRY(saving_check_sane(ppo->quartet.actor, rollout_sequences(rollout)));
-    return saving_check_sane(ppo->quartet.critic.engine, rollout_sequences(rollout));
+    return critic ? saving_check_sane(critic, rollout_sequences(rollout)) : OK;
 }
 
 static Status evaluate(void *context, int step) {
     Ppo *ppo = context;
-    const Examples *prompts = &ppo->data.eval;
-    Rollout *rollout = &ppo->rollout;
-    double reward = 0, kl = 0, length = 0;
+    int interval = ppo->run.settings->eval_interval;
     shorten_test(ppo, step);
     bool last = step >= ppo->course.steps;
     if (last)
         TRY(check_sane(ppo));
-    if (prompts->count == 0 || (step > 0 && !last))
-        return OK;
-    for (int first = 0; first < prompts->count; first += rollout->count) {
-        PpoReport report;
-        answers_ask_from(rollout, prompts, first, ppo->quartet.seed);
-        TRY(quartet_play(&ppo->quartet, rollout, &report));
-        double share = (double)rollout->count / prompts->count;
-        reward += share * report.reward;
-        kl += share * report.kl;
-        length += share * report.answer_length;
-    }
-    log_result("Evaluation after %d steps: reward %.4f, KL %.4f, answer length %.1f", step, reward,
-               kl, length);
-    return run_record(&ppo->run, "eval", step,
-                      (Metric[]){{"reward", reward}, {"kl", kl}, {"answer_length", length}, {0}});
+    bool due = step == 0 || last || (interval > 0 && step % interval == 0);
+    return due && ppo->data.eval.count > 0 ? ppo_evaluate(ppo, step) : OK;
 }
 
 static void take_prompts(Ppo *ppo, Lesson lesson) {
     uint64_t key = random_derive(random_derive(ppo->quartet.seed, RANDOM_SAMPLING), lesson.step);
+    int samples = ppo->quartet.settings.samples;
     ppo->rollout.count = 0;
-    for (int i = 0; i < lesson.count; i++)
-        answers_ask(&ppo->rollout, &ppo->data.train, lesson.examples[i], random_derive(key, i));
+    for (int i = 0; i < lesson.count * samples; i++)
+        answers_ask(&ppo->rollout, &ppo->data.train, lesson.examples[i / samples],
+                    random_derive(key, i));
 }
 
 static int skipped_updates(const Quartet *quartet) {
-    return engine_skipped_updates(quartet->actor) + engine_skipped_updates(quartet->critic.engine);
+    const Engine *critic = quartet->critic.engine;
+    return engine_skipped_updates(quartet->actor) + (critic ? engine_skipped_updates(critic) : 0);
+}
+
+/* Without held-out prompts, the first step's answers and the last's show what has changed. */
+static Status log_samples(const Ppo *ppo, Lesson lesson) {
+    if (ppo->data.eval.count > 0 || (lesson.step > 0 && lesson.step + 1 < ppo->course.steps))
+        return OK;
+    return sample_log_write(&ppo->run, &ppo->actor, &ppo->rollout,
+                            (Occasion){lesson.step, .stride = ppo->quartet.settings.samples});
 }
 
 static Status step(void *context, Lesson lesson) {
@@ -77,33 +75,51 @@ static Status step(void *context, Lesson lesson) {
     TRY(ppo_print_answers(ppo, lesson));
 
     run->runtime->may_give_up = false;
-    Sequences texts =
-        unsupervised_take(&ppo->texts, course_rows(&ppo->course, lesson.step), lesson.count);
+    int64_t earlier = course_rows(&ppo->course, lesson.step) * ppo->quartet.settings.samples;
+    Sequences texts = unsupervised_take(&ppo->texts, earlier, ppo->rollout.count);
     TRY(quartet_learn(&ppo->quartet, &ppo->rollout, texts, &report));
     ppo->clean_steps += skipped_updates(&ppo->quartet) == skipped;
-    return ppo_log_step(ppo, lesson, &report, clock_seconds() - began);
+    TRY(ppo_log_step(ppo, lesson, &report, clock_seconds() - began));
+    return log_samples(ppo, lesson);
 }
 
-static Status save(const Ppo *ppo, const Source *source, Engine *engine, const char *name) {
-    Path folder;
-    TRY(path_join(&folder, ppo->run.settings->output_dir, name));
-    return saving_write(source, engine, ppo->run.settings, folder.text);
+Status ppo_save(const Ppo *ppo, const Source *source, Engine *engine, PpoFolder folder) {
+    Path path;
+    TRY(path_join(&path, ppo->run.settings->output_dir, ppo_folders[folder]));
+    return saving_write(source, engine, ppo->run.settings, path.text);
+}
+
+static Status save_models(const Ppo *ppo) {
+    const Quartet *quartet = &ppo->quartet;
+    const char *output = ppo->run.settings->output_dir;
+    Engine *engines[PPO_FOLDERS] = {quartet->actor, quartet->critic.engine, quartet->ema};
+    log_result("saving model ...");
+    for (PpoFolder i = 0; i < PPO_FOLDERS; i++) {
+        bool kept = i == FOLDER_BEST && quartet->settings.keep_best_actor;
+        Path folder;
+        TRY(path_join(&folder, output, ppo_folders[i]));
+        if (engines[i])
+            TRY(ppo_save(ppo, i == FOLDER_CRITIC ? &ppo->critic : &ppo->actor, engines[i], i));
+        else if (!kept && folder_has(folder.text, "config.json"))
+            log_warning("%s is an earlier run's; this one has no such model", folder.text);
+    }
+    return OK;
 }
 
 static Status train(Ppo *ppo) {
     const Quartet *quartet = &ppo->quartet;
-    log_result("***** Running training (total_iters=%lld) *****",
-               (long long)course_updates(&ppo->course, quartet->update_rows) *
-                   quartet->settings.epochs);
+    log_result("***** Running training (total_iters=%lld) *****", (long long)ppo_updates(ppo));
     TRY(routine_run(&ppo->run, &ppo->state, &ppo->course, (Routine){ppo, evaluate, step}));
-    if (ppo->run.settings->output_dir) {
-        log_result("saving model ...");
-        TRY(save(ppo, &ppo->actor, quartet->actor, "actor"));
-        TRY(save(ppo, &ppo->critic, quartet->critic.engine, "critic"));
-        if (quartet->ema)
-            TRY(save(ppo, &ppo->actor, quartet->ema, "actor_ema"));
-    }
-    return run_summarize(&ppo->run);
+    if (ppo->run.settings->output_dir)
+        TRY(save_models(ppo));
+    if (!quartet->settings.keep_best_actor)
+        return run_summarize(&ppo->run, NULL);
+    log_result("The best actor is that of step %d, with a held-out reward of %.4f, in %s/%s",
+               ppo->best_step, ppo->best_reward, ppo->run.settings->output_dir,
+               ppo_folders[FOLDER_BEST]);
+    return run_summarize(
+        &ppo->run,
+        (Metric[]){{"best_step", ppo->best_step}, {"best_reward", ppo->best_reward}, {0}});
 }
 
 Status ppo_run(const Settings *settings) {

@@ -1,5 +1,6 @@
-/* Step 3, in four files: ppo_setup.c builds a run, ppo.c drives it, ppo_log.c reports on it, and
- * ppo_state.c lists what a checkpoint needs. The algorithm is in quartet.c. */
+/* Step 3, in five files: ppo_setup.c builds a run, ppo.c drives it, ppo_eval.c measures it,
+ * ppo_log.c reports on it, and ppo_state.c lists what a checkpoint needs. The algorithm is in
+ * quartet.c. */
 #pragma once
 
 #include "orchestrator/quartet.h"
@@ -7,6 +8,7 @@
 #include "orchestrator/source.h"
 #include "orchestrator/unsupervised.h"
 #include "orchestrator/watch.h"
+#include "reward/checker.h"
 #include "reward/judge.h"
 
 typedef struct {
@@ -14,15 +16,19 @@ typedef struct {
     RunState state;
     Keepsake keepsakes[16];
     Dataset data;
-    Source actor, critic, ref, reward;
+    Source actor, critic, ref,
+        reward; /* a critic or a reward model that the run lacks has no name */
     Course course;
     Unsupervised texts;
     Judge judge;
+    Checker checker;
     Quartet quartet;
     Rollout rollout;
     Watch watch;
     double smoothed_reward;
-    int clean_steps; /* that skipped no update */
+    int clean_steps;    /* that skipped no update */
+    double best_reward; /* held out, of the actor that --keep_best_actor has kept */
+    int best_step;
 } Ppo;
 
 /* Checks the input, plans, and loads the models unless the run is dry or finished. Close on failure
@@ -30,11 +36,27 @@ typedef struct {
 MUST_USE Status ppo_open(Ppo *ppo, const Settings *settings);
 void ppo_close(Ppo *ppo);
 
+/* Of the actor, in the whole run. */
+static inline int64_t ppo_updates(const Ppo *ppo) {
+    const Quartet *quartet = &ppo->quartet;
+    return quartet->settings.epochs *
+           course_updates(&ppo->course, quartet->update_rows / quartet->settings.samples);
+}
+
 /* As saving_check_folder(), for the folders that step 3 writes. */
 MUST_USE Status ppo_check_folders(const char *output_dir, const Source *source);
 
 /* Fills in ppo->state. `limits` are those of the flags. */
 void ppo_describe(Ppo *ppo, RolloutLimits limits);
+
+MUST_USE Status ppo_save(const Ppo *ppo, const Source *source, Engine *engine, PpoFolder folder);
+
+/* There must be held-out prompts. */
+MUST_USE Status ppo_evaluate(Ppo *ppo, int step);
+
+enum { MOST_PPO_METRICS = 32 };
+/* Adds to a list of metrics, if a reward is the sum of a model's score and a checker's. */
+void ppo_add_reward_parts(const Ppo *ppo, Metric *end, double reward, double checker_reward);
 
 MUST_USE Status ppo_print_answers(const Ppo *ppo, Lesson lesson);
 MUST_USE Status ppo_log_step(Ppo *ppo, Lesson lesson, const PpoReport *report, double seconds);

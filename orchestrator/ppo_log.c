@@ -26,13 +26,18 @@ done:
     return status;
 }
 
-static void print_throughput(const Ppo *ppo, int rows, const PpoReport *report, double seconds) {
+static void print_throughput(const Ppo *ppo, int prompts, const PpoReport *report, double seconds) {
     const Settings *settings = ppo->run.settings;
+    const Engine *critic = ppo->quartet.critic.engine;
+    int rows = ppo->rollout.count;
     double actor = forward_operations(&ppo->actor.config, rows, report->tokens) / 1e12;
-    double critic = forward_operations(&ppo->critic.config, rows, report->tokens) / 1e12;
-    double training = settings->ppo.epochs * (training_passes(ppo->quartet.actor) * actor +
-                                              training_passes(ppo->quartet.critic.engine) * critic);
-    int batches = CEIL_DIV(rows, MIN(rows, run_rows(&ppo->run, settings->generation_batch_size)));
+    double training = training_passes(ppo->quartet.actor) * actor;
+    if (critic)
+        training += training_passes(critic) *
+                    forward_operations(&ppo->critic.config, rows, report->tokens) / 1e12;
+    training *= settings->ppo.epochs;
+    int batches =
+        CEIL_DIV(prompts, MIN(prompts, run_rows(&ppo->run, settings->generation_batch_size)));
     double token_seconds = report->generate_seconds / batches / report->longest_answer;
 
     log_result("End-to-End => Latency: %.2fs, TFLOPs: %.2f, Samples/sec: %.2f, Time/seq %.2fs, "
@@ -47,8 +52,56 @@ static void print_throughput(const Ppo *ppo, int rows, const PpoReport *report, 
     log_result("Training   => Latency: %.2fs, TFLOPs: %.2f", report->update_seconds,
                training / report->update_seconds);
     log_result("Actor Model Parameters => %.3f B, Critic Model Parameters => %.3f B",
-               ppo->actor.parameters / 1e9,
-               engine_model(ppo->quartet.critic.engine)->parameters / 1e9);
+               ppo->actor.parameters / 1e9, critic ? engine_model(critic)->parameters / 1e9 : 0);
+}
+
+void ppo_add_reward_parts(const Ppo *ppo, Metric *end, double reward, double checker_reward) {
+    if (ppo->quartet.reward.score && ppo->quartet.checker.score)
+        metrics_copy(end, (Metric[]){{"model_reward", reward - checker_reward},
+                                     {"checker_reward", checker_reward},
+                                     {0}});
+}
+
+static Status record_step(Ppo *ppo, Lesson lesson, const PpoReport *report, double variety,
+                          double seconds) {
+    const Metric common[] = {
+        {"epoch", lesson.epoch + 1},
+        {"reward", report->reward},
+        {"kl", report->kl},
+        {"kl_coef", ppo->quartet.kl.coefficient},
+        {"entropy", report->entropy},
+        {"variety", variety},
+        {"answer_length", report->answer_length},
+        {"clip_fraction", report->clip_fraction},
+        {"first_ratio_drift", report->first_drift},
+        {"last_ratio_drift", report->last_drift},
+        {"actor_loss", report->actor_loss},
+        {"actor_loss_sum", report->batches * report->actor_loss},
+        {"unsupervised_loss", report->unsupervised_loss},
+        {"actor_grad_norm", report->actor_grad_norm},
+        {"actor_lr", report->actor_rate},
+        {"actor_loss_scale", report->actor_loss_scale},
+        {"tokens", report->tokens},
+        {"seconds", seconds},
+        {"generate_seconds", report->generate_seconds},
+        {"score_seconds", report->score_seconds},
+        {"update_seconds", report->update_seconds},
+        {0},
+    };
+    const Metric critic[] = {
+        {"critic_loss", report->critic_loss},
+        {"critic_loss_sum", report->batches * report->critic_loss},
+        {"critic_grad_norm", report->critic_grad_norm},
+        {"critic_lr", report->critic_rate},
+        {"critic_loss_scale", report->critic_loss_scale},
+        {0},
+    };
+    Metric metrics[MOST_PPO_METRICS], *end = metrics_copy(metrics, common);
+    _Static_assert(sizeof common + sizeof critic + 2 * sizeof *end <= sizeof metrics, "too many");
+    if (ppo->quartet.critic.engine)
+        end = metrics_copy(end, critic);
+    ppo_add_reward_parts(ppo, end, report->reward, report->checker_reward);
+    return run_record(&ppo->run, "train", lesson.step + 1, metrics);
 }
 
 Status ppo_log_step(Ppo *ppo, Lesson lesson, const PpoReport *report, double seconds) {
@@ -69,32 +122,5 @@ Status ppo_log_step(Ppo *ppo, Lesson lesson, const PpoReport *report, double sec
     log_result("------------------------------------------"
                "-------------------------------------------");
 
-    return run_record(&ppo->run, "train", lesson.step + 1,
-                      (Metric[]){{"epoch", lesson.epoch + 1},
-                                 {"reward", report->reward},
-                                 {"kl", report->kl},
-                                 {"kl_coef", ppo->quartet.kl.coefficient},
-                                 {"entropy", report->entropy},
-                                 {"variety", variety},
-                                 {"answer_length", report->answer_length},
-                                 {"clip_fraction", report->clip_fraction},
-                                 {"first_ratio_drift", report->first_drift},
-                                 {"last_ratio_drift", report->last_drift},
-                                 {"actor_loss", report->actor_loss},
-                                 {"critic_loss", report->critic_loss},
-                                 {"actor_loss_sum", report->batches * report->actor_loss},
-                                 {"critic_loss_sum", report->batches * report->critic_loss},
-                                 {"unsupervised_loss", report->unsupervised_loss},
-                                 {"actor_grad_norm", report->actor_grad_norm},
-                                 {"critic_grad_norm", report->critic_grad_norm},
-                                 {"actor_lr", report->actor_rate},
-                                 {"critic_lr", report->critic_rate},
-                                 {"actor_loss_scale", report->actor_loss_scale},
-                                 {"critic_loss_scale", report->critic_loss_scale},
-                                 {"tokens", report->tokens},
-                                 {"seconds", seconds},
-                                 {"generate_seconds", report->generate_seconds},
-                                 {"score_seconds", report->score_seconds},
-                                 {"update_seconds", report->update_seconds},
-                                 {0}});
+    return record_step(ppo, lesson, report, variety, seconds);
 }

@@ -1,3 +1,6 @@
+#include <float.h>
+#include <math.h>
+
 #include "base/log.h"
 #include "orchestrator/answers.h"
 #include "orchestrator/ppo.h"
@@ -10,82 +13,192 @@
 #define LONGEST_KL_HORIZON 10000
 #define KL_HORIZONS_IN_A_RUN 20.0
 
-enum { SHORT_ANSWER = 8 };
+#define DEFAULT_SCORE_CLIP 5
+
+enum { SHORT_ANSWER = 8, DEFAULT_GROUP = 4 };
 
 Status ppo_check_folders(const char *output_dir, const Source *source) {
-    static const char *const names[] = {"actor", "critic", "actor_ema"};
-    for (size_t i = 0; i < COUNT_OF(names) && output_dir; i++) {
+    for (int i = 0; i < PPO_FOLDERS && output_dir; i++) {
         Path folder;
-        TRY(path_join(&folder, output_dir, names[i]));
+        TRY(path_join(&folder, output_dir, ppo_folders[i]));
         TRY(saving_check_folder(folder.text, source));
     }
     return OK;
 }
 
+/* Each is NULL if the run has no such model. */
+static const char *reward_name(const Settings *settings) {
+    if (settings->reward.name_or_path || ppo_has_checker(&settings->ppo))
+        return settings->reward.name_or_path;
+    return settings->critic.name_or_path;
+}
+
+static const char *critic_name(const Settings *settings) {
+    if (settings->ppo.estimator != ADVANTAGE_GAE)
+        return NULL;
+    const char *name = settings->critic.name_or_path;
+    return name || !ppo_has_checker(&settings->ppo) ? name : settings->model.name_or_path;
+}
+
+/* Fills in the defaults that depend on other flags, and refuses what cannot work together. */
+static Status settle_algorithm(const Settings *settings, PpoSettings *algorithm) {
+    *algorithm = settings->ppo;
+    const char *estimator = estimator_names[algorithm->estimator];
+    bool compares = algorithm->estimator != ADVANTAGE_GAE, checked = ppo_has_checker(algorithm);
+    if (algorithm->samples == AUTO)
+        algorithm->samples = compares ? DEFAULT_GROUP : 1;
+    if (algorithm->clip_reward == AUTO) /* a checker's scale is the user's own choice */
+        algorithm->clip_reward = checked ? INFINITY : DEFAULT_SCORE_CLIP;
+
+    if (!compares && !critic_name(settings))
+        return FAIL(
+            ERR_USAGE,
+            "--critic_model_name_or_path is required: the critic's start, usually from step "
+            "2; with --reward_command, --reward_url or another --advantage it is optional");
+    if (!checked && !reward_name(settings))
+        return FAIL(ERR_USAGE, "nothing scores the answers; pass --reward_model_name_or_path, "
+                               "--reward_command or --reward_url");
+    if (compares && algorithm->samples < 2)
+        return FAIL(ERR_USAGE,
+                    "--advantage %s compares the answers to a prompt, so --num_samples_per_prompt "
+                    "must be at least 2",
+                    estimator);
+    if (compares && settings->temperature == 0)
+        return FAIL(ERR_USAGE,
+                    "--advantage %s compares the answers to a prompt, which at --temperature 0 are "
+                    "all the same; raise it",
+                    estimator);
+    if (algorithm->kl_target > 0 && algorithm->kl_coef == 0)
+        return FAIL(ERR_USAGE, "--kl_target scales --kl_coef, which must then start above 0");
+    if (algorithm->keep_best_actor && !settings->output_dir && !settings->dry_run)
+        return FAIL(ERR_USAGE, "--keep_best_actor needs an --output_dir");
+    return OK;
+}
+
 static Status open_sources(Ppo *ppo, const Settings *settings) {
-    const char *actor = settings->model.name_or_path, *critic = settings->critic.name_or_path;
-    const char *ref = settings->ref.name_or_path, *reward = settings->reward.name_or_path;
-    const char *names[] = {actor, critic, ref ? ref : actor, reward ? reward : critic};
+    const char *actor = settings->model.name_or_path, *ref = settings->ref.name_or_path;
+    const char *names[] = {actor, critic_name(settings), ref ? ref : actor, reward_name(settings)};
     Source *sources[] = {&ppo->actor, &ppo->critic, &ppo->ref, &ppo->reward};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (!names[i])
+            continue;
         TRY(source_open(sources[i], names[i], settings));
         TRY(ppo_check_folders(settings->output_dir, sources[i]));
     }
     TRY(source_use_template(&ppo->actor, settings->model.chat_template, CHAT_TEMPLATE_FLAG));
-    TRY(source_use_template(&ppo->reward, settings->reward.chat_template, REWARD_TEMPLATE_FLAG));
-    TRY(source_check_reads(&ppo->critic, &ppo->actor, source_spelled_tokens(&ppo->actor),
-                           "--critic_model_name_or_path",
-                           "pass that model as --reward_model_name_or_path, and the actor's folder "
-                           "as the critic"));
+    if (ppo->reward.name)
+        TRY(source_use_template(&ppo->reward, settings->reward.chat_template,
+                                REWARD_TEMPLATE_FLAG));
+    if (ppo->critic.name)
+        TRY(source_check_reads(&ppo->critic, &ppo->actor, source_spelled_tokens(&ppo->actor),
+                               "--critic_model_name_or_path",
+                               "pass that model as --reward_model_name_or_path, and the actor's "
+                               "folder as the critic"));
     return source_check_reference(&ppo->ref, &ppo->actor);
 }
 
-/* A step takes whole generation batches, and at least one update's rows. */
-static Status plan_steps(Ppo *ppo, const Settings *settings, RolloutLimits *limits) {
-    const PpoSettings *algorithm = &settings->ppo;
+static Status fit_lengths(const Ppo *ppo, const Settings *settings, RolloutLimits *limits) {
     enum { MODELS = 4 };
-    const Source *models[MODELS] = {&ppo->actor, &ppo->critic, &ppo->ref, &ppo->reward};
+    const Source *models[MODELS] = {&ppo->actor, ppo->critic.name ? &ppo->critic : &ppo->actor,
+                                    &ppo->ref, ppo->reward.name ? &ppo->reward : &ppo->actor};
     TRY(answers_fit(settings, models, MODELS, limits));
     if (limits->answer_length < SHORT_ANSWER && settings->max_answer_seq_len == AUTO)
         log_warning("the context leaves answers only %d tokens; lower --max_prompt_seq_len",
                     limits->answer_length);
-    if (algorithm->kl_target > 0 && algorithm->kl_coef == 0)
-        return FAIL(ERR_USAGE, "--kl_target scales --kl_coef, which must then start above 0");
+    return OK;
+}
 
-    Course *course = &ppo->course;
-    int64_t batch = run_rows(&ppo->run, settings->generation_batch_size);
-    int64_t update_rows = run_rows(&ppo->run, (int64_t)settings->train_batch_size *
-                                                  settings->gradient_accumulation_steps);
-    int64_t step_rows = batch * MAX(algorithm->generation_batches, CEIL_DIV(update_rows, batch));
-    TRY(dataset_encode(&ppo->data, EXAMPLE_PROMPT, &ppo->actor.encoder, limits->prompt_length,
-                       "--max_prompt_seq_len", step_rows));
-    TRY(source_use_template(&ppo->critic, chat_name(&ppo->actor.encoder.chat), CHAT_TEMPLATE_FLAG));
-    TRY(course_create(course, settings, ppo->data.train.count, step_rows));
-    limits->episodes = course->per_step;
-    TRY(unsupervised_open(&ppo->texts, settings, &ppo->actor.encoder,
-                          limits->prompt_length + limits->answer_length, course->per_step));
+static Status check_held_out(const Ppo *ppo, const Settings *settings) {
+    const char *needy = settings->ppo.keep_best_actor ? "--keep_best_actor"
+                        : settings->eval_interval > 0 ? "--eval_interval"
+                                                      : NULL;
+    if (!needy || ppo->data.eval.count > 0 || settings->dry_run)
+        return OK;
+    return FAIL(ERR_USAGE, "%s needs held-out prompts; pass --eval_data_path", needy);
+}
 
-    double episodes = (double)course->steps * course->per_step;
-    ppo->quartet = (Quartet){
-        .stops = source_stops(&ppo->actor, settings),
-        .settings = *algorithm,
-        .update_rows = (int)MIN(update_rows, course->per_step),
-        .batch_rows = (int)MIN(run_rows(&ppo->run, settings->train_batch_size), course->per_step),
-        .seed = settings->seed,
-        .kl = {algorithm->kl_coef, algorithm->kl_target,
-               clamp(episodes / KL_HORIZONS_IN_A_RUN, course->per_step,
-                     MAX(course->per_step, LONGEST_KL_HORIZON))},
-    };
+static void print_algorithm(const Ppo *ppo, int answer_length) {
+    const PpoSettings *algorithm = &ppo->quartet.settings;
+    const Course *course = &ppo->course;
     log_note("steps: %d of %d prompts, in %d epochs; answers of up to %d tokens at temperature %g; "
              "%d passes in updates of %d rows",
-             course->steps, course->per_step, course->epochs, limits->answer_length,
-             settings->temperature, algorithm->epochs, ppo->quartet.update_rows);
+             course->steps, course->per_step, course->epochs, answer_length,
+             ppo->run.settings->temperature, algorithm->epochs, ppo->quartet.update_rows);
     log_note("PPO: KL weight %g, KL target %g, clips %g (score), %g (ratio) and %g (value), gamma "
              "%g, lambda %g, no-EOS penalty %g, whitening %s, centring %s",
              algorithm->kl_coef, algorithm->kl_target, algorithm->clip_reward, algorithm->cliprange,
              algorithm->cliprange_value, algorithm->gamma, algorithm->lam,
-             algorithm->missing_eos_penalty, algorithm->no_whiten_advantages ? "off" : "on",
+             algorithm->missing_eos_penalty,
+             algorithm->no_whiten_advantages || algorithm->estimator == ADVANTAGE_RLOO ? "off"
+                                                                                       : "on",
              algorithm->no_center_rewards ? "off" : "on");
+    log_note("advantages: %s, with %d answers to each prompt%s",
+             estimator_names[algorithm->estimator], algorithm->samples,
+             ppo->critic.name ? ""
+                              : "; no critic is loaded, so its flags, --gamma, --lam and "
+                                "--cliprange_value do not apply");
+}
+
+/* A step takes whole generation batches, and at least one update's prompts. */
+static Status plan_steps(Ppo *ppo, const Settings *settings, RolloutLimits *limits) {
+    Quartet *quartet = &ppo->quartet;
+    const PpoSettings *algorithm = &quartet->settings;
+    Course *course = &ppo->course;
+    int64_t batch = run_rows(&ppo->run, settings->generation_batch_size);
+    int64_t update_prompts = run_rows(&ppo->run, (int64_t)settings->train_batch_size *
+                                                     settings->gradient_accumulation_steps);
+    int64_t prompts = batch * MAX(algorithm->generation_batches, CEIL_DIV(update_prompts, batch));
+    TRY(fit_lengths(ppo, settings, limits));
+    TRY(dataset_encode(&ppo->data, EXAMPLE_PROMPT, &ppo->actor.encoder, limits->prompt_length,
+                       "--max_prompt_seq_len", prompts));
+    TRY(check_held_out(ppo, settings));
+    if (ppo->critic.name)
+        TRY(source_use_template(&ppo->critic, chat_name(&ppo->actor.encoder.chat),
+                                CHAT_TEMPLATE_FLAG));
+    TRY(course_create(course, settings, ppo->data.train.count, prompts));
+    if (course->per_step > INT_MAX / algorithm->samples)
+        return FAIL(ERR_USAGE, "a step has too many answers; lower --num_samples_per_prompt");
+    limits->episodes = course->per_step * algorithm->samples;
+    TRY(unsupervised_open(&ppo->texts, settings, &ppo->actor.encoder,
+                          limits->prompt_length + limits->answer_length, limits->episodes));
+
+    double episodes = (double)course->steps * limits->episodes;
+    quartet->stops = source_stops(&ppo->actor, settings);
+    quartet->update_rows = (int)MIN(update_prompts, course->per_step) * algorithm->samples;
+    quartet->batch_rows =
+        (int)MIN(run_rows(&ppo->run, settings->train_batch_size), course->per_step) *
+        algorithm->samples;
+    quartet->seed = settings->seed;
+    quartet->kl = (KlPenalty){algorithm->kl_coef, algorithm->kl_target,
+                              clamp(episodes / KL_HORIZONS_IN_A_RUN, limits->episodes,
+                                    MAX(limits->episodes, LONGEST_KL_HORIZON))};
+    print_algorithm(ppo, limits->answer_length);
+    return OK;
+}
+
+static Status open_scorers(Ppo *ppo, RolloutLimits limits) {
+    Quartet *quartet = &ppo->quartet;
+    CheckerOptions options = quartet->settings.checker;
+    TRY(checker_open(&ppo->checker, options, &ppo->actor.encoder, ppo->run.world, limits.episodes));
+    if (ppo_has_checker(&quartet->settings))
+        quartet->checker = checker_source(&ppo->checker);
+    if (options.command)
+        log_note("scores: from the program %s", options.command);
+    if (options.url)
+        log_note("scores: from the server %s", server_name(ppo->checker.server));
+    ppo->watch.expects_sameness = !ppo->reward.name;
+    if (!ppo->reward.name) {
+        log_note("reference: %s; no reward model, which --reward_model_name_or_path would add",
+                 ppo->ref.name);
+        return OK;
+    }
+    TRY(judge_create(&ppo->judge, &ppo->reward.encoder, ppo->reward.config.context,
+                     &ppo->actor.encoder, limits));
+    quartet->reward = judge_source(&ppo->judge);
+    log_note("reference: %s; reward model: %s%s", ppo->ref.name, ppo->reward.name,
+             ppo->judge.policy
+                 ? ", which has its own tokenizer or chat template, and reads the answers as text"
+                 : "");
     return OK;
 }
 
@@ -95,7 +208,7 @@ static EngineOptions reader(const Ppo *ppo, const Source *source, const char *na
     const Settings *settings = ppo->run.settings;
     int shortest_answer = settings->ignore_eos ? ppo->rollout.limits.answer_length : 1;
     options.calls = (CallSizes){longest, dataset_shortest(&ppo->data) + shortest_answer - 1,
-                                (int64_t)longest * ppo->course.per_step};
+                                (int64_t)longest * ppo->rollout.limits.episodes};
     return options;
 }
 
@@ -105,7 +218,7 @@ static Status create_trained(Ppo *ppo, const Settings *settings, Seat *seats) {
     Quartet *quartet = &ppo->quartet;
     RolloutLimits limits = ppo->rollout.limits;
     int longest = limits.prompt_length + limits.answer_length;
-    int64_t updates = settings->ppo.epochs * course_updates(&ppo->course, quartet->update_rows);
+    int64_t updates = ppo_updates(ppo);
 
     Training training = course_training(settings, &settings->model, "actor", ppo->actor.parameters,
                                         DEFAULT_ACTOR_RATE_AT_82M, updates);
@@ -113,9 +226,12 @@ static Status create_trained(Ppo *ppo, const Settings *settings, Seat *seats) {
         reader(ppo, &ppo->actor, "actor", HEAD_TOKENS, MAX(longest, ppo->texts.blocks.length));
     options.generation = limits;
     options.generation.episodes =
-        MIN(CEIL_DIV(limits.episodes, ppo->run.world->size), settings->generation_batch_size);
+        (int)MIN(CEIL_DIV(limits.episodes, ppo->run.world->size),
+                 (int64_t)settings->generation_batch_size * quartet->settings.samples);
     options.training = &training;
     TRY(run_create_engine(&ppo->run, &options, &seats[ACTOR], &quartet->actor));
+    if (!ppo->critic.name)
+        return OK;
 
     training = course_training(settings, &settings->critic, "critic", ppo->critic.parameters,
                                DEFAULT_CRITIC_RATE_AT_82M, updates);
@@ -137,15 +253,13 @@ static Status create_frozen(Ppo *ppo, const Settings *settings, Seat *seats) {
     options.lender = run_lender(run, seats[ACTOR], seats[REF], &options);
     TRY(run_create_engine(run, &options, &seats[REF], &quartet->ref));
 
-    options = reader(ppo, &ppo->reward, "reward model", HEAD_SCALAR, ppo->judge.limit);
-    options.calls.shortest_group = 0; /* its texts may be tokenized anew */
-    options.lender = run_lender(run, seats[CRITIC], seats[REWARD], &options);
-    TRY(run_create_engine(run, &options, &seats[REWARD], &ppo->judge.engine));
-    quartet->reward = judge_source(&ppo->judge);
-    log_note("reference: %s; reward model: %s%s", ppo->ref.name, ppo->reward.name,
-             ppo->judge.policy
-                 ? ", which has its own tokenizer or chat template, and reads the answers as text"
-                 : "");
+    if (ppo->reward.name) {
+        options = reader(ppo, &ppo->reward, "reward model", HEAD_SCALAR, ppo->judge.limit);
+        options.calls.shortest_group = 0; /* its texts may be tokenized anew */
+        if (seats[CRITIC].engine)
+            options.lender = run_lender(run, seats[CRITIC], seats[REWARD], &options);
+        TRY(run_create_engine(run, &options, &seats[REWARD], &ppo->judge.engine));
+    }
     if (!settings->ppo.enable_ema)
         return OK;
     options = source_engine(&ppo->actor, run, "EMA", HEAD_TOKENS);
@@ -172,7 +286,11 @@ static Status plan_memory(Ppo *ppo, const Settings *settings) {
     };
     TRY(create_trained(ppo, settings, seats));
     TRY(create_frozen(ppo, settings, seats));
-    return run_plan(&ppo->run, seats, quartet->ema ? EMA + 1 : EMA, load);
+    int taken = 0;
+    for (size_t i = 0; i < COUNT_OF(seats); i++)
+        if (seats[i].engine)
+            seats[taken++] = seats[i];
+    return run_plan(&ppo->run, seats, taken, load);
 }
 
 /* DeepSpeed-Chat's banner: the text centred in 90 columns of stars. */
@@ -182,9 +300,12 @@ static void print_banner(const char *text) {
     log_result("%.*s%s%.*s", spare / 2, stars, text, spare - spare / 2, stars);
 }
 
+/* Accepts NULL, for a model that the run lacks. */
 static Status load(Engine *engine, const char *name) {
     char text[80];
     double began = clock_seconds();
+    if (!engine)
+        return OK;
     snprintf(text, sizeof text, "[start] Initializing %s Model [start]", name);
     print_banner(text);
     TRY(engine_load(engine));
@@ -196,7 +317,8 @@ static Status load(Engine *engine, const char *name) {
 
 Status ppo_open(Ppo *ppo, const Settings *settings) {
     RolloutLimits allowed;
-    *ppo = (Ppo){0};
+    *ppo = (Ppo){.best_reward = -DBL_MAX};
+    TRY(settle_algorithm(settings, &ppo->quartet.settings));
     TRY(routine_open(&ppo->run, settings, TRAINER_PPO));
     if (ppo->run.finished)
         return OK;
@@ -206,18 +328,17 @@ Status ppo_open(Ppo *ppo, const Settings *settings) {
     RolloutLimits limits = {allowed.episodes, dataset_longest(&ppo->data), allowed.answer_length};
     TRY(rollout_create(&ppo->rollout, limits));
     TRY(watch_create(&ppo->watch, limits));
-    TRY(judge_create(&ppo->judge, &ppo->reward.encoder, ppo->reward.config.context,
-                     &ppo->actor.encoder, limits));
+    TRY(open_scorers(ppo, limits));
     TRY(plan_memory(ppo, settings));
     if (settings->dry_run)
         return OK;
 
     ppo_describe(ppo, allowed);
     TRY(routine_begin(&ppo->run, &ppo->state));
+    TRY(checker_start(&ppo->checker));
     TRY(load(ppo->quartet.actor, "Actor"));
     TRY(load(ppo->quartet.ref, "Ref"));
-    if (ppo->quartet.ema)
-        TRY(load(ppo->quartet.ema, "EMA"));
+    TRY(load(ppo->quartet.ema, "EMA"));
     TRY(load(ppo->quartet.critic.engine, "Critic"));
     return load(ppo->judge.engine, "Reward");
 }
@@ -232,6 +353,7 @@ void ppo_close(Ppo *ppo) {
     unsupervised_close(&ppo->texts);
     free(ppo->quartet.critic.ids);
     judge_free(&ppo->judge);
+    checker_close(&ppo->checker);
     watch_free(&ppo->watch);
     rollout_free(&ppo->rollout);
     course_free(&ppo->course);

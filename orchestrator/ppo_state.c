@@ -6,13 +6,14 @@ static const char *on_off(bool on) {
 
 static void list_terms(Ppo *ppo, RolloutLimits limits) {
     const Settings *settings = ppo->run.settings;
-    const PpoSettings *algorithm = &settings->ppo;
+    const PpoSettings *algorithm = &ppo->quartet.settings;
     Terms *terms = &ppo->state.terms;
     const Metric numbers[] = {
         {"--max_prompt_seq_len", limits.prompt_length},
         {"--max_answer_seq_len", limits.answer_length},
         {"update_rows", ppo->quartet.update_rows},
         {"--ppo_epochs", algorithm->epochs},
+        {"--num_samples_per_prompt", algorithm->samples},
         {"--temperature", settings->temperature},
         {"--kl_coef", algorithm->kl_coef},
         {"--kl_target", algorithm->kl_target},
@@ -29,6 +30,10 @@ static void list_terms(Ppo *ppo, RolloutLimits limits) {
         terms_add_number(terms, numbers[i].key, numbers[i].value);
     terms_add(terms, false, CHAT_TEMPLATE_FLAG, "%s", chat_name(&ppo->actor.encoder.chat));
     terms_add(terms, false, REWARD_TEMPLATE_FLAG, "%s", chat_name(&ppo->reward.encoder.chat));
+    terms_add(terms, true, "--advantage", "%s", estimator_names[algorithm->estimator]);
+    terms_add(terms, true, "a reward model", "%s", on_off(ppo->reward.name));
+    terms_add(terms, false, "--reward_command", "%s", on_off(algorithm->checker.command));
+    terms_add(terms, false, "--reward_url", "%s", on_off(algorithm->checker.url));
     terms_add(terms, false, "--ignore_eos", "%s", on_off(settings->ignore_eos));
     terms_add(terms, false, "--no_whiten_advantages", "%s",
               on_off(algorithm->no_whiten_advantages));
@@ -46,6 +51,8 @@ void ppo_describe(Ppo *ppo, RolloutLimits limits) {
         {"score_offset", .number = &quartet->score_offset},
         {"value_offset", .number = &quartet->critic.offset},
         {"smoothed_reward", .number = &ppo->smoothed_reward},
+        {"best_reward", .number = &ppo->best_reward},
+        {"best_step", .count = &ppo->best_step},
         {"watched_steps", .count = &ppo->watch.steps},
         {"warned_at", .count = &ppo->watch.warned_at},
         {"first_entropy", .number = &ppo->watch.first_entropy},

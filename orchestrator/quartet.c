@@ -19,6 +19,7 @@ static void describe(const Rollout *rollout, PpoReport *report) {
         report->longest_answer = MAX(report->longest_answer, e->answer_length);
     }
     report->reward = reward_mean_score(rollout);
+    report->checker_reward = reward_mean_checker_score(rollout);
     report->kl = ref_mean_kl(rollout);
     report->answer_length = answer_tokens / rollout->count;
     report->entropy = entropy / answer_tokens;
@@ -28,7 +29,7 @@ Status quartet_play(Quartet *quartet, Rollout *rollout, PpoReport *report) {
     double began = clock_seconds();
     TRY(engine_generate(quartet->actor, rollout, quartet->stops));
     double answered = clock_seconds();
-    TRY(reward_score(quartet->reward, rollout));
+    TRY(reward_score_both(quartet->reward, quartet->checker, rollout));
     TRY(ref_read(quartet->ref, rollout));
 
     *report = (PpoReport){.generate_seconds = answered - began,
@@ -40,15 +41,20 @@ Status quartet_play(Quartet *quartet, Rollout *rollout, PpoReport *report) {
 /* A pairwise loss fixes only the differences between scores, and clipping needs a centre. */
 static void centre(Quartet *quartet, const Rollout *rollout) {
     quartet->score_offset = reward_mean_score(rollout);
-    if (engine_has_score(quartet->critic.engine))
-        quartet->critic.offset = quartet->score_offset;
+    if (quartet->critic.engine && engine_has_score(quartet->critic.engine))
+        quartet->critic.offset = quartet->score_offset - reward_mean_checker_score(rollout);
+}
+
+/* GRPO puts the price of KL into the loss. The others take it out of the rewards. */
+static bool kl_is_in_loss(const Quartet *quartet) {
+    return quartet->settings.estimator == ADVANTAGE_GRPO;
 }
 
 static void hand_out_rewards(Quartet *quartet, Rollout *rollout) {
     const PpoSettings *settings = &quartet->settings;
     if (quartet->steps == 0 && !settings->no_center_rewards)
         centre(quartet, rollout);
-    kl_charge(&quartet->kl, rollout);
+    kl_charge(kl_is_in_loss(quartet) ? &(KlPenalty){0} : &quartet->kl, rollout);
     reward_pay(
         (Shaping){quartet->score_offset, settings->clip_reward, settings->missing_eos_penalty},
         rollout);
@@ -60,9 +66,20 @@ static void whiten(const Quartet *quartet, Rollout *rollout) {
 }
 
 static Status estimate_advantages(Quartet *quartet, Rollout *rollout) {
-    TRY(critic_estimate(&quartet->critic, rollout));
-    advantage_gae(rollout, quartet->settings.gamma, quartet->settings.lam);
-    whiten(quartet, rollout);
+    const PpoSettings *settings = &quartet->settings;
+    switch ((Estimator)settings->estimator) {
+    case ADVANTAGE_GAE:
+        TRY(critic_estimate(&quartet->critic, rollout));
+        advantage_gae(rollout, settings->gamma, settings->lam);
+        whiten(quartet, rollout);
+        break;
+    case ADVANTAGE_GRPO:
+        advantage_grpo(rollout, settings->samples, !settings->no_whiten_advantages);
+        break;
+    case ADVANTAGE_RLOO:
+        advantage_rloo(rollout, settings->samples);
+        break;
+    }
     return OK;
 }
 
@@ -77,7 +94,7 @@ typedef struct {
 
 /* Otherwise the values need a pass of their own. */
 static bool learns_its_values(const Quartet *quartet, bool fresh) {
-    return fresh && !engine_drops_out(quartet->critic.engine);
+    return fresh && quartet->critic.engine && !engine_drops_out(quartet->critic.engine);
 }
 
 static Status teach_critic(Quartet *quartet, Batches *batches, double *loss) {
@@ -95,7 +112,9 @@ static Status teach_actor(Quartet *quartet, const Batches *batches, PolicyLoss *
                           double *text_loss) {
     const PpoSettings *settings = &quartet->settings;
     PolicyUpdate update = {settings->cliprange, .weight = batches->texts.count > 0 ? 0.5 : 1,
-                           .unchanged = batches->fresh && !engine_drops_out(quartet->actor)};
+                           .unchanged = batches->fresh && !engine_drops_out(quartet->actor),
+                           .kl_coef = kl_is_in_loss(quartet) ? quartet->kl.coefficient : 0,
+                           .whole_answers = settings->estimator == ADVANTAGE_RLOO};
     TRY(actor_learn(quartet->actor, &batches->rows, update, policy));
     if (batches->texts.count == 0)
         return OK;
@@ -106,15 +125,17 @@ static Status teach_actor(Quartet *quartet, const Batches *batches, PolicyLoss *
 /* The critic's step overlaps the actor's pass, unless it must wait to hear whether that overflows.
  */
 static Status update(Quartet *quartet, Batches batches, PpoReport *report) {
-    Update critic, actor;
-    double value_loss, text_loss = 0, weight = batches.weight;
+    Update critic = {0}, actor;
+    double value_loss = 0, text_loss = 0, weight = batches.weight;
     int count = quartet->batch_rows ? CEIL_DIV(batches.rows.count, quartet->batch_rows) : 1;
     PolicyLoss policy;
-    bool aligned = quartet->settings.align_overflow;
-    TRY(teach_critic(quartet, &batches, &value_loss));
-    TRY(engine_measure(quartet->critic.engine, &critic));
-    if (!aligned)
-        TRY(engine_update(quartet->critic.engine, critic));
+    bool aligned = quartet->critic.engine && quartet->settings.align_overflow;
+    if (quartet->critic.engine) {
+        TRY(teach_critic(quartet, &batches, &value_loss));
+        TRY(engine_measure(quartet->critic.engine, &critic));
+        if (!aligned)
+            TRY(engine_update(quartet->critic.engine, critic));
+    }
     TRY(teach_actor(quartet, &batches, &policy, &text_loss));
     TRY(engine_measure(quartet->actor, &actor));
     if (aligned) {
@@ -152,7 +173,7 @@ Status quartet_learn(Quartet *quartet, Rollout *rollout, Sequences texts, PpoRep
     uint64_t key = random_derive(random_derive(quartet->seed, RANDOM_MINIBATCHES), quartet->steps);
     for (int epoch = 0; epoch < epochs; epoch++) {
         if (epoch > 0)
-            rollout_shuffle(rollout, random_derive(key, epoch));
+            rollout_shuffle(rollout, MAX(1, quartet->settings.samples), random_derive(key, epoch));
         for (int i = 0; i < updates; i++) {
             int first = i * quartet->update_rows;
             Rollout rows = rollout_slice(rollout, first, quartet->update_rows);
@@ -163,7 +184,8 @@ Status quartet_learn(Quartet *quartet, Rollout *rollout, Sequences texts, PpoRep
                 report->first_drift = report->last_drift;
         }
     }
-    TRY(engine_settle(quartet->critic.engine));
+    if (quartet->critic.engine)
+        TRY(engine_settle(quartet->critic.engine));
     TRY(engine_settle(quartet->actor));
     kl_adapt(&quartet->kl, report->kl, rollout->count);
     quartet->steps++;

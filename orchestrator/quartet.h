@@ -8,13 +8,13 @@
 
 typedef struct {
     Engine *actor, *ref;
-    Engine *ema; /* NULL, or the actor's moving average */
-    Critic critic;
-    RewardSource reward;
+    Engine *ema;                  /* NULL, or the actor's moving average */
+    Critic critic;                /* its engine is NULL unless the estimator is GAE */
+    RewardSource reward, checker; /* at least one of them */
 
     StopTokens stops;
-    PpoSettings settings;
-    int update_rows, batch_rows;
+    PpoSettings settings;        /* with nothing left AUTO */
+    int update_rows, batch_rows; /* in answers */
     uint64_t seed;
 
     /* The state of the run. */
@@ -25,6 +25,7 @@ typedef struct {
 
 typedef struct {
     double reward, kl, answer_length; /* means over the answers; the reward is the raw score */
+    double checker_reward;            /* the checker's part of it */
     double entropy;                   /* a mean over their tokens */
     int64_t tokens;                   /* of prompts and answers */
     int longest_answer;
@@ -43,7 +44,8 @@ typedef struct {
  * answers. Fills the report's first part. */
 MUST_USE Status quartet_play(Quartet *quartet, Rollout *rollout, PpoReport *report);
 
-/* Learns from a rollout that has been played, and may reorder its episodes. Fills the rest.
- * `texts` are for the unsupervised loss: none, or one for each episode. */
+/* Learns from a rollout that has been played, in which each prompt's answers stand together, and
+ * may reorder its episodes. Fills the rest. `texts` are for the unsupervised loss: none, or one for
+ * each episode. */
 MUST_USE Status quartet_learn(Quartet *quartet, Rollout *rollout, Sequences texts,
                               PpoReport *report);

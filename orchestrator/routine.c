@@ -76,11 +76,9 @@ static Status check_room(const Run *run) {
 static Status check_writable(const Run *run) {
     const char *output = run->settings->output_dir;
     TRY(output_check_writable(output, CHECKPOINTS_FOLDER));
-    if (run->trainer != TRAINER_PPO)
-        return OK;
-    TRY(output_check_writable(output, "actor"));
-    TRY(output_check_writable(output, "critic"));
-    return output_check_writable(output, "actor_ema");
+    for (int i = 0; i < PPO_FOLDERS && run->trainer == TRAINER_PPO; i++)
+        TRY(output_check_writable(output, ppo_folders[i]));
+    return OK;
 }
 
 Status routine_begin(Run *run, const RunState *state) {
@@ -157,6 +155,19 @@ static Status stop(Keeper *keeper, const Course *course) {
                 run->steps, course->steps);
 }
 
+/* The fault is not the run's, so none of its steps need be lost. */
+static Status save_and_fail(Keeper *keeper, Status failure) {
+    Run *run = keeper->run;
+    char cause[1024];
+    if (run->steps == 0 || !keeps_checkpoints(run->settings))
+        return failure;
+    snprintf(cause, sizeof cause, "%s", status_message());
+    Status status = run->steps > keeper->saved_steps ? save(keeper) : OK;
+    TRY(AT(status, "%s; and then", cause));
+    return FAIL(failure, "%s. The run is saved after step %d; mend that, and go on with --resume",
+                cause, run->steps);
+}
+
 /* A checkpoint comes before its step's evaluation, which can therefore be given up too. */
 static Status take_steps(Keeper *keeper, Course *course, Routine routine) {
     Run *run = keeper->run;
@@ -199,5 +210,7 @@ Status routine_run(Run *run, const RunState *state, Course *course, Routine rout
     Status status = take_steps(&keeper, course, routine);
     progress_end();
     run->runtime->may_give_up = false;
+    if (status == ERR_CHECKER)
+        return save_and_fail(&keeper, status);
     return status == ERR_STOPPED ? stop(&keeper, course) : status;
 }

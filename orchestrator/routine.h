@@ -12,8 +12,8 @@ MUST_USE Status routine_open(Run *run, const Settings *settings, TrainerKind tra
  * room for all that the run will write. */
 MUST_USE Status routine_begin(Run *run, const RunState *state);
 
-/* Either may give up with ERR_STOPPED, if it has changed no state. A step clears the runtime's
- * may_give_up before any pass that follows an update. */
+/* Either may give up with ERR_STOPPED or ERR_CHECKER, if it has changed no state. A step clears the
+ * runtime's may_give_up before any pass that follows an update. */
 typedef struct {
     void *context;
     /* Before each step and after the last. It may shorten the course. */

@@ -89,7 +89,8 @@ Status run_record(Run *run, const char *event, int step, const Metric *metrics) 
     return board_record(&run->board, event, step, run->rows, metrics);
 }
 
-Status run_summarize(Run *run) {
+Status run_summarize(Run *run, const Metric *more) {
+    Metric metrics[16];
     int skipped_updates = 0;
     for (int i = 0; i < run->seat_count; i++)
         skipped_updates += engine_skipped_updates(run->seats[i].engine);
@@ -101,17 +102,20 @@ Status run_summarize(Run *run) {
     if (run->runtime->profile)
         profile_print(run->runtime->profile, run->steps - run->resumed_steps,
                       runtime_device_arena(run->runtime));
-    return output_record(&run->output, "summary", run->steps,
-                         (Metric[]){{"seconds", clock_seconds() - run->began},
-                                    {"skipped_updates", skipped_updates},
-                                    {"planned_host_bytes", run->planned_host_bytes},
-                                    {"peak_host_bytes", peak},
-                                    {"ranks", run->world->size},
-                                    {"sent_bytes", comm ? comm_sent_bytes(comm) : 0},
-                                    {"planned_device_bytes", run->planned_device_bytes},
-                                    {"swap_read_bytes", traffic.read},
-                                    {"swap_written_bytes", traffic.written},
-                                    {0}});
+    Metric *end =
+        metrics_copy(metrics, (Metric[]){{"seconds", clock_seconds() - run->began},
+                                         {"skipped_updates", skipped_updates},
+                                         {"planned_host_bytes", run->planned_host_bytes},
+                                         {"peak_host_bytes", peak},
+                                         {"ranks", run->world->size},
+                                         {"sent_bytes", comm ? comm_sent_bytes(comm) : 0},
+                                         {"planned_device_bytes", run->planned_device_bytes},
+                                         {"swap_read_bytes", traffic.read},
+                                         {"swap_written_bytes", traffic.written},
+                                         {0}});
+    if (more)
+        metrics_copy(end, more);
+    return output_record(&run->output, "summary", run->steps, metrics);
 }
 
 double forward_operations(const ModelConfig *config, double rows, double tokens) {

@@ -85,7 +85,8 @@ uint64_t run_saved_bytes(const Run *run);
 MUST_USE Status run_open_board(Run *run);
 /* Writes one line of metrics, which end with a NULL key. */
 MUST_USE Status run_record(Run *run, const char *event, int step, const Metric *metrics);
-MUST_USE Status run_summarize(Run *run);
+/* `more` is NULL, or at most four metrics of the trainer's own. */
+MUST_USE Status run_summarize(Run *run, const Metric *more);
 
 /* The operations of one forward pass, by the formula behind DeepSpeed-Chat's throughput lines. */
 double forward_operations(const ModelConfig *config, double rows, double tokens);

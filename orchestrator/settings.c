@@ -10,6 +10,8 @@
         .offload_optimizer = AUTO                                                                  \
     }
 
+const char *const estimator_names[] = {"gae", "grpo", "rloo", NULL};
+
 const Settings default_settings = {
     .model = DEFAULT_MODEL,
     .critic = DEFAULT_MODEL,
@@ -31,13 +33,15 @@ const Settings default_settings = {
     .temperature = 1,
     .ppo = {.generation_batches = 1,
             .epochs = 1,
+            .samples = AUTO,
             .kl_coef = 0.1,
-            .clip_reward = 5,
+            .clip_reward = AUTO,
             .cliprange = 0.2,
             .cliprange_value = 0.2,
             .gamma = 1,
             .lam = 0.95,
-            .unsup_coef = 27.8},
+            .unsup_coef = 27.8,
+            .checker = {.timeout = 180}},
     .dpo = {.beta = 0.1},
     .talk = {.num_return_sequences = 1},
     .eot_token = "<|endoftext|>",

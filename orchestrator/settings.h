@@ -6,6 +6,7 @@
 
 #include "engine/optim/adamw.h"
 #include "orchestrator/estimate.h"
+#include "reward/checker_options.h"
 
 /* For a number whose default depends on the model or the data. */
 enum { AUTO = -1 };
@@ -41,8 +42,13 @@ typedef enum { PAIR_LOSS_END, PAIR_LOSS_TOKENS } PairLossKind;
 
 typedef enum { SAVE_SAFETENSORS, SAVE_BIN } SaveFormat;
 
+typedef enum { ADVANTAGE_GAE, ADVANTAGE_GRPO, ADVANTAGE_RLOO } Estimator;
+extern const char *const estimator_names[]; /* until a NULL */
+
 typedef struct {
     int generation_batches, epochs;
+    int estimator; /* an Estimator */
+    int samples;   /* answers to each prompt, or AUTO */
     double kl_coef, kl_target, clip_reward, cliprange, cliprange_value, gamma, lam;
     double missing_eos_penalty;
     bool no_whiten_advantages, no_center_rewards, align_overflow;
@@ -51,7 +57,13 @@ typedef struct {
     double unsup_coef;
     bool test_mode;
     int test_stop_step;
+    bool keep_best_actor;
+    CheckerOptions checker;
 } PpoSettings;
+
+static inline bool ppo_has_checker(const PpoSettings *settings) {
+    return settings->checker.command || settings->checker.url;
+}
 
 typedef struct {
     double beta, label_smoothing;

@@ -6,7 +6,7 @@
 #include "orchestrator/dataset.h"
 #include "reward/reward.h"
 
-enum { SCORED_PROMPTS = 32, SHOWN_PROMPTS = 3, SHOWN_BYTES = 150 };
+enum { SCORED_PROMPTS = 32, SHOWN_PROMPTS = 3 };
 
 typedef struct {
     Booth booth;
@@ -15,29 +15,18 @@ typedef struct {
     Attempt attempts[MAX_ATTEMPTS];
 } Showcase;
 
-/* Prints a JSON string, so that a model's control characters stay text; or its start. */
-static Status print_quoted(const char *head, Text *quoted) {
-    TRY(text_status(quoted));
-    size_t length = MIN(quoted->length, SHOWN_BYTES);
-    while ((quoted->bytes[length] & 0xC0) == 0x80)
-        length--;
-    log_result("%s%.*s%s", head, (int)length, quoted->bytes, length < quoted->length ? "..." : "");
-    text_clear(quoted);
-    return OK;
-}
-
 static Status print_prompt(const Showcase *show, int prompt, const Contestant *contestants,
                            int count) {
     Text quoted = {0};
     Status status;
     answers_write_prompt(&quoted, show->attempts[0].rollout.episodes[prompt].prompt);
-    TRY_GOTO(print_quoted("\n", &quoted));
+    TRY_GOTO(answers_print_start("\n", &quoted));
     for (int i = 0; i < count; i++) {
         const Episode *episode = &show->attempts[i].rollout.episodes[prompt];
         char head[64];
         snprintf(head, sizeof head, "  %-10s %+7.2f  ", contestants[i].label, episode->score);
         TRY_GOTO(answers_write(&quoted, &show->policies[i], episode));
-        TRY_GOTO(print_quoted(head, &quoted));
+        TRY_GOTO(answers_print_start(head, &quoted));
     }
 done:
     text_free(&quoted);

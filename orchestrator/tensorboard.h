@@ -9,6 +9,13 @@ typedef struct {
     double value;
 } Metric;
 
+/* Copies a list with the NULL key that ends it, and gives the place of that. */
+static inline Metric *metrics_copy(Metric *to, const Metric *from) {
+    while ((*to = *from++).key)
+        to++;
+    return to;
+}
+
 typedef enum { BOARD_SFT, BOARD_REWARD, BOARD_DPO, BOARD_PPO } BoardKind;
 
 enum { MAX_BOARD_RUNS = 5 };

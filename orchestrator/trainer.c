@@ -190,7 +190,7 @@ static Status train(Session *session, const Settings *settings) {
         log_result("%s", method->farewell);
         TRY(saving_write(&trainer->source, trainer->engine, settings, settings->output_dir));
     }
-    return run_summarize(run);
+    return run_summarize(run, NULL);
 }
 
 Status trainer_run(const Settings *settings, const Method *method) {

@@ -22,7 +22,8 @@ static int ascending(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
-static double variety_of(uint64_t *pairs, const Rollout *rollout) {
+double watch_variety(Watch *watch, const Rollout *rollout) {
+    uint64_t *pairs = watch->pairs;
     size_t count = 0, distinct = 0;
     for (int i = 0; i < rollout->count; i++) {
         Tokens answer = episode_answer(&rollout->episodes[i]);
@@ -36,7 +37,7 @@ static double variety_of(uint64_t *pairs, const Rollout *rollout) {
 }
 
 double watch_step(Watch *watch, const Rollout *rollout, const PpoReport *report) {
-    double variety = variety_of(watch->pairs, rollout);
+    double variety = watch_variety(watch, rollout);
     if (watch->steps++ == 0) {
         watch->first_entropy = report->entropy;
         watch->first_variety = variety;
@@ -48,7 +49,7 @@ double watch_step(Watch *watch, const Rollout *rollout, const PpoReport *report)
     }
     if ((report->entropy < COLLAPSED_SHARE * watch->first_entropy ||
          variety < COLLAPSED_SHARE * watch->first_variety) &&
-        !watch->warned_of_sameness) {
+        !watch->warned_of_sameness && !watch->expects_sameness) {
         log_warning("step %d: the answers are collapsing: entropy has gone from %.2f to %.2f, and "
                     "variety from %.2f to %.2f; " CURE,
                     watch->steps, watch->first_entropy, report->entropy, watch->first_variety,

@@ -9,11 +9,14 @@ typedef struct {
     int warned_at; /* the step of the first warning, or 0 */
     double first_entropy, first_variety;
     bool warned_of_kl, warned_of_sameness;
+    bool expects_sameness; /* as where a checker alone scores, and a prompt has one right answer */
 } Watch;
 
 MUST_USE Status watch_create(Watch *watch, RolloutLimits limits);
 void watch_free(Watch *watch);
 
-/* Warns once of each sign. Gives the answers' variety: their distinct pairs of neighbouring tokens
- * over all such pairs. */
+/* The answers' distinct pairs of neighbouring tokens over all such pairs. */
+double watch_variety(Watch *watch, const Rollout *rollout);
+
+/* Warns once of each sign, and gives the variety. */
 double watch_step(Watch *watch, const Rollout *rollout, const PpoReport *report);

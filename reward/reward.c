@@ -2,12 +2,33 @@
 
 #include <math.h>
 
-Status reward_score(RewardSource source, Rollout *rollout) {
-    TRY(source.score(source.context, rollout));
+Status reward_score(RewardSource model, Rollout *rollout) {
+    TRY(model.score(model.context, rollout));
     if (!isfinite(reward_mean_score(rollout)))
         return FAIL(ERR_NUMERIC, "the reward model gave a score that is not finite; train it "
                                  "again at a lower learning rate");
     return OK;
+}
+
+Status reward_score_both(RewardSource model, RewardSource checker, Rollout *rollout) {
+    Episode *end = rollout->episodes + rollout->count;
+    if (checker.score)
+        TRY(checker.score(checker.context, rollout));
+    for (Episode *e = rollout->episodes; e < end; e++)
+        e->checker_score = checker.score ? e->score : 0;
+    if (!model.score)
+        return OK;
+    TRY(reward_score(model, rollout));
+    for (Episode *e = rollout->episodes; e < end; e++)
+        e->score += e->checker_score;
+    return OK;
+}
+
+double reward_mean_checker_score(const Rollout *rollout) {
+    double total = 0;
+    for (int i = 0; i < rollout->count; i++)
+        total += rollout->episodes[i].checker_score;
+    return total / rollout->count;
 }
 
 double reward_mean_score(const Rollout *rollout) {

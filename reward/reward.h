@@ -3,16 +3,19 @@
 
 #include "base/rollout.h"
 
-/* Sets each episode's score. */
+/* Sets each episode's score. Zeroed, there is no such source. */
 typedef struct {
     Status (*score)(void *context, Rollout *rollout);
     void *context;
 } RewardSource;
 
-/* Asks the source, and refuses a score that is not finite. */
-MUST_USE Status reward_score(RewardSource source, Rollout *rollout);
+/* Asks the model's source, and refuses a score that is not finite. */
+MUST_USE Status reward_score(RewardSource model, Rollout *rollout);
+/* Sets the scores to the sum of the two, and the checker's part of each. Either may be absent. */
+MUST_USE Status reward_score_both(RewardSource model, RewardSource checker, Rollout *rollout);
 
 double reward_mean_score(const Rollout *rollout);
+double reward_mean_checker_score(const Rollout *rollout);
 
 typedef struct {
     double offset; /* taken off before clipping */

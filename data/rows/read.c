@@ -15,6 +15,7 @@ typedef struct {
     size_t file;
     Rows *rows;
     RowTexts texts;
+    Text columns;
     size_t good;
     Skipped bad, lacking;
     size_t empty; /* good rows with an empty prompt or answer */
@@ -77,6 +78,12 @@ static Status accept_record(void *context, const cJSON *record, size_t line) {
     bool unasked = shape.columns[COLUMN_PROMPT].bytes && is_empty(row.prompt);
     if ((unasked || is_empty(row.chosen) || is_empty(row.rejected)) && reader->empty++ == 0)
         reader->first_empty = row.place;
+    if (options->fields.wanted & FIELD_COLUMNS) {
+        text_clear(&reader->columns);
+        json_write_value(&reader->columns, record);
+        TRY(text_status(&reader->columns));
+        row.columns = text_str(&reader->columns);
+    }
     return rows_append(reader->rows, &row);
 }
 
@@ -122,7 +129,7 @@ Status rows_read(Rows *rows, const FileList *files, const char *label, const Rea
     RecordSink sink = {.accept = accept_record,
                        .reject = reject_record,
                        .knows = knows_column,
-                       .wants = wants_column,
+                       .wants = options->fields.wanted & FIELD_COLUMNS ? NULL : wants_column,
                        .progress = show_progress,
                        .context = &reader};
     Status status = OK;
@@ -133,6 +140,7 @@ Status rows_read(Rows *rows, const FileList *files, const char *label, const Rea
     if (status == OK)
         status = report(&reader, label);
     row_texts_free(&reader.texts);
+    text_free(&reader.columns);
     text_free(&reader.shape);
     text_free(&reader.bad.first);
     text_free(&reader.lacking.first);

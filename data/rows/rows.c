@@ -15,7 +15,7 @@ Status rows_append(Rows *rows, const Row *row) {
     FileList *files = &rows->store->files;
     if (files->count == 0 || strcmp(files->paths[files->count - 1], row->place.file) != 0)
         TRY(file_list_add(files, row->place.file));
-    Str texts[] = {row->prompt, row->chosen, row->rejected};
+    Str texts[] = {row->prompt, row->chosen, row->rejected, row->columns};
     StoredRow stored = {.file = (uint32_t)files->count - 1, .line = row->place.line};
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         stored.lengths[i] = texts[i].bytes ? (int32_t)texts[i].length : -1;
@@ -57,9 +57,17 @@ Str rows_prompt(const Rows *rows, size_t index) {
     return (Str){spool_view(&rows->store->texts, stored.offset), stored.lengths[0]};
 }
 
+Str rows_columns(const Rows *rows, size_t index) {
+    StoredRow stored = rows->items[index];
+    size_t last = COUNT_OF(stored.lengths) - 1;
+    for (size_t i = 0; i < last; i++)
+        stored.offset += MAX(0, stored.lengths[i]);
+    return (Str){spool_view(&rows->store->texts, stored.offset), MAX(0, stored.lengths[last])};
+}
+
 Status rows_get(const Rows *rows, size_t index, Text *buffer, Row *row) {
     StoredRow stored = rows->items[index];
-    Str *texts[] = {&row->prompt, &row->chosen, &row->rejected};
+    Str *texts[] = {&row->prompt, &row->chosen, &row->rejected, &row->columns};
     const char *bytes;
     size_t size = 0;
     for (size_t i = 0; i < COUNT_OF(stored.lengths); i++)

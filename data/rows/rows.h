@@ -9,6 +9,7 @@ typedef enum {
     FIELD_PROMPT = 1 << 0,
     FIELD_CHOSEN = 1 << 1,
     FIELD_REJECTED = 1 << 2,
+    FIELD_COLUMNS = 1 << 3,
 } RowField;
 
 /* Sets of RowField: what a row must have, and what is kept of it. */
@@ -27,6 +28,7 @@ typedef struct {
 typedef struct {
     Str prompt, chosen, rejected;
     RowPlace place;
+    Str columns; /* the whole record as a JSON object, if that is wanted */
 } Row;
 
 /* Zeroed, it is empty. */
@@ -39,7 +41,7 @@ void row_store_free(RowStore *store);
 
 typedef struct {
     uint64_t offset;    /* of its texts, end to end */
-    int32_t lengths[3]; /* of prompt, chosen and rejected; -1 if absent */
+    int32_t lengths[4]; /* in the order of RowField; -1 if absent */
     uint32_t file;
     size_t line;
 } StoredRow;
@@ -60,8 +62,9 @@ void rows_close_gaps(Rows *rows);
 /* The texts last until the next use of `buffer`, or the next append. Threads may read at once. */
 MUST_USE Status rows_get(const Rows *rows, size_t index, Text *buffer, Row *row);
 RowPlace rows_place(const Rows *rows, size_t index);
-/* It lasts as long as the store, whose spool must be sealed. */
+/* These last as long as the store, whose spool must be sealed. */
 Str rows_prompt(const Rows *rows, size_t index);
+Str rows_columns(const Rows *rows, size_t index);
 
 /* Appends to `selected`, which has the same store, the rows that have a set of RowField. */
 MUST_USE Status rows_select(const Rows *rows, unsigned fields, Rows *selected);

@@ -1,0 +1,103 @@
+/* The actor on held-out prompts. Each prompt draws the same random numbers at every evaluation, so
+ * two evaluations differ only by what the actor has learned. */
+#include <math.h>
+
+#include "base/log.h"
+#include "orchestrator/answers.h"
+#include "orchestrator/ppo.h"
+#include "orchestrator/sample_log.h"
+
+enum { PRINTED_ANSWERS = 2 };
+
+/* Means over the prompts. */
+typedef struct {
+    double reward, squared_reward, checker_reward, kl, answer_length, variety;
+    double entropy_sum; /* over an answer's tokens */
+} Means;
+
+static int evaluated_prompts(const Ppo *ppo) {
+    const Settings *settings = ppo->run.settings;
+    int64_t cap = run_rows(&ppo->run,
+                           (int64_t)MAX(0, settings->eval_iters) * settings->generation_batch_size);
+    return (int)(cap > 0 ? MIN(cap, ppo->data.eval.count) : ppo->data.eval.count);
+}
+
+static void add_batch(Means *means, Ppo *ppo, const PpoReport *report, int prompts) {
+    const Rollout *rollout = &ppo->rollout;
+    double share = (double)rollout->count / prompts;
+    means->reward += share * report->reward;
+    means->checker_reward += share * report->checker_reward;
+    means->kl += share * report->kl;
+    means->answer_length += share * report->answer_length;
+    means->entropy_sum += share * report->entropy * report->answer_length;
+    means->variety += share * watch_variety(&ppo->watch, rollout);
+    for (int i = 0; i < rollout->count; i++)
+        means->squared_reward += pow(rollout->episodes[i].score, 2) / prompts;
+}
+
+static Status print_answers(const Ppo *ppo) {
+    Text quoted = {0};
+    Status status = OK;
+    for (int i = 0; i < MIN(PRINTED_ANSWERS, ppo->rollout.count); i++) {
+        const Episode *episode = &ppo->rollout.episodes[i];
+        char score[64];
+        snprintf(score, sizeof score, "  %+7.2f  ", episode->score);
+        answers_write_prompt(&quoted, episode->prompt);
+        TRY_GOTO(answers_print_start("  ", &quoted));
+        TRY_GOTO(answers_write(&quoted, &ppo->actor, episode));
+        TRY_GOTO(answers_print_start(score, &quoted));
+    }
+done:
+    text_free(&quoted);
+    return status;
+}
+
+/* The first batch comes last, so that the rollout is left with the answers to show. */
+static Status measure(Ppo *ppo, int prompts, Means *means) {
+    Rollout *rollout = &ppo->rollout;
+    int batch = rollout->limits.episodes;
+    for (int first = (prompts - 1) / batch * batch; first >= 0; first -= batch) {
+        PpoReport report;
+        answers_ask_from(rollout, &ppo->data.eval, first, ppo->quartet.seed);
+        rollout->count = MIN(rollout->count, prompts - first);
+        TRY(quartet_play(&ppo->quartet, rollout, &report));
+        add_batch(means, ppo, &report, prompts);
+    }
+    return OK;
+}
+
+static Status keep_if_best(Ppo *ppo, int step, double reward) {
+    if (!ppo->quartet.settings.keep_best_actor || reward <= ppo->best_reward)
+        return OK;
+    TRY(ppo_save(ppo, &ppo->actor, ppo->quartet.actor, FOLDER_BEST));
+    ppo->best_reward = reward;
+    ppo->best_step = step;
+    log_note("the best held-out reward so far; saved the actor as %s", ppo_folders[FOLDER_BEST]);
+    return OK;
+}
+
+Status ppo_evaluate(Ppo *ppo, int step) {
+    int prompts = evaluated_prompts(ppo);
+    Means means = {0};
+    Metric metrics[MOST_PPO_METRICS];
+    TRY(measure(ppo, prompts, &means));
+    double variance = fmax(0, means.squared_reward - means.reward * means.reward);
+    log_result("Evaluation after %d steps: reward %.4f, KL %.4f, answer length %.1f", step,
+               means.reward, means.kl, means.answer_length);
+    TRY(print_answers(ppo));
+
+    Metric *end =
+        metrics_copy(metrics, (Metric[]){{"reward", means.reward},
+                                         {"kl", means.kl},
+                                         {"answer_length", means.answer_length},
+                                         {"entropy", means.entropy_sum / means.answer_length},
+                                         {"variety", means.variety},
+                                         {"reward_stderr", sqrt(variance / (prompts - 1))},
+                                         {"prompts", prompts},
+                                         {0}});
+    ppo_add_reward_parts(ppo, end, means.reward, means.checker_reward);
+    TRY(run_record(&ppo->run, "eval", step, metrics));
+    TRY(sample_log_write(&ppo->run, &ppo->actor, &ppo->rollout,
+                         (Occasion){step, .held_out = true, .stride = 1}));
+    return keep_if_best(ppo, step, means.reward);
+}

@@ -1,0 +1,31 @@
+/* The user's program or server as a source of scores; docs/checkers.md has the two protocols. Only
+ * the first rank asks, and the others hear from it. So all fail together, with ERR_CHECKER, and can
+ * still save the run. */
+#pragma once
+
+#include "data/examples/encoder.h"
+#include "engine/comm/world.h"
+#include "reward/checker_options.h"
+#include "reward/child.h"
+#include "reward/reward.h"
+#include "reward/server.h"
+
+/* Zeroed, it is closed. */
+typedef struct {
+    CheckerOptions options;
+    const Encoder *policy;
+    World *world;
+    Child child;
+    Server *server;
+    float *scores; /* [episodes] */
+    Text request, words;
+} Checker;
+
+/* Borrows the encoder and the world. Close on failure too. */
+MUST_USE Status checker_open(Checker *checker, CheckerOptions options, const Encoder *policy,
+                             World *world, int episodes);
+/* Starts the program, which a dry run leaves out. */
+MUST_USE Status checker_start(Checker *checker);
+void checker_close(Checker *checker);
+
+RewardSource checker_source(Checker *checker);

@@ -1,0 +1,151 @@
+#include "reward/child.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/interrupt.h"
+#include "base/log.h"
+
+enum { LONGEST_REPLY = 1 << 20, GLANCE_MILLISECONDS = 50 };
+#define PARTING_SECONDS 1.0
+
+/* Gives an errno. A file's name stays one word, whatever it holds. */
+static int spawn(pid_t *pid, const char *command, int input, int output) {
+    const char *by_line[] = {"sh", "-c", command, NULL};
+    const char *by_path[] = {"sh", "-c", strchr(command, '/') ? "exec \"$0\"" : "exec \"./$0\"",
+                             command, NULL};
+    posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
+    sigset_t pipe_signal;
+    sigemptyset(&pipe_signal);
+    sigaddset(&pipe_signal, SIGPIPE);
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGDEF);
+    posix_spawnattr_setsigdefault(&attributes, &pipe_signal);
+    posix_spawn_file_actions_init(&actions);
+    int error = posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
+    if (!error)
+        error = posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+    if (!error)
+        error = posix_spawn(pid, "/bin/sh", &actions, &attributes,
+                            (char *const *)(path_is_file(command) ? by_path : by_line), environ);
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+    return error;
+}
+
+Status child_start(Child *child, const char *command) {
+    int input[2] = {-1, -1}, output[2] = {-1, -1};
+    bool piped = pipe2(input, O_CLOEXEC) == 0 && pipe2(output, O_CLOEXEC) == 0 &&
+                 fcntl(input[1], F_SETFL, O_NONBLOCK) == 0;
+    *child = (Child){.input = input[1], .output = output[0]};
+    int error = piped ? spawn(&child->pid, command, input[0], output[1]) : errno;
+    close(input[0]);
+    close(output[1]);
+    if (!error)
+        return OK;
+    close(child->input);
+    close(child->output);
+    *child = (Child){0};
+    return FAIL(ERR_SYSTEM, "cannot start it: %s", strerror(error));
+}
+
+/* It is left to be reaped, so that its group's id stays its own until child_stop(). */
+static bool leaves_within(const Child *child, double seconds, siginfo_t *end) {
+    for (double deadline = clock_seconds() + seconds;; poll(NULL, 0, 5)) {
+        *end = (siginfo_t){0};
+        if (waitid(P_PID, child->pid, end, WEXITED | WNOHANG | WNOWAIT) != 0 || end->si_pid)
+            return true;
+        if (clock_seconds() >= deadline)
+            return false;
+    }
+}
+
+static Status explain_end(const Child *child) {
+    siginfo_t end;
+    if (!leaves_within(child, PARTING_SECONDS, &end))
+        return FAIL(ERR_CHECKER, "it closed its input or its output; it must keep both open");
+    if (end.si_code == CLD_KILLED || end.si_code == CLD_DUMPED)
+        return FAIL(ERR_CHECKER, "it was killed by signal %d (%s)", end.si_status,
+                    strsignal(end.si_status));
+    const char *meaning = end.si_status == 0     ? "; it must go on until its input ends"
+                          : end.si_status == 126 ? ", which the shell gives if it is not executable"
+                          : end.si_status == 127 ? ", which the shell gives if it is not found"
+                                                 : "";
+    return FAIL(ERR_CHECKER, "it exited with status %d%s", end.si_status, meaning);
+}
+
+/* A child that has gone must be an error, and not the end of this process by SIGPIPE. */
+static Status send_some(const Child *child, Str *line) {
+    sigset_t pipe_signal, before;
+    sigemptyset(&pipe_signal);
+    sigaddset(&pipe_signal, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &pipe_signal, &before);
+    ssize_t sent = write(child->input, line->bytes, line->length);
+    bool gone = sent < 0 && errno != EAGAIN && errno != EINTR;
+    if (gone)
+        sigtimedwait(&pipe_signal, NULL, &(struct timespec){0});
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (sent > 0)
+        *line = (Str){line->bytes + sent, line->length - sent};
+    return gone ? explain_end(child) : OK;
+}
+
+static Status receive_some(Child *child) {
+    char bytes[4096];
+    ssize_t count = read(child->output, bytes, sizeof bytes);
+    if (count <= 0)
+        return count < 0 && errno == EINTR ? OK : explain_end(child);
+    text_append(&child->reply, (Str){bytes, count});
+    if (child->reply.length > LONGEST_REPLY)
+        return FAIL(ERR_CHECKER, "it wrote more than a megabyte without ending the line");
+    return text_status(&child->reply);
+}
+
+static Status too_many_lines(void) {
+    return FAIL(ERR_CHECKER, "it wrote more lines than it was given; it must write one for each, "
+                             "and anything else to stderr");
+}
+
+Status child_ask(Child *child, Str line, double timeout, Str *reply) {
+    double deadline = clock_seconds() + timeout;
+    const char *end = NULL;
+    text_clear(&child->reply);
+    while (!end) {
+        struct pollfd ends[] = {{child->output, POLLIN, 0}, {child->input, POLLOUT, 0}};
+        if (interrupt_wanted())
+            return FAIL(ERR_STOPPED, "stopped while waiting for it");
+        if (poll(ends, line.length > 0 ? 2 : 1, GLANCE_MILLISECONDS) <= 0 &&
+            clock_seconds() >= deadline)
+            return FAIL(ERR_CHECKER,
+                        "it gave no line in %g s; have it flush its output after each, or raise "
+                        "--reward_timeout",
+                        timeout);
+        if (ends[0].revents)
+            TRY(receive_some(child));
+        else if (ends[1].revents)
+            TRY(send_some(child, &line));
+        end = memchr(text_str(&child->reply).bytes, '\n', child->reply.length);
+    }
+    *reply = (Str){child->reply.bytes, end - child->reply.bytes};
+    return line.length > 0 || reply->length + 1 < child->reply.length ? too_many_lines() : OK;
+}
+
+void child_stop(Child *child) {
+    if (child->pid > 0) {
+        close(child->input);
+        leaves_within(child, PARTING_SECONDS, &(siginfo_t){0});
+        close(child->output);
+        kill(-child->pid, SIGKILL);
+        waitpid(child->pid, NULL, 0);
+    }
+    text_free(&child->reply);
+    *child = (Child){0};
+}

@@ -1,0 +1,25 @@
+/* A long-lived program that answers each line of its stdin with one line on its stdout. Its stderr
+ * is ours. It has a process group of its own, so a Ctrl-C leaves it running until the run is saved,
+ * and all that it has started ends with it. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/text.h"
+
+/* Zeroed, there is none. */
+typedef struct {
+    pid_t pid;
+    int input, output; /* our ends of its stdin and stdout */
+    Text reply;
+} Child;
+
+/* `command` is the path of a program, or else a line for the shell. Stop it on failure too. */
+MUST_USE Status child_start(Child *child, const char *command);
+
+/* `line` ends with its newline. The reply has none, and lasts until the next call. Whatever the
+ * child does wrong is ERR_CHECKER, with a message that calls it "it". */
+MUST_USE Status child_ask(Child *child, Str line, double timeout, Str *reply);
+
+/* Ends its input, gives it a moment to leave, and then kills it. */
+void child_stop(Child *child);
