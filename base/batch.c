@@ -54,8 +54,9 @@ static int common_start(const int32_t *ids, int count, Sequence sequence) {
     return tokens_common_prefix((Tokens){ids, count}, (Tokens){sequence.ids, sequence.length - 1});
 }
 
-/* A group is a family. So are lone sequences in a row that are at least half the same, as answers
- * to one prompt may be. For less it is not worth it: one task sums a parent's gradient. */
+/* A group is a family. A lone sequence joins the lone ones before it if at least half of it is
+ * their common start, as with short answers to one prompt. For less it is not worth it, since one
+ * task sums all of a parent's gradient. */
 static Family family_at(Sequences all, int first, Packing packing) {
     Sequences members = sequences_group(all, first);
     const int32_t *ids = members.items->ids;

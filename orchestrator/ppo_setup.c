@@ -1,5 +1,4 @@
 #include <float.h>
-#include <math.h>
 
 #include "base/log.h"
 #include "orchestrator/answers.h"
@@ -13,9 +12,7 @@
 #define LONGEST_KL_HORIZON 10000
 #define KL_HORIZONS_IN_A_RUN 20.0
 
-#define DEFAULT_SCORE_CLIP 5
-
-enum { SHORT_ANSWER = 8, DEFAULT_GROUP = 4 };
+enum { SHORT_ANSWER = 8 };
 
 Status ppo_check_folders(const char *output_dir, const Source *source) {
     for (int i = 0; i < PPO_FOLDERS && output_dir; i++) {
@@ -40,22 +37,15 @@ static const char *critic_name(const Settings *settings) {
     return name || !ppo_has_checker(&settings->ppo) ? name : settings->model.name_or_path;
 }
 
-/* Fills in the defaults that depend on other flags, and refuses what cannot work together. */
-static Status settle_algorithm(const Settings *settings, PpoSettings *algorithm) {
-    *algorithm = settings->ppo;
+static Status check_algorithm(const Settings *settings, const PpoSettings *algorithm) {
     const char *estimator = estimator_names[algorithm->estimator];
-    bool compares = algorithm->estimator != ADVANTAGE_GAE, checked = ppo_has_checker(algorithm);
-    if (algorithm->samples == AUTO)
-        algorithm->samples = compares ? DEFAULT_GROUP : 1;
-    if (algorithm->clip_reward == AUTO) /* a checker's scale is the user's own choice */
-        algorithm->clip_reward = checked ? INFINITY : DEFAULT_SCORE_CLIP;
-
+    bool compares = algorithm->estimator != ADVANTAGE_GAE;
     if (!compares && !critic_name(settings))
         return FAIL(
             ERR_USAGE,
             "--critic_model_name_or_path is required: the critic's start, usually from step "
             "2; with --reward_command, --reward_url or another --advantage it is optional");
-    if (!checked && !reward_name(settings))
+    if (!ppo_has_checker(algorithm) && !reward_name(settings))
         return FAIL(ERR_USAGE, "nothing scores the answers; pass --reward_model_name_or_path, "
                                "--reward_command or --reward_url");
     if (compares && algorithm->samples < 2)
@@ -317,8 +307,8 @@ static Status load(Engine *engine, const char *name) {
 
 Status ppo_open(Ppo *ppo, const Settings *settings) {
     RolloutLimits allowed;
-    *ppo = (Ppo){.best_reward = -DBL_MAX};
-    TRY(settle_algorithm(settings, &ppo->quartet.settings));
+    *ppo = (Ppo){.quartet.settings = ppo_settings_filled(settings->ppo), .best_reward = -DBL_MAX};
+    TRY(check_algorithm(settings, &ppo->quartet.settings));
     TRY(routine_open(&ppo->run, settings, TRAINER_PPO));
     if (ppo->run.finished)
         return OK;

@@ -173,7 +173,7 @@ Status quartet_learn(Quartet *quartet, Rollout *rollout, Sequences texts, PpoRep
     uint64_t key = random_derive(random_derive(quartet->seed, RANDOM_MINIBATCHES), quartet->steps);
     for (int epoch = 0; epoch < epochs; epoch++) {
         if (epoch > 0)
-            rollout_shuffle(rollout, MAX(1, quartet->settings.samples), random_derive(key, epoch));
+            rollout_shuffle(rollout, quartet->settings.samples, random_derive(key, epoch));
         for (int i = 0; i < updates; i++) {
             int first = i * quartet->update_rows;
             Rollout rows = rollout_slice(rollout, first, quartet->update_rows);

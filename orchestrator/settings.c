@@ -1,5 +1,7 @@
 #include "orchestrator/settings.h"
 
+#include <math.h>
+
 #include "engine/optim/schedule.h"
 #include "engine/runtime.h"
 
@@ -60,3 +62,11 @@ const Settings default_settings = {
     .estimate = {.num_gpus_per_node = 1, .num_nodes = 1, .additional_buffer_factor = 1.5},
     .io_size = (uint64_t)400 << 20,
 };
+
+PpoSettings ppo_settings_filled(PpoSettings settings) {
+    if (settings.samples == AUTO)
+        settings.samples = settings.estimator == ADVANTAGE_GAE ? 1 : 4;
+    if (settings.clip_reward == AUTO) /* a checker's scale is the user's own choice */
+        settings.clip_reward = ppo_has_checker(&settings) ? INFINITY : 5;
+    return settings;
+}

@@ -61,6 +61,9 @@ typedef struct {
     CheckerOptions checker;
 } PpoSettings;
 
+/* Fills in what is AUTO, whose defaults depend on the other settings. */
+PpoSettings ppo_settings_filled(PpoSettings settings);
+
 static inline bool ppo_has_checker(const PpoSettings *settings) {
     return settings->checker.command || settings->checker.url;
 }

@@ -177,7 +177,7 @@ static Status train(Trial *trial, DataType type) {
                        .ref = engines[REF],
                        .critic = {.engine = engines[CRITIC]},
                        .reward = {score, engines[REWARD]},
-                       .settings = default_settings.ppo,
+                       .settings = ppo_settings_filled(default_settings.ppo),
                        .update_rows = ROWS,
                        .batch_rows = 1,
                        .kl = {.coefficient = default_settings.ppo.kl_coef}};

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Runs one example from start to end and checks its figures against the committed bands.
 #
-# An example is a folder of scripts/reproduce/ with three files: recipe.sh trains and measures,
-# bands.toml says which figures pass, and data.txt tells the user which data it needs.
+# An example is a folder of scripts/reproduce/: recipe.sh trains and measures, bands.toml says which
+# figures pass, and data.txt, if the data does not ship, tells the user which it needs.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$(readlink -f "$0")")/lib.sh"
@@ -14,7 +14,7 @@ usage() {
 usage: scripts/reproduce.sh EXAMPLE [--data_dir DIR] [--output_dir DIR] [--seed N] [--from_step N]
 
   EXAMPLE        one of: $(for recipe in "$examples"/*/recipe.sh; do basename "${recipe%/*}"; done | xargs)
-  --data_dir     the example's source data (default: a copy from the Hugging Face Hub)
+  --data_dir     the source data of sentiment or helpful (default: a copy from the Hugging Face Hub)
   --output_dir   where results go, replacing its step1 to step3 (default: ./output/EXAMPLE)
   --seed         seed of training and sampling (default: 1234)
   --from_step    2 or 3 reuses the earlier steps in the output folder (default: 1)
@@ -55,6 +55,8 @@ done
 EXAMPLE_DIR=$examples/$example
 OUTPUT_DIR=$(realpath -m -- "${OUTPUT_DIR:-output/$example}")
 
+[[ -z $DATA_DIR || -f $EXAMPLE_DIR/data.txt ]] ||
+    usage_error "the $example example brings its own data, and takes no --data_dir"
 [[ -z $DATA_DIR || -d $DATA_DIR ]] ||
     die "the $example example has no data: $DATA_DIR is not a folder.
 $(<"$EXAMPLE_DIR/data.txt")"
@@ -62,7 +64,8 @@ $(<"$EXAMPLE_DIR/data.txt")"
 hub_cache=${HF_HUB_CACHE:-${HF_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/huggingface}/hub}
 cached_sets=("$hub_cache"/datasets--*)
 offline=${HF_HUB_OFFLINE:-}
-[[ -n $DATA_DIR || ! ${offline,,} =~ ^(1|on|yes|true)$ || -d ${cached_sets[0]} ]] ||
+[[ -n $DATA_DIR || ! -f $EXAMPLE_DIR/data.txt ]] ||
+    [[ ! ${offline,,} =~ ^(1|on|yes|true)$ || -d ${cached_sets[0]} ]] ||
     die "the $example example has no data: HF_HUB_OFFLINE is set, and $hub_cache holds no data set.
 $(<"$EXAMPLE_DIR/data.txt")"
 for ((step = 1; step < FROM_STEP; step++)); do
@@ -80,6 +83,7 @@ for ((step = FROM_STEP; step <= 3; step++)); do
 done
 
 export ROOT QUARTET PYTHON EXAMPLE_DIR DATA_DIR OUTPUT_DIR SEED FROM_STEP
+export PYTHONPATH=$examples${PYTHONPATH:+:$PYTHONPATH} PYTHONDONTWRITEBYTECODE=1
 bash "$EXAMPLE_DIR/recipe.sh"
 "$PYTHON" "$examples/check_bands.py" "$OUTPUT_DIR/figures.json" "$EXAMPLE_DIR/bands.toml" \
     ${DATA_DIR:+--local_data}

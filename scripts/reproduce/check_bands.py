@@ -1,7 +1,8 @@
 """Prints an example's figures beside their bands, and fails if one is outside, absent or NaN.
 
-The figures file maps a name to {"before": x, "after": y}; "before" is optional and only shown.
+The figures file maps a name to {"before": x, "after": y, "error": e}; only "after" is judged.
 The bands file has one table a name, with a `label` and the limits of "after": `min`, `max` or both.
+Without either, the figure is only reported.
 A band with `needs_local_data = true` is skipped when the data came from the Hub.
 """
 
@@ -39,19 +40,20 @@ def main() -> int:
     bands = {name: Band(**band) for name, band in tomllib.loads(args.bands.read_text()).items()}
 
     width = max(len(band.label) for band in bands.values())
-    print(f"\n{'Measure':{width}}  {'Before':>7}  {'After':>7}  Band")
+    print(f"\n{'Measure':{width}}  {'Before':>7}  {'After':>7} {'':6}  Band")
     verdicts = []
     for name, band in bands.items():
         figure = figures.get(name, {})
         before = f"{figure['before']:#.4g}" if "before" in figure else ""
         after = figure.get("after", math.nan)
-        verdict = "ok" if band.holds(after) else "OUTSIDE"
+        error = f"± {figure['error']:.2g}" if "error" in figure else ""
+        verdict = "OUTSIDE" if not band.holds(after) else "ok" if str(band) else "reported"
         if band.needs_local_data and not args.local_data and math.isfinite(after):
             verdict = "skipped"
         verdicts.append(verdict)
-        print(f"{band.label:{width}}  {before:>7}  {after:#7.4g}  {band!s:14}  {verdict}")
+        print(f"{band.label:{width}}  {before:>7}  {after:#7.4g} {error:6}  {band!s:14}  {verdict}")
     passed, skipped = verdicts.count("ok"), verdicts.count("skipped")
-    print(f"\n{passed} of {len(bands) - skipped} figures are inside their bands")
+    print(f"\n{passed} of {passed + verdicts.count('OUTSIDE')} figures are inside their bands")
     if skipped:
         print(f"{skipped} skipped: such a band holds only for the data that --data_dir takes")
     return 1 if "OUTSIDE" in verdicts else 0

@@ -45,11 +45,15 @@ Outcome succeed(const char *format, ...) {
     return outcome;
 }
 
-void assert_refused(Outcome outcome, int exit, const char *cause) {
+void assert_failed(Outcome outcome, int exit, const char *cause) {
     const char *error = strstr(outcome.err, "error: ");
     assert_contains(error ? error : outcome.err, cause);
     assert_int_equal(outcome.exit, exit);
     assert_null(strstr(outcome.err, "Sanitizer"));
+}
+
+void assert_refused(Outcome outcome, int exit, const char *cause) {
+    assert_failed(outcome, exit, cause);
     assert_null(strstr(outcome.out, "Running training"));
 }
 

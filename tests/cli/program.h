@@ -17,6 +17,8 @@ PRINTF_LIKE(1) Outcome shell(const char *format, ...);
 /* The same, but the line must succeed. */
 PRINTF_LIKE(1) Outcome succeed(const char *format, ...);
 
+void assert_failed(Outcome outcome, int exit, const char *cause);
+/* The same, before any training. */
 void assert_refused(Outcome outcome, int exit, const char *cause);
 
 /* Writes a folder with no weights: a two-layer config, and the tokenizer whose 257 tokens are the

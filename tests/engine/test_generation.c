@@ -131,6 +131,39 @@ TEST(lanes_are_refilled_as_answers_end_and_the_answers_are_the_same) {
     close_runtime(runtime);
 }
 
+static void (*own_attention)(Stream *, const AttentionOp *);
+static int tokens_prefilled;
+
+static void count_attention(Stream *stream, const AttentionOp *op) {
+    tokens_prefilled += op->tokens;
+    own_attention(stream, op);
+}
+
+TEST(a_prompt_is_prefilled_once_however_its_answers_come_to_their_lanes) {
+    enum { SAMPLES = 5, PROMPT = 4 };
+    Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
+    Engine *engine = open_engine(runtime, (EngineOptions){.folder = fixture_path("gpt2", "policy"),
+                                                          .temperature = 1,
+                                                          .generation = {3, PROMPT, ANSWER}});
+    Rollout rollout;
+    int32_t ids[PROMPT];
+    assert_ok(rollout_create(&rollout, (RolloutLimits){ROWS, PROMPT, ANSWER}));
+    for (int i = 0; i < ROWS; i++) {
+        random_ids(ids, PROMPT, i / SAMPLES);
+        rollout_add(&rollout, (Tokens){ids, PROMPT}, (Str){0}, i);
+    }
+    own_attention = runtime->device->ops.attention;
+    runtime->device->ops.attention = count_attention;
+    assert_ok(engine_generate(engine, &rollout, stops));
+    int attending =
+        engine_model(engine)->config.layers - 1; /* the last block only fills the cache */
+    assert_int_equal(tokens_prefilled, CEIL_DIV(ROWS, SAMPLES) * (PROMPT - 1) * attending);
+    check_against_training_pass(engine, &rollout);
+    rollout_free(&rollout);
+    engine_destroy(engine);
+    close_runtime(runtime);
+}
+
 /* The distribution of the token after the prompt {3}. */
 static void first_token_logprobs(Engine *engine, float *logprobs) {
     int32_t ids[FIXTURE_VOCABULARY][2];
@@ -185,6 +218,7 @@ int main(void) {
         cmocka_unit_test(decoding_gives_the_training_pass_s_logprobs_before_and_after_an_update),
         cmocka_unit_test(prompts_give_the_same_answers_values_and_scores_together_and_alone),
         cmocka_unit_test(lanes_are_refilled_as_answers_end_and_the_answers_are_the_same),
+        cmocka_unit_test(a_prompt_is_prefilled_once_however_its_answers_come_to_their_lanes),
         cmocka_unit_test(samples_follow_the_whole_distribution_at_the_temperature),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

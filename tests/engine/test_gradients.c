@@ -97,15 +97,19 @@ TEST(answers_that_share_a_parent_span_give_the_gradient_of_separate_rows) {
     Rollout rollout = uneven_rollout();
     rollout.episodes[3].answer_length = 40; /* within every fixture's context */
     Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
-    for (int family = 0; family < FIXTURE_FAMILIES; family++) {
-        Engine *apart = open_for(runtime, fixture_families[family], SFT, (Training){0});
+    Runtime *singly = open_lazy_runtime((RuntimeOptions){.micro_batch_tokens = 1});
+    for (int round = 0; round < 2 * FIXTURE_FAMILIES; round++) {
+        int family = round / 2;
+        bool joined = round % 2; /* otherwise only a short one joins the one before it */
+        Engine *apart = open_for(singly, fixture_families[family], SFT, (Training){0});
         Engine *shared = open_for(runtime, fixture_families[family], SFT, (Training){0});
         double apart_loss = learn(apart, SFT, &rollout), shared_loss;
         Sequences group = rollout_sequences(&rollout);
         for (int i = 0; i < ROWS; i++)
-            rollout.sequences[i].joins_previous = i > 0;
+            rollout.sequences[i].joins_previous = joined && i > 0;
         BatchSize size = batch_measure(group, (Packing){.share_prefixes = true});
-        assert_int_equal(size.tokens, sequences_tokens(group) - (ROWS - 1) * (PROMPT - 1));
+        int spared = joined ? (ROWS - 1) * (PROMPT - 1) : PROMPT - 1 + PROMPT;
+        assert_int_equal(size.tokens, sequences_tokens(group) - spared);
         assert_ok(actor_imitate(shared, group, 1, &shared_loss));
 
         float *expected = export_all(apart, VIEW_GRADIENTS),
@@ -115,7 +119,7 @@ TEST(answers_that_share_a_parent_span_give_the_gradient_of_separate_rows) {
         free(expected), free(actual);
         engine_destroy(apart), engine_destroy(shared);
     }
-    close_runtime(runtime);
+    close_runtime(runtime), close_runtime(singly);
     rollout_free(&rollout);
 }
 

@@ -1,8 +1,6 @@
 #include "tests/hub/mock_hub.h"
 
-#include "tests/support/support.h"
-
-#include <arpa/inet.h>
+#include "tests/support/loopback.h"
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -201,16 +199,6 @@ static void serve_one(MockHub *hub, int listener, bool is_store) {
     else
         answer_as_hub(&exchange);
     close(exchange.socket);
-}
-
-static int bind_loopback(char url[static 32]) {
-    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    socklen_t size = sizeof address;
-    int bound = socket(AF_INET, SOCK_STREAM, 0);
-    assert_int_equal(bind(bound, (struct sockaddr *)&address, size), 0);
-    assert_int_equal(getsockname(bound, (struct sockaddr *)&address, &size), 0);
-    snprintf(url, 32, "http://127.0.0.1:%d", ntohs(address.sin_port));
-    return bound;
 }
 
 MockHub *mock_hub_start(void) {

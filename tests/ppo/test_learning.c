@@ -46,6 +46,7 @@ static void match_open(Match *match, Game game) {
     Training training = {.schedule = {SCHEDULE_COSINE, game.rate, 0, updates}};
     EngineOptions options = small_model();
     options.folder = game.model ? game.model : options.folder;
+    game.settings = ppo_settings_filled(game.settings);
     *match = (Match){.game = game, .runtime = open_lazy_runtime((RuntimeOptions){0})};
     match->quartet = (Quartet){
         .ref = open_engine(match->runtime, options),
@@ -57,7 +58,8 @@ static void match_open(Match *match, Game game) {
     };
     options.training = &training;
     options.head = HEAD_SCALAR;
-    match->quartet.critic.engine = open_engine(match->runtime, options);
+    if (game.settings.estimator == ADVANTAGE_GAE)
+        match->quartet.critic.engine = open_engine(match->runtime, options);
     options.head = HEAD_TOKENS;
     options.generation = limits;
     match->quartet.actor = open_engine(match->runtime, options);
@@ -151,10 +153,11 @@ static double positional_rule(Tokens answer) {
            (answer.count > 2 ? 1.2 * (ids[2] % 2 == ids[0] % 2) - 0.1 * ids[1] : 0);
 }
 
-static void reach_the_optimum(bool stops) {
+static void reach_the_optimum(Estimator estimator, bool stops) {
     Game game = {positional_rule, 150, 128, 128, 3, stops, 3e-3, .settings = default_settings.ppo};
     Match match;
     game.settings.kl_coef = 0.5;
+    game.settings.estimator = estimator;
     match_open(&match, game);
     double before = kl_to_optimum(&match);
     PpoReport first = step(&match);
@@ -170,11 +173,16 @@ static void reach_the_optimum(bool stops) {
 }
 
 TEST(ppo_reaches_the_known_optimum) {
-    reach_the_optimum(false);
+    reach_the_optimum(ADVANTAGE_GAE, false);
 }
 
 TEST(ppo_reaches_the_known_optimum_when_answers_may_stop) {
-    reach_the_optimum(true);
+    reach_the_optimum(ADVANTAGE_GAE, true);
+}
+
+/* GRPO has another optimum: it rescales the scores, and charges a token only its own KL. */
+TEST(rloo_reaches_the_known_optimum) {
+    reach_the_optimum(ADVANTAGE_RLOO, true);
 }
 
 static double count_liked(Tokens answer) {
@@ -271,6 +279,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(ppo_reaches_the_known_optimum),
         cmocka_unit_test(ppo_reaches_the_known_optimum_when_answers_may_stop),
+        cmocka_unit_test(rloo_reaches_the_known_optimum),
         cmocka_unit_test(several_passes_of_minibatches_learn_and_move_the_ratio),
         cmocka_unit_test(kl_settles_near_its_target),
         cmocka_unit_test(an_actor_that_stops_at_once_is_scored_and_learns_to_talk),

@@ -74,6 +74,22 @@ static void assert_same_metrics(const char *actual, const char *expected) {
     assert_same_lines(events(actual, "eval"), events(expected, "eval"));
 }
 
+TEST(only_the_first_rank_asks_a_checker_and_all_save_when_it_fails) {
+#define GRPO                                                                                       \
+    "ppo --random_init --actor_model llama --data_path rows --advantage grpo --max_steps 3 "       \
+    "--max_answer_seq_len 4 --num_samples_per_prompt 3 --reward_command "
+    need_mpi();
+    scratch_file("checker", "echo >>starts; n=0\nwhile read -r line && [ $n != $1 ]; do\n"
+                            "n=$((n + 1)); echo \"{\\\"score\\\": ${#line}}\"\ndone\n");
+    succeed("quartet " GRPO "'sh checker -1' --output_dir alone && rm starts");
+    Outcome failed = shell(RANKS(2) GRPO "'sh checker 50' --output_dir checked");
+    assert_failed(failed, 1, "it exited with status 0");
+    assert_contains(failed.err, "saved after step 2");
+    assert_string_equal(succeed("cat starts").out, "\n");
+    succeed(RANKS(2) GRPO "'sh checker -1' --output_dir checked --resume");
+    assert_same_lines(events("checked", "train"), events("alone", "train"));
+}
+
 /* Seven rows in updates of six, so the second update leaves ranks with none. */
 static Outcome pipeline(const char *launcher, int ranks, const char *flags, const char *ppo_flags) {
     int batch = 6 / ranks;
@@ -316,6 +332,7 @@ TEST(slurm_tasks_that_mpi_does_not_see_are_refused) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_selftest_passes_on_two_and_three_ranks),
+        cmocka_unit_test(only_the_first_rank_asks_a_checker_and_all_save_when_it_fails),
         cmocka_unit_test(a_pipeline_on_two_and_three_ranks_matches_one_and_speaks_once),
         cmocka_unit_test(one_row_on_two_ranks_is_counted_once),
         cmocka_unit_test(greedy_answers_at_stage_3_are_those_of_one_rank_with_a_tied_head_or_not),

@@ -6,14 +6,13 @@ reviews played no part in training.
 """
 
 import argparse
-import json
 import math
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import torch
 import transformers
+from figures import Row, first_and_last_eval, read_rows, write_figures
 from prepare import PROMPT
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
@@ -21,13 +20,6 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 FLUENCY_MODEL = "openai-community/gpt2"  # has the policy's vocabulary, so it reads the same ids
 BATCH = 16
-
-Row = dict[str, Any]
-
-
-def read_rows(path: Path) -> list[Row]:
-    with path.open(encoding="utf-8") as lines:
-        return [json.loads(line) for line in lines]
 
 
 def review(sample: Row) -> str:
@@ -38,13 +30,6 @@ def batches(samples: list[Row]) -> list[list[Row]]:
     """Groups samples of like length, which saves padding."""
     ordered = sorted(samples, key=lambda sample: len(sample["token_ids"]))
     return [ordered[start : start + BATCH] for start in range(0, len(ordered), BATCH)]
-
-
-def first_and_last_eval(stage: Path, key: str) -> dict[str, float]:
-    """A metric before and after training. JSON has no NaN, so null stands for it."""
-    events = [row for row in read_rows(stage / "metrics.jsonl") if row["event"] == "eval"]
-    before, *_, after = (math.nan if row[key] is None else row[key] for row in events)
-    return {"before": before, "after": after}
 
 
 def percent_positive(samples: list[Row]) -> float:
@@ -113,7 +98,7 @@ def main() -> None:
         "fluency": {"after": fluency(after)},
         "variety": {"before": variety(before), "after": variety(after)},
     }
-    (run / "figures.json").write_text(json.dumps(figures, indent=2) + "\n")
+    write_figures(run, figures)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# What a newcomer does: an instruct model, 800 pairs, and `quartet pipeline` with no tuning flag.
+# scripts/reproduce.sh starts it, and sets the variables in capitals.
+set -euo pipefail
+
+model=HuggingFaceTB/SmolLM2-135M-Instruct
+data=$OUTPUT_DIR/data
+
+"$PYTHON" "$EXAMPLE_DIR/pick_pairs.py" --quartet "$QUARTET" --model "$model" "$data" \
+    ${DATA_DIR:+"--source=$DATA_DIR"}
+
+# --resume only keeps the steps that --from_step has left.
+"$QUARTET" pipeline --model_name_or_path "$model" --data_path "$data/pairs.jsonl" \
+    --output_dir "$OUTPUT_DIR" --seed "$SEED" --resume
+
+"$QUARTET" score --model_name_or_path "$OUTPUT_DIR/step2" --data_path "$data/test_pairs.jsonl" \
+    >"$OUTPUT_DIR/test_scores.jsonl"
+"$PYTHON" "$EXAMPLE_DIR/appraise.py" "$OUTPUT_DIR"

@@ -1,0 +1,175 @@
+"""Compares GRPO and RLOO with TRL's trainers, live, on a tiny random model in fp32.
+
+Quartet runs first, and its checker notes every answer. TRL then trains on those same answers in
+place of its own. A token is a letter, so an answer's text gives back its ids.
+"""
+
+import argparse
+import json
+import shlex
+import subprocess
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+import datasets
+import tokenizers
+import torch
+import transformers
+from check_methods import require_close
+from check_models import TINY, Policy, Tally, parse_rows, require
+from trl import GRPOConfig, GRPOTrainer, RLOOConfig, RLOOTrainer
+
+LETTERS, EOS = "abcdef", "<eos>"
+PROMPTS = ["abcabcabcabc", "fed", "b"]
+STEPS, SAMPLES, LONGEST, RATE, KL_COEF = 3, 4, 6, 1e-3, 0.3
+
+CHECKER = """
+import json, sys
+for line in sys.stdin:
+    row = json.loads(line)
+    row["score"] = row["answer"].count(row["liked"]) - 0.1 * len(row["answer"])
+    with open("asked", "a") as notes:
+        print(json.dumps(row), file=notes)
+    print(json.dumps(row), flush=True)
+"""
+
+
+def write_inputs(folder: Path) -> None:
+    vocabulary = {token: i for i, token in enumerate([*LETTERS, EOS])}
+    letters = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
+    letters.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    letters.decoder = tokenizers.decoders.ByteLevel()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=letters, eos_token=EOS)
+    ids = {"bos_token_id": None, "eos_token_id": vocabulary[EOS], "pad_token_id": None}
+    config = transformers.LlamaConfig(
+        **TINY | ids | {"vocab_size": len(vocabulary)}, intermediate_size=80
+    )
+    torch.manual_seed(0)
+    Policy.from_config(config).save_pretrained(folder / "base")
+    tokenizer.save_pretrained(folder / "base")
+    rows = [{"prompt": prompt, "liked": prompt[0]} for prompt in PROMPTS]
+    (folder / "rows").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (folder / "checker.py").write_text(CHECKER)
+
+
+def run_ours(quartet: Path, folder: Path, flags: str) -> list[dict[str, Any]]:
+    line = (
+        "ppo --actor_model base --data_path rows --threads 1 --output_dir out "
+        f"--max_steps {STEPS} --num_samples_per_prompt {SAMPLES} --max_answer_seq_len {LONGEST} "
+        f"--actor_learning_rate {RATE} --lr_scheduler_type constant --kl_coef {KL_COEF} {flags}"
+    )
+    checker = ["--reward_command", shlex.join([sys.executable, "checker.py"])]
+    words = [str(quartet), *line.split(), *checker]
+    done = subprocess.run(words, cwd=folder, capture_output=True, text=True)
+    require(done.returncode == 0, done.stderr[-500:])
+    lines = parse_rows((folder / "out" / "metrics.jsonl").read_text())
+    return [line for line in lines if line["event"] == "train"]
+
+
+def run_theirs(folder: Path, estimator: str, passes: int, options: dict[str, Any]) -> Any:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder / "base", pad_token=EOS)
+    asked = parse_rows((folder / "asked").read_text())
+    scores = {(row["prompt"], row["answer"]): row["score"] for row in asked}
+    grpo = estimator == "grpo"
+
+    def replay(prompt_ids: list[list[int]], *_: Any) -> Any:
+        answers = []
+        for prompt in tokenizer.batch_decode(prompt_ids):
+            row = asked.pop(next(i for i, row in enumerate(asked) if row["prompt"] == prompt))
+            answers.append([*tokenizer.encode(row["answer"]), tokenizer.eos_token_id][:LONGEST])
+        return (answers, None) if grpo else answers
+
+    def reward(prompts: list[str], completions: list[str], **_: Any) -> list[float]:
+        return [scores[pair] for pair in zip(prompts, completions, strict=True)]
+
+    config = (GRPOConfig if grpo else RLOOConfig)(
+        output_dir=str(folder / "trl"),
+        beta=KL_COEF,
+        num_generations=SAMPLES,
+        num_iterations=passes,
+        max_steps=STEPS * passes,
+        max_completion_length=LONGEST,
+        per_device_train_batch_size=len(PROMPTS) * SAMPLES,
+        learning_rate=RATE,
+        lr_scheduler_type="constant",
+        adam_beta2=0.95,
+        logging_steps=1,
+        save_strategy="no",
+        use_cpu=True,
+        bf16=False,
+        gradient_checkpointing=False,
+        report_to=[],
+        **options,
+    )
+    trainer = (GRPOTrainer if grpo else RLOOTrainer)(
+        model=str(folder / "base"),
+        reward_funcs=reward,
+        args=config,
+        train_dataset=datasets.Dataset.from_dict({"prompt": PROMPTS}),
+        processing_class=tokenizer,
+    )
+    trainer._generate_single_turn = replay
+    trainer.callback_handler.callbacks[1:] = []  # those that print
+    trainer.train()
+    require(not asked, f"TRL left {len(asked)} answers unused")
+    return trainer
+
+
+def compare(quartet: Path, estimator: str, passes: int, flags: str, **options: Any) -> str:
+    """Gives the largest difference of a loss."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        write_inputs(folder)
+        ours = run_ours(quartet, folder, f"--advantage {estimator} --ppo_epochs {passes} {flags}")
+        trainer = run_theirs(folder, estimator, passes, options)
+        actor = Policy.from_pretrained(folder / "out" / "actor")
+
+    def theirs(key: str) -> torch.Tensor:
+        """Quartet logs a step's mean over its passes."""
+        values = [line[key] for line in trainer.state.log_history if "loss" in line]
+        return torch.tensor(values, dtype=torch.float64).view(STEPS, passes).mean(1)
+
+    def own(key: str) -> torch.Tensor:
+        return torch.tensor([line[key] for line in ours], dtype=torch.float64)
+
+    error = (own("actor_loss") - theirs("loss")).abs().max().item()
+    require(error < 1e-4, f"the losses are off by {error:.3g}")  # NaN fails
+    require_close(own("actor_grad_norm"), theirs("grad_norm"), "gradient norms")
+    if passes > 1:  # with one, RLOO's loss is 0 and no ratio is clipped
+        require_close(own("actor_loss"), theirs("loss"), "losses")
+        require_close(own("clip_fraction"), theirs("clip_ratio/region_mean"), "clipped shares")
+    text = torch.arange(len(LETTERS))[None]
+    require_close(actor(text).logits, trainer.model(text).logits, "the trained logits")
+    return f"{error:.1e}"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quartet", type=Path, required=True, help="the program to check")
+    quartet = parser.parse_args().quartet.absolute()
+    torch.set_num_threads(1)
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    warnings.simplefilter("ignore")
+
+    tally = Tally()
+    cases: list[tuple[str, int, str, dict[str, Any]]] = [
+        ("grpo", 1, "", {}),
+        ("grpo", 3, "", {}),
+        ("grpo", 3, "--no_whiten_advantages", {"scale_rewards": "none"}),
+        ("rloo", 1, "", {}),
+        ("rloo", 3, "--micro_batch_tokens 20", {}),
+    ]
+    for estimator, passes, flags, options in cases:
+        name = f"{estimator}, passes: {passes} {flags}".strip()
+        with tally.check(name):
+            print(f"{name}: losses within {compare(quartet, estimator, passes, flags, **options)}")
+    print(", ".join(f"{tally.counts[each]} {each}" for each in ("passed", "failed", "skipped")))
+    return 1 if tally.counts["failed"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,228 @@
+/* Rewards from a program or a server, from the command line. A token is a byte here. */
+#include "tests/cli/program.h"
+#include "tests/ppo/mock_rewards.h"
+
+#define PPO                                                                                        \
+    "quartet ppo --random_init --actor_model model --data_path rows --max_answer_seq_len 4 "       \
+    "--max_steps 4 --output_dir out "
+#define FRESH PPO "--overwrite "
+enum { ROWS = 3 };
+
+static MockRewards *server;
+
+/* A checker that does `action` for each line, which it counts in $n from 1. */
+static void write_checker(const char *name, const char *action) {
+    scratch_file(name, lasting_text("#!/bin/sh\nn=0\nwhile IFS= read -r line; do\n"
+                                    "n=$((n + 1))\n%s\ndone\n",
+                                    action));
+    succeed("chmod +x '%s'", name);
+}
+
+#define SCORE_ONE "echo '{\"score\": 1}'"
+/* It differs between answers, and does not depend on their order. */
+#define SCORE_LENGTH "echo \"{\\\"score\\\": ${#line}}\""
+
+static int set_up(void **state) {
+    (void)state;
+    scratch_file("rows",
+                 "{\"prompt\": \"a\\\"$(b)\\u0000\", \"answer\": \"7\", \"tests\": [1, 0.1, "
+                 "{\"k\\n\": null}], \"hard\": true}\n"
+                 "{\"prompt\": \"cd\", \"label\": 12, \"answer\": \"8\"}\n"
+                 "{\"prompt\": \"efg\"}\n");
+    scratch_file("pairs", "{\"prompt\": \"a\", \"chosen\": \"b\", \"rejected\": \"c\"}\n");
+    write_model("model", "llama", 32);
+    write_checker("one", SCORE_ONE);
+    write_checker("length", SCORE_LENGTH);
+    succeed("quartet reward --random_init --model model --data_path pairs --output_dir judge");
+    unsetenv("http_proxy"), unsetenv("all_proxy"), unsetenv("ALL_PROXY");
+    server = mock_rewards_start();
+    return 0;
+}
+
+TEST(a_program_starts_once_and_sees_the_prompt_the_answer_and_the_columns) {
+    write_checker("my checker; x", "[ $n = 1 ] && echo >>starts; printf '%s\\n' \"$line\" >>asked\n"
+                                   "echo \"{\\\"score\\\": $n}\"");
+    succeed(FRESH "--reward_command 'my checker; x'");
+    assert_string_equal(succeed("cat starts").out, "\n");
+    const char *asked = succeed("cat asked").out;
+    assert_contains(asked, "{\"prompt\": \"a\\\"$(b)\\u0000\", \"answer\": \"");
+    assert_contains(asked, "\", \"row_answer\": \"7\", \"tests\": [1, 0.1, {\"k\\n\": null}], "
+                           "\"hard\": true}\n");
+    assert_contains(asked, "\", \"label\": 12, \"row_answer\": \"8\"}\n");
+    assert_int_equal(cJSON_GetArraySize(json_lines(asked)), 4 * ROWS);
+    assert_near(number_at(events("out", "train"), 0, "reward"), 2, 0);
+    assert_near(number_at(events("out", "train"), 3, "reward"), 11, 0);
+}
+
+TEST(the_columns_of_a_table_and_a_conversation_reach_the_program) {
+    scratch_file("table.csv", "question,target\nwhy,\"a,b\"\n");
+    write_checker("noting", "printf '%s\\n' \"$line\" >noted\necho '{\"score\": true}'");
+    succeed(FRESH "--reward_command ./noting --data_path table.csv");
+    const cJSON *noted = json_lines(succeed("cat noted").out);
+    assert_string_equal(member_at(noted, 0, "prompt")->valuestring, "why");
+    assert_string_equal(member_at(noted, 0, "target")->valuestring, "a,b");
+    assert_near(number_at(events("out", "train"), 0, "reward"), 1, 0);
+}
+
+TEST(a_line_longer_than_a_pipe_holds_arrives_whole) {
+    succeed("printf '{\"prompt\": \"a\", \"x\": \"%%0200000d\"}' 0 >long");
+    succeed(FRESH "--reward_command ./length --data_path long --max_steps 1");
+    assert_near(number_at(events("out", "train"), 0, "reward"), 200050, 25);
+}
+
+TEST(the_scores_of_a_model_a_program_and_a_server_add_up) {
+    succeed(FRESH "--critic_model judge");
+    double alone = number_at(events("out", "train"), 0, "reward");
+    Outcome run = succeed(FRESH "--critic_model judge --reward_command ./one");
+    assert_contains(run.err, "no reward model");
+    assert_near(number_at(events("out", "train"), 0, "reward"), 1, 0);
+
+    succeed(FRESH "--reward_model judge --reward_command ./one --reward_url %s --data_path pairs "
+                  "--eval_data_path pairs",
+            server->url);
+    assert_near(number_at(events("out", "eval"), 0, "checker_reward"), 2, 0);
+    succeed(FRESH "--reward_model judge --reward_command ./one");
+    const cJSON *train = events("out", "train");
+    assert_near(number_at(train, 0, "reward"), alone + 1, 1e-6);
+    assert_near(number_at(train, 0, "model_reward"), alone, 1e-6);
+    assert_near(number_at(train, 0, "checker_reward"), 1, 0);
+}
+
+TEST(a_checker_s_scores_are_clipped_only_on_request) {
+    write_checker("wide", "echo \"{\\\"score\\\": $((n % 2 * 100))}\"");
+    succeed(FRESH "--reward_command ./wide");
+    assert_below(100, number_at(events("out", "train"), 0, "critic_loss"));
+    succeed(FRESH "--reward_command ./wide --clip_reward 1");
+    assert_below(number_at(events("out", "train"), 0, "critic_loss"), 1);
+}
+
+static void assert_saved_and_resumes(Outcome failed, const char *cause, const char *flags) {
+    assert_failed(failed, 1, cause);
+    assert_contains(failed.err, "saved after step 2");
+    assert_contains(succeed(PPO "--resume %s", flags).err, "resuming after step 2");
+    succeed("cmp out/actor/model.safetensors unbroken/actor/model.safetensors");
+}
+
+TEST(a_program_that_fails_leaves_a_checkpoint_that_ends_with_the_same_bits) {
+    static const char *const faults[][2] = {
+        {"exit 3", "--reward_command ./faulty: it exited with status 3"},
+        {"exit 0", "it must go on until its input ends"},
+        {"kill -9 $$", "killed by signal 9"},
+        {"echo '{\"score\": NaN}'; continue", "it answered \"{\\\"score\\\": NaN}\""},
+        {"echo '{\"score\": 1e39}'; continue", "with a finite x"},
+        {"echo '{\"score\": \"1\"}'; continue", "with a finite x"},
+        {"echo 0.5; continue", "it answered \"0.5\""},
+        {"printf '{\"score\": 1}\\n{\"score\": 1}\\n'; continue", "more lines than it was given"},
+        {"head -c 2000000 /dev/zero", "without ending the line"},
+    };
+    succeed(FRESH "--reward_command ./length --output_dir unbroken");
+    for (size_t i = 0; i < COUNT_OF(faults); i++) {
+        write_checker("faulty", lasting_text("if [ $n = %d ]; then %s; fi\n" SCORE_LENGTH,
+                                             2 * ROWS + 2, faults[i][0]));
+        assert_saved_and_resumes(shell(FRESH "--reward_command ./faulty"), faults[i][1],
+                                 "--reward_command ./length");
+    }
+}
+
+TEST(a_program_that_hangs_times_out_and_is_killed_with_its_own_children) {
+    write_checker("hanging",
+                  "if [ $n = 7 ]; then sleep 100 & echo $! >sleeper; wait; fi\n" SCORE_ONE);
+    Outcome run = shell(FRESH "--reward_command ./hanging --reward_timeout 1.5");
+    assert_failed(run, 1, "no line in 1.5 s; have it flush");
+    assert_contains(run.err, "saved after step 2");
+    succeed("for try in $(seq 50); do grep -qs ') [RS] ' /proc/$(cat sleeper)/stat || exit 0; "
+            "sleep 0.1; done; exit 1");
+}
+
+TEST(a_signal_ends_the_wait_for_a_program) {
+    write_checker("calling", "[ $n = 4 ] && kill -TERM $(cat pid) && continue\n" SCORE_ONE);
+    Outcome run = shell("sh -c 'echo $$ >pid; exec \"$0\" \"$@\"' \"$QUARTET\" %s",
+                        &(FRESH "--reward_command ./calling")[strlen("quartet")]);
+    assert_int_equal(run.exit, 75);
+    assert_contains(run.err, "stopped by SIGTERM after step 1");
+}
+
+TEST(a_program_that_cannot_run_is_named) {
+    assert_failed(shell(FRESH "--reward_command ./absent"), 1,
+                  "./absent: it exited with status 127");
+    assert_failed(shell(FRESH "--reward_command rows"), 1, "if it is not executable");
+    succeed(FRESH "--reward_command 'touch started' --dry_run && ! test -e started");
+}
+
+TEST(a_server_gets_queries_prompts_and_labels) {
+    succeed(FRESH "--reward_url %s/get_reward --ignore_eos --data_path pairs --advantage rloo",
+            server->url);
+    const cJSON *body = json_lines(lasting_text("%s\n", server->body));
+    assert_int_equal(cJSON_GetArraySize(member_at(body, 0, "query")), 4);
+    assert_int_equal(member_at(body, 0, "query")->child->valuestring[0], 'a');
+    assert_below(1, strlen(member_at(body, 0, "query")->child->valuestring));
+    assert_contains(server->body, "\"prompts\": [\"a\", \"a\", \"a\", \"a\"], \"labels\": [\"\", ");
+    assert_contains(server->body, "\"rows\": [{\"prompt\": \"a\", \"chosen\": \"b\", ");
+
+    succeed("tail -n 2 rows | head -n 1 >labelled; head -n 1 rows >answered");
+    succeed(FRESH "--reward_url %s --data_path labelled", server->url);
+    assert_contains(server->body, "\"labels\": [12]");
+    assert_near(number_at(events("out", "train"), 0, "reward"), 2, 0);
+    succeed(FRESH "--reward_url %s --data_path answered", server->url);
+    assert_contains(server->body, "\"labels\": [\"7\"]");
+    succeed(FRESH "--reward_url %s --data_path answered --reward_label_column hard", server->url);
+    assert_contains(server->body, "\"labels\": [true]");
+    assert_failed(shell(FRESH "--reward_url %s --reward_label_column hard", server->url), 1,
+                  "a row has no \"hard\"");
+}
+
+static void spoil(int after, int count, const char *fault) {
+    server->faulty = server->requests + after;
+    server->faults = count;
+    server->fault = fault;
+}
+
+TEST(a_server_that_fails_leaves_a_checkpoint_that_ends_with_the_same_bits) {
+#define REPLY "200 OK\r\n\r\n"
+    static const char *const faults[][2] = {
+        {REPLY "{\"rewards\": [1, 2]}", "2 rewards for 3 queries"},
+        {REPLY "{\"rewards\": [1, NaN, 2]}", "a finite number for each query"},
+        {REPLY "{\"rewards\": [1, null, 2]}", "a finite number for each query"},
+        {REPLY "<html>", "it answered \"<html>\""},
+        {"404 No\r\n\r\n", "HTTP 404; give the whole address"},
+        {"", "no reply in 1.5 s"},
+    };
+    const char *flags = lasting_text("--reward_url %s", server->url);
+    succeed(FRESH "%s --output_dir unbroken", flags);
+    for (size_t i = 0; i < COUNT_OF(faults); i++) {
+        spoil(2, 1, faults[i][0]);
+        assert_saved_and_resumes(shell(FRESH "%s --reward_timeout 1.5", flags), faults[i][1],
+                                 flags);
+    }
+    spoil(2, 1, "503 Busy\r\n\r\n");
+    assert_contains(succeed(FRESH "%s", flags).err, "HTTP 503; trying again");
+    succeed("cmp out/actor/model.safetensors unbroken/actor/model.safetensors");
+}
+
+TEST(a_server_that_is_not_there_is_named_without_its_secrets) {
+    const char *host = server->closed_url + strlen("http://");
+    Outcome run = shell(FRESH "--reward_url 'http://me:hush@%s/score?key=hush'", host);
+    assert_failed(run, 1, lasting_text("--reward_url http://%s/score: ", host));
+    assert_null(strstr(run.err, "hush"));
+    assert_refused(shell(FRESH "--reward_url file:///score"), 2, "must be an address such as");
+    assert_refused(shell(FRESH "--reward_command ./one --reward_label_column x"), 2,
+                   "is for a --reward_url");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_program_starts_once_and_sees_the_prompt_the_answer_and_the_columns),
+        cmocka_unit_test(the_columns_of_a_table_and_a_conversation_reach_the_program),
+        cmocka_unit_test(a_line_longer_than_a_pipe_holds_arrives_whole),
+        cmocka_unit_test(the_scores_of_a_model_a_program_and_a_server_add_up),
+        cmocka_unit_test(a_checker_s_scores_are_clipped_only_on_request),
+        cmocka_unit_test(a_program_that_fails_leaves_a_checkpoint_that_ends_with_the_same_bits),
+        cmocka_unit_test(a_program_that_hangs_times_out_and_is_killed_with_its_own_children),
+        cmocka_unit_test(a_signal_ends_the_wait_for_a_program),
+        cmocka_unit_test(a_program_that_cannot_run_is_named),
+        cmocka_unit_test(a_server_gets_queries_prompts_and_labels),
+        cmocka_unit_test(a_server_that_fails_leaves_a_checkpoint_that_ends_with_the_same_bits),
+        cmocka_unit_test(a_server_that_is_not_there_is_named_without_its_secrets),
+    };
+    return cmocka_run_group_tests(tests, set_up, NULL);
+}
