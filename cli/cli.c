@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "cli/manual.h"
+#include "cli/report/ending.h"
 #include "cli/settle.h"
 #include "engine/comm/world.h"
 
@@ -26,7 +27,10 @@ static Status run_line(const Entry *entry, Line *line, Words words) {
         return OK;
     TRY(settle(line));
     TRY(line_check_required(line));
-    return line->settings.print_settings ? settle_print(line) : entry->run(&line->settings);
+    if (line->settings.print_settings)
+        return settle_print(line);
+    return entry->command & TRAINERS ? train_and_report(entry->run, &line->settings)
+                                     : entry->run(&line->settings);
 }
 
 static Status run_with_flags(const Entry *entry, Words words) {

@@ -4,6 +4,7 @@
 
 #include "cli/launcher.h"
 #include "cli/manual.h"
+#include "cli/report/report.h"
 #include "cli/steps.h"
 #include "engine/swap/tune.h"
 #include "orchestrator/commands.h"
@@ -30,6 +31,8 @@ const Entry entries[] = {
     {"ppo", PPO, FLAGS, "Step 3: improve a model against a reward model.", .run = ppo_run},
     {"dpo", DPO, FLAGS, "Instead of steps 2 and 3: train a model on pairs of answers directly.",
      .run = dpo_run},
+    {"report", REPORT, "DIR... [flags]", "Draw the runs in these folders on one HTML page.",
+     .run_words = report_run},
     {"chat", CHAT, FLAGS, "Talk to a model.", .run = chat_run},
     {"eval", EVAL, FLAGS, "Measure perplexity or accuracy, or compare two models' answers.",
      .run = eval_run},

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "cli/report/ending.h"
 #include "cli/settle.h"
-#include "orchestrator/commands.h"
 #include "orchestrator/corpus.h"
 
 static const Command commands[STAGE_COUNT] = {SFT, REWARD, PPO};
@@ -156,7 +156,7 @@ Status steps_run(Line *pipeline) {
         stages[stage] = steps[stage].settings;
     }
     if (!settings->print_settings)
-        TRY_GOTO(pipeline_run(settings, stages));
+        TRY_GOTO(pipeline_and_report(settings, stages));
     for (Stage stage = 0; stage < STAGE_COUNT; stage++)
         if (settings->print_settings && is_chosen(settings, stage))
             TRY_GOTO(settle_print(&steps[stage]));

@@ -14,6 +14,7 @@ add_library(quartet_orchestrator
   hardware.c
   inference.c
   inspect.c
+  manifest.c
   output.c
   pipeline.c
   placement.c

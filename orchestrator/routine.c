@@ -5,6 +5,7 @@
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "orchestrator/checkpoint.h"
+#include "orchestrator/manifest.h"
 
 /* Until a save has been timed, it is taken to go at the pace of a slow network drive. */
 #define FIRST_GUESS_BYTES_A_SECOND 100e6
@@ -160,7 +161,7 @@ static Status stop(Keeper *keeper, const Course *course) {
 /* A checkpoint comes before its step's evaluation, which can therefore be given up too. */
 static Status take_steps(Keeper *keeper, Course *course, Routine routine) {
     Run *run = keeper->run;
-    for (;; run->steps++) {
+    for (bool described = false;; run->steps++) {
         keeper->recorded = output_recorded(&run->output);
         if (save_is_due(keeper))
             TRY(save(keeper));
@@ -168,6 +169,7 @@ static Status take_steps(Keeper *keeper, Course *course, Routine routine) {
         run->runtime->may_give_up = keeps_checkpoints(run->settings);
         TRY(runtime_check_interrupt(run->runtime));
         TRY(routine.evaluate(routine.context, run->steps));
+        TRY(manifest_save(run, &described));
         if (run->steps >= course->steps)
             return OK;
 

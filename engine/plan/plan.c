@@ -67,6 +67,37 @@ static Plan measure(const Problem *problem) {
     return plan;
 }
 
+static Tier home_of(const Runtime *runtime, Tier tier) {
+    return tier == TIER_DEVICE && runtime->device->shares_host_memory ? TIER_HOST : tier;
+}
+
+/* What is not with the optimizer is gradients that stay on the device. */
+static Holding holding_of(const Runtime *runtime, StoreNeeds store) {
+    Tier weights = store.placement.weights, optimizer = store.placement.optimizer;
+    Holding holding = {0};
+    store.tier_bytes[weights] -= store.weight_bytes;
+    uint64_t placed = MIN(store.optimizer_bytes, store.tier_bytes[optimizer]);
+    holding.weights[home_of(runtime, weights)] = store.weight_bytes;
+    holding.optimizer[home_of(runtime, optimizer)] = placed;
+    holding.optimizer[home_of(runtime, TIER_DEVICE)] += store.optimizer_bytes - placed;
+    return holding;
+}
+
+Inventory plan_inventory(const Problem *problem) {
+    Plan plan = measure(problem);
+    Inventory inventory = {0};
+    memcpy(inventory.working, plan.peak, sizeof plan.peak);
+    inventory.working[TIER_HOST] -= plan.process;
+    for (int i = 0; i < problem->count; i++) {
+        Holding *holding = &inventory.members[i];
+        *holding = holding_of(problem->runtime, engine_needs(problem->members[i].engine).store);
+        for (Tier tier = 0; tier < TIER_COUNT; tier++)
+            inventory.working[tier] -=
+                MIN(inventory.working[tier], holding->weights[tier] + holding->optimizer[tier]);
+    }
+    return inventory;
+}
+
 /* One way to need less of a tier. To offload is to move to the tier below it. */
 typedef struct {
     enum {

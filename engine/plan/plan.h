@@ -48,6 +48,20 @@ MUST_USE Status plan_fit(const Problem *problem, Plan *plan, Text *changes);
 /* Allocates and reserves all that was planned, so that a shortage shows before anything loads. */
 MUST_USE Status plan_reserve(const Problem *problem, const Plan *plan);
 
+/* The peaks of one rank, by what they hold, for the engines as they are arranged. The program, its
+ * libraries and its data are left out. */
+typedef struct {
+    uint64_t weights[TIER_COUNT], optimizer[TIER_COUNT]; /* the second includes the gradients */
+} Holding;
+
+typedef struct {
+    Holding members[MAX_MEMBERS];
+    uint64_t working[TIER_COUNT]; /* activations, the KV cache and buffers, which all share */
+} Inventory;
+
+/* Of `problem`, it needs only the runtime and the engines. */
+Inventory plan_inventory(const Problem *problem);
+
 /* Tables, a line at a time. */
 typedef PRINTF_LIKE(1) void Printer(const char *format, ...);
 void plan_print_models(const Problem *problem, const Plan *plan, Printer *print);

@@ -181,7 +181,7 @@ TEST(a_run_that_diverges_fails_and_saves_no_model) {
     run = shell(SFT "--data_path eight --max_steps 1 --learning_rate 1e30 --output_dir wreck");
     assert_int_equal(run.exit, 1);
     assert_contains(run.err, "has diverged");
-    assert_string_equal(succeed("ls -A wreck").out, "metrics.jsonl\n");
+    assert_string_equal(succeed("ls -A wreck").out, "metrics.jsonl\nrun.json\n");
 }
 
 TEST(a_save_replaces_an_earlier_model_whole_or_not_at_all) {
@@ -191,11 +191,11 @@ TEST(a_save_replaces_an_earlier_model_whole_or_not_at_all) {
         shell("(trap '' XFSZ; ulimit -f 40; " SFT "--data_path eight --seed 1 --output_dir kept)");
     assert_int_equal(run.exit, 1);
     assert_contains(run.err, "File too large");
-    succeed("diff -r -x metrics.jsonl kept copy");
+    succeed("diff -r -x metrics.jsonl -x run.json kept copy");
     assert_string_equal(
         succeed(SFT "--data_path eight --output_dir kept >/dev/null && LC_ALL=C ls -A kept").out,
-        "config.json\ngeneration_config.json\nmetrics.jsonl\nmodel.safetensors\ntokenizer."
-        "json\ntokenizer_config.json\n");
+        "config.json\ngeneration_config.json\nmetrics.jsonl\nmodel.safetensors\nreport.html\n"
+        "run.json\ntokenizer.json\ntokenizer_config.json\n");
 }
 
 TEST(a_terminal_gets_a_progress_bar_with_the_time_left_and_a_file_does_not) {

@@ -26,7 +26,8 @@ const char *checkpoints_in(const char *folder) {
 void assert_same_run(const char *actual, const char *expected) {
     succeed("timeless() { sed -E 's/, \"[a-z_]*(seconds|bytes)\": [^,}]*//g' $1/metrics.jsonl; }; "
             "timeless %s >.actual && timeless %s >.expected && grep -q summary .expected && "
-            "diff .actual .expected >&2 && diff -r -x metrics.jsonl -x checkpoints %s %s >&2",
+            "diff .actual .expected >&2 && "
+            "diff -r -x metrics.jsonl -x run.json -x report.html -x checkpoints %s %s >&2",
             actual, expected, actual, expected);
 }
 

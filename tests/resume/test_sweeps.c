@@ -83,17 +83,21 @@ static bool names_the_cause(Lack lack, const char *message) {
            (lack == LACK_MEMORY && strstr(message, "out of memory"));
 }
 
-/* Only a file that tells of the machine, under /proc or /sys, may be done without. */
+/* Only a file that tells of the machine, under /proc or /sys, may be done without; and
+ * the report, with a warning. */
 static void strike(Lack lack, long nth, const char *start, const char *line) {
     start_from(start);
     Holdings before = scarcity_holdings();
     checks_kernels = !start;
+    status_set_message("no error");
     scarcity_arm(lack, nth);
     Status status = run(line);
     assert_in_range(nth, 1, scarcity_disarm());
     Holdings after = scarcity_holdings();
-    const char *message = status == OK ? "no error" : status_message();
-    if (status == OK ? lack != LACK_FILES : status != ERR_SYSTEM || !names_the_cause(lack, message))
+    const char *message = status_message();
+    bool warned = strstr(message, "but not its report") && names_the_cause(lack, message);
+    if (status == OK ? lack != LACK_FILES && !warned
+                     : status != ERR_SYSTEM || !names_the_cause(lack, message))
         FAIL_TEST("%s %ld gave status %d: %s", lack_names[lack], nth, status, message);
     if (memcmp(&before, &after, sizeof before) != 0)
         FAIL_TEST("%s %ld leaks %zu blocks, %zu mapped bytes and %zu descriptors: %s",

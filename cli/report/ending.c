@@ -1,0 +1,81 @@
+#include "cli/report/ending.h"
+
+#include <sys/stat.h>
+
+#include "base/log.h"
+#include "cli/report/page.h"
+#include "orchestrator/commands.h"
+#include "orchestrator/corpus.h"
+#include "orchestrator/run.h"
+
+/* Zeroed where there are no metrics, or where it is not for this process to write pages. */
+static struct stat metrics_stamp(const Settings *settings) {
+    struct stat info;
+    Path path;
+    bool exists = settings->output_dir && !settings->dry_run && world_joined()->rank == 0 &&
+                  path_join(&path, settings->output_dir, METRICS_FILE) == OK &&
+                  stat(path.text, &info) == 0;
+    return exists ? info : (struct stat){0};
+}
+
+static bool has_recorded(const Settings *settings, const struct stat *before) {
+    struct stat now = metrics_stamp(settings);
+    return now.st_size != before->st_size || now.st_mtim.tv_sec != before->st_mtim.tv_sec ||
+           now.st_mtim.tv_nsec != before->st_mtim.tv_nsec;
+}
+
+/* A page for one step waits until that has finished. */
+static Status save(const char *folder, const Settings *steps, int count, Path *path) {
+    Runs runs = {0};
+    Status status = OK;
+    int found = 0;
+    for (int i = 0; i < count; i++)
+        TRY_GOTO(runs_add_one(&runs, steps[i].output_dir, &found));
+    if (found == 0 || (count == 1 && !runs.items[0].finished))
+        goto done;
+    TRY_GOTO(path_join(path, folder, PAGE_FILE));
+    status = page_save(&runs, path->text);
+done:
+    runs_free(&runs);
+    return status;
+}
+
+static void leave_page(const char *folder, const Settings *steps, int count) {
+    Path path = {""};
+    Status status = save(folder, steps, count, &path);
+    if (AT(status, "the run is saved, but not its report") != OK)
+        log_warning("%s; `quartet report %s` tries again", status_message(), folder);
+    else if (*path.text)
+        log_note("the report is in %s", path.text);
+}
+
+Status train_and_report(Status (*train)(const Settings *), const Settings *settings) {
+    struct stat before = metrics_stamp(settings);
+    TRY(train(settings));
+    if (has_recorded(settings, &before))
+        leave_page(settings->output_dir, settings, 1);
+    return OK;
+}
+
+Status pipeline_and_report(const Settings *settings, Settings stages[3]) {
+    struct stat before[STAGE_COUNT];
+    bool recorded[STAGE_COUNT], any = false;
+    char message[PATH_MAX];
+    for (Stage stage = 0; stage < STAGE_COUNT; stage++)
+        before[stage] = metrics_stamp(&stages[stage]);
+    Status status = pipeline_run(settings, stages);
+    if (settings->dry_run || !run_should_close(status))
+        return status;
+
+    snprintf(message, sizeof message, "%s", status_message());
+    for (Stage stage = 0; stage < STAGE_COUNT; stage++)
+        any |= recorded[stage] = has_recorded(&stages[stage], &before[stage]);
+    for (Stage stage = 0; stage < STAGE_COUNT && any; stage++) /* a kill leaves steps without one */
+        if (recorded[stage] || !folder_has(stages[stage].output_dir, PAGE_FILE))
+            leave_page(stages[stage].output_dir, &stages[stage], 1);
+    if (status != OK)
+        return FAIL(status, "%s", message);
+    if (any)
+        leave_page(settings->output_dir, stages, STAGE_COUNT);
+    return OK;
+}

@@ -1,0 +1,20 @@
+/* The parts of the page, a file each. Each appends its HTML, or nothing if the runs have nothing
+ * for it. */
+#pragma once
+
+#include "cli/report/html.h"
+#include "cli/report/runs.h"
+
+extern const char style_sheet[];
+
+/* The main figures of all trainers, before and after. */
+void headline_draw(Text *html, const Runs *runs);
+
+/* The charts of one trainer's runs, overlaid. */
+MUST_USE Status panels_draw(Text *html, Group group);
+
+/* `colour` is the run's. */
+void answers_draw(Text *html, const History *run, size_t colour);
+
+/* Time by phase, and each run's models and memory. */
+void resources_draw(Text *html, Group group);

@@ -1,0 +1,70 @@
+#include "orchestrator/manifest.h"
+
+#include <inttypes.h>
+
+const char *const manifest_tiers[TIER_COUNT] = {"device", "host", "swap"};
+
+static void write_text(Text *json, const char *key, const char *text) {
+    text_printf(json, ", \"%s\": ", key);
+    json_write_string(json, str_from(text));
+}
+
+static void write_sizes(Text *json, const char *key, const uint64_t bytes[TIER_COUNT]) {
+    text_printf(json, ",\n   \"%s\": ", key);
+    for (Tier tier = 0; tier < TIER_COUNT; tier++)
+        text_printf(json, "%s\"%s\": %" PRIu64, tier ? ", " : "{", manifest_tiers[tier],
+                    bytes[tier]);
+    text_printf(json, "}");
+}
+
+static void write_model(Text *json, Seat seat, const Holding *holding) {
+    const EngineOptions *options = engine_options(seat.engine);
+    const Model *model = engine_model(seat.engine);
+    const char *source = seat.model->name_or_path;
+    if (!source && seat.twin)
+        source = seat.twin->name_or_path;
+    text_printf(json, "\n  {\"name\": ");
+    json_write_string(json, str_from(options->name));
+    write_text(json, "source", source ? source : options->folder);
+    text_printf(json, ", \"parameters\": %zu, \"trained_parameters\": %zu",
+                (size_t)model->parameters,
+                options->training ? (size_t)model->trained_parameters : 0);
+    if (options->lender)
+        write_text(json, "shares", engine_options(options->lender)->name);
+    write_sizes(json, "weights", holding->weights);
+    write_sizes(json, "optimizer", holding->optimizer);
+    text_printf(json, "}");
+}
+
+static void write_run(Text *json, const Run *run) {
+    Problem problem = {.runtime = run->runtime, .count = run->seat_count};
+    for (int i = 0; i < run->seat_count; i++)
+        problem.members[i].engine = run->seats[i].engine;
+    Inventory inventory = plan_inventory(&problem);
+
+    text_printf(json, "{\"trainer\": \"%s\"", trainer_names[run->trainer]);
+    write_text(json, "device", run->runtime->device->description);
+    text_printf(json, ", \"threads\": %d, \"type\": \"%s\", \"ranks\": %d, \"seed\": %d,\n",
+                cpu_threads(), type_names[run->type], run->world->size, run->settings->seed);
+    text_printf(json, " \"models\": [");
+    for (int i = 0; i < run->seat_count; i++) {
+        text_printf(json, "%s", i ? "," : "");
+        write_model(json, run->seats[i], &inventory.members[i]);
+    }
+    text_printf(json, "]");
+    write_sizes(json, "activations", inventory.working);
+    text_printf(json, "}\n");
+}
+
+Status manifest_save(const Run *run, bool *saved) {
+    if (*saved || !run->output.recording)
+        return OK;
+    Text json = {0};
+    write_run(&json, run);
+    Status status = text_status(&json);
+    if (status == OK)
+        status = file_write(run->output.folder, MANIFEST_FILE, text_str(&json));
+    text_free(&json);
+    *saved = status == OK;
+    return status;
+}

@@ -1,0 +1,13 @@
+/* run.json: what a run was made of and where its tensors lived, for `quartet report`. The format is
+ * in docs/report.md. */
+#pragma once
+
+#include "orchestrator/run.h"
+
+#define MANIFEST_FILE "run.json"
+
+/* The keys of sizes by tier. */
+extern const char *const manifest_tiers[TIER_COUNT];
+
+/* Writes it once, and not before the metrics beside it are this run's. */
+MUST_USE Status manifest_save(const Run *run, bool *saved);
