@@ -17,15 +17,20 @@ static void write_sizes(Text *json, const char *key, const uint64_t bytes[TIER_C
     text_printf(json, "}");
 }
 
-static void write_model(Text *json, Seat seat, const Holding *holding) {
+/* A model that no flag names starts from its twin's files, or else from the actor's. */
+static const char *source_of(const Run *run, Seat seat) {
+    if (seat.model->name_or_path)
+        return seat.model->name_or_path;
+    const char *twin = seat.twin ? seat.twin->name_or_path : NULL;
+    return twin ? twin : run->settings->model.name_or_path;
+}
+
+static void write_model(Text *json, const Run *run, Seat seat, const Holding *holding) {
     const EngineOptions *options = engine_options(seat.engine);
     const Model *model = engine_model(seat.engine);
-    const char *source = seat.model->name_or_path;
-    if (!source && seat.twin)
-        source = seat.twin->name_or_path;
     text_printf(json, "\n  {\"name\": ");
     json_write_string(json, str_from(options->name));
-    write_text(json, "source", source ? source : options->folder);
+    write_text(json, "source", source_of(run, seat));
     text_printf(json, ", \"parameters\": %zu, \"trained_parameters\": %zu",
                 (size_t)model->parameters,
                 options->training ? (size_t)model->trained_parameters : 0);
@@ -49,7 +54,7 @@ static void write_run(Text *json, const Run *run) {
     text_printf(json, " \"models\": [");
     for (int i = 0; i < run->seat_count; i++) {
         text_printf(json, "%s", i ? "," : "");
-        write_model(json, run->seats[i], &inventory.members[i]);
+        write_model(json, run, run->seats[i], &inventory.members[i]);
     }
     text_printf(json, "]");
     write_sizes(json, "activations", inventory.working);

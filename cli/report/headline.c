@@ -51,18 +51,18 @@ static double standard_error(const History *run, Key key, Point at) {
     return key == KEY_REWARD ? curve_at(&curves[KEY_REWARD_STDERR], at.x) : NAN;
 }
 
-/* The figure is that of the model which was saved. */
 static void draw_held_out(Text *html, const History *run, Key key) {
     const Curve *curve = &run->curves[HELD_OUT][key];
-    double best = history_summary(run, KEY_BEST_STEP);
-    Point first = curve->points[0], kept = {best, curve_at(curve, best)};
-    Point last = point_is_gap(kept) ? curve_last(curve) : kept;
+    Point first = curve->points[0], last = curve_last(curve);
     double error = standard_error(run, key, last);
+    double best_step = history_summary(run, KEY_BEST_STEP), best = curve_at(curve, best_step);
     draw_change(html, key, first.y, last.y, last.x != first.x);
     if (error > 0)
         text_printf(html, " <span class=\"error\">±&nbsp;%.2g</span>", error);
-    text_printf(html, "<small>held out, at step %.15g%s</small>", last.x,
-                point_is_gap(kept) ? "" : ", the best");
+    text_printf(html, "<small>held out, at step %.15g", last.x);
+    if (!isnan(best) && best_step != last.x)
+        text_printf(html, "; %s at the best, %.15g", label_of(key, best).text, best_step);
+    html_raw(html, "</small>");
 }
 
 static void draw_training(Text *html, const Curve *curve, Key key) {

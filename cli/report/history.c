@@ -5,8 +5,8 @@
 
 #include "base/memory.h"
 #include "orchestrator/manifest.h"
+#include "orchestrator/sample_log.h"
 
-#define SAMPLE_LINES "samples.jsonl"
 /* Beyond it, a number counts as not finite, so that no sum or range of them overflows. */
 #define LARGEST 1e100
 
@@ -77,7 +77,7 @@ static Status take_metrics(History *history, cJSON **line) {
     TRY(json_get_string(*line, "event", &name));
     if (!name)
         return FAIL(ERR_INPUT, "\"event\" is missing");
-    Occasion event = 0;
+    EventKind event = 0;
     while (event < EVENT_COUNT && strcmp(name, event_names[event]) != 0)
         event++;
     if (event == EVENT_COUNT)
@@ -183,13 +183,13 @@ Status history_read(History *history, const char *folder) {
         TRY(advise(json_load(folder, MANIFEST_FILE, &history->manifest),
                    "remove the file, and the page does without it"));
     history->kind = kind_of(history);
-    if (history->kind == KIND_PPO && folder_has(folder, SAMPLE_LINES))
-        TRY(read_lines(history, folder, SAMPLE_LINES, take_sample));
+    if (history->kind == KIND_PPO && folder_has(folder, SAMPLES_FILE))
+        TRY(read_lines(history, folder, SAMPLES_FILE, take_sample));
     return OK;
 }
 
 void history_free(History *history) {
-    for (Occasion event = 0; event < EVENT_COUNT; event++)
+    for (EventKind event = 0; event < EVENT_COUNT; event++)
         for (Key key = 0; key < KEY_COUNT; key++)
             free(history->curves[event][key].points);
     samples_free(&history->first);

@@ -8,7 +8,7 @@
 /* In the order of the page. The last is sft, reward or dpo, when nothing tells which. */
 typedef enum { KIND_PPO, KIND_DPO, KIND_REWARD, KIND_SFT, KIND_UNKNOWN, KIND_COUNT } Kind;
 
-typedef enum { TRAIN, HELD_OUT, SUMMARY, EVENT_COUNT } Occasion;
+typedef enum { TRAIN, HELD_OUT, SUMMARY, EVENT_COUNT } EventKind;
 
 /* The metrics that the page shows. */
 typedef enum {

@@ -13,7 +13,7 @@
 #define LOSS LINE("train", 1, "\"loss\": 2")
 #define SAMPLE(step, prompt, answer)                                                               \
     "{\"step\": " #step ", \"prompt\": \"" prompt "\", \"answer\": \"" answer "\", \"reward\": "   \
-                                                                              "7}\n"
+    "7}\n"
 
 static void write_run(const char *folder, const char *metrics) {
     scratch_file(lasting_text("%s/metrics.jsonl", folder), metrics);
@@ -103,7 +103,7 @@ TEST(answers_are_those_of_the_first_step_the_best_and_the_last) {
     page = page_of("talk");
     assert_int_equal(count(page, "text answer"), 5);
     assert_contains(page, "step 1, the best · reward <b>7.00</b>");
-    assert_contains(page, "0.500 →</span> <b>3.50</b>");
+    assert_contains(page, "at step 2; 3.50 at the best, 1<");
 }
 
 TEST(every_text_is_escaped) {

@@ -81,6 +81,7 @@ TEST(a_pipeline_leaves_one_for_each_finished_step_and_one_for_all) {
             "--output_dir all --resume");
     assert_string_equal(succeed("grep -hc '<section>' all/report.html all/step?/report.html").out,
                         "3\n1\n1\n1\n");
+    assert_contains(succeed("cat all/report.html").out, "Answers before and after");
     succeed("rm all/step1/report.html && " STAMPS("all") " >before && " PIPELINE
                                                          "--output_dir all --resume && " STAMPS(
                                                              "all") " | cmp - before");
