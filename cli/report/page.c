@@ -47,10 +47,10 @@ static void draw_legend(Text *html, Group group) {
                     run->steps == 1 ? "" : "s", run->finished ? "" : ", unfinished");
     }
     html_raw(html, "<span class=\"strokes\">"
-                   "<span><svg><path class=\"raw\" d=\"M1 9L5 3L9 11L13 2L17 10L21 4\"/></svg>each "
-                   "step</span><span><svg><path class=\"line\" d=\"M1 7H21\"/></svg>trend</span>"
-                   "<span><svg><path class=\"link\" d=\"M1 7H21\"/><circle cx=\"11\" cy=\"7\" "
-                   "r=\"3.2\"/></svg>held out</span></span></p>\n");
+                   "<span><svg><path class=\"line\" d=\"M1 7H21\"/></svg>training</span>"
+                   "<span><svg><path class=\"raw\" d=\"M1 9L5 3L9 11L13 2L17 10L21 4\"/></svg>"
+                   "unsmoothed</span><span><svg><path class=\"link\" d=\"M1 7H21\"/>"
+                   "<circle cx=\"11\" cy=\"7\" r=\"3.2\"/></svg>held out</span></span></p>\n");
 }
 
 static Status draw_section(Text *html, Group group) {
