@@ -105,7 +105,8 @@ static void carve_logits(Pass *pass, Arena *arena) {
     size_t most_rows = runtime_logit_rows(pass->runtime, config->vocabulary);
     size_t rows = pass->kind == PASS_DECODE ? picks : MIN(picks, most_rows);
     pass->chunk_rows = (int)CEIL_DIV(picks, CEIL_DIV(picks, rows)); /* equal chunks */
-    int stride = CEIL_DIV(config->vocabulary, ROUND_STRIDE) * ROUND_STRIDE;
+    /* An odd multiple, or the rows of a tile would all fall into the same cache sets. */
+    int stride = (CEIL_DIV(config->vocabulary, ROUND_STRIDE) | 1) * ROUND_STRIDE;
     pass->logits = (Logits){.vocabulary = config->vocabulary, stride};
     TAKE(arena, pass->logits.data, size_multiply(rows, stride));
     TAKE(arena, pass->log_normalizers, picks);

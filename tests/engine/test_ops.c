@@ -112,13 +112,14 @@ TEST(sixteen_bit_weights_larger_than_the_workspace_give_the_same_product) {
 
 /* The cases of the op table are too small for several blocks, or several runs of k. */
 TEST(large_products_match_their_twin_on_any_number_of_threads) {
-    enum { K = 601, STRIDE = 607 };
+    enum { K = 601, STRIDE = 907 };
     Device *device = cpu(KERNELS_AUTO);
     Stream *stream;
     assert_ok(device->stream_create(device, STREAM_COMPUTE, &stream));
-    for (int i = 0; i < 12; i++) {
-        MatmulForm form = i < 9 ? i % 3 : MATMUL_NT;
-        int m = i < 9 ? 65 + i : i, n = i >= 6 && i < 9 ? 13 : 311;
+    static const int sizes[][2] = {{65, 311}, {201, 29}, {71, 13}, {10, 311}, {7, 890}, {299, 50}};
+    for (int i = 0; i < 3 * (int)COUNT_OF(sizes); i++) {
+        MatmulForm form = i % 3;
+        int m = sizes[i / 3][0] + i % 3, n = sizes[i / 3][1];
         DataType type = form == MATMUL_TN ? TYPE_F32 : (DataType)((i + i / 3) % 3);
         float *a = random_floats(K * STRIDE, 1), *wide = random_floats(n * K, 2),
               *b = random_floats(n * K, 2);

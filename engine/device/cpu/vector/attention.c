@@ -8,7 +8,9 @@
 #include "engine/device/cpu/vector/simd.h"
 #include "engine/device/lane.h"
 
-enum { VECTORS = 2, QUERIES = VECTORS * LANES, KEYS = 64, PRODUCT_ROWS = 4 };
+enum { VECTORS = 2, QUERIES = VECTORS * LANES, KEYS = 64, PRODUCT_ROWS = 6 };
+
+_Static_assert(MAX_HEAD_WIDTH % LANES == 0, "rows are transposed in whole squares");
 
 /* One number for each query of a tile. */
 typedef union {
@@ -48,7 +50,13 @@ static void product(Line *out, int rows, View a, const Line *b, int depth, bool 
     int r = 0;
     for (; r + PRODUCT_ROWS <= rows; r += PRODUCT_ROWS, a.data += PRODUCT_ROWS * a.row_stride)
         product_rows(out + r, PRODUCT_ROWS, a, b, depth, add);
-    for (; r < rows; r++, a.data += a.row_stride)
+    if (r + 4 <= rows) { /* what six leaves of the usual widths, and of whole tiles of keys */
+        product_rows(out + r, 4, a, b, depth, add);
+        r += 4, a.data += 4 * a.row_stride;
+    }
+    for (; r + 2 <= rows; r += 2, a.data += 2 * a.row_stride)
+        product_rows(out + r, 2, a, b, depth, add);
+    if (r < rows)
         product_rows(out + r, 1, a, b, depth, add);
 }
 
@@ -111,24 +119,45 @@ static View qkv_view(const Tile *tile, size_t at) {
 /* lines[d] holds element d of each query's row, times `factor`; zero beyond the last query. */
 static void read_rows(Line *lines, const Tile *tile, const float *rows, size_t stride,
                       float factor) {
-    int width = tile->op->heads.width;
-    if (tile->count < QUERIES)
-        memset(lines, 0, width * sizeof *lines);
-    for (int q = 0; q < tile->count; q++)
-        for (int d = 0; d < width; d++)
-            lines[d].lanes[q] = rows[q * stride + d] * factor;
+    int width = tile->op->heads.width, count = tile->count;
+    for (int v = 0; v < VECTORS; v++)
+        for (int d = 0; d < width; d += LANES) {
+            Vec square[LANES];
+            UNROLLED
+            for (int i = 0, q = v * LANES; i < LANES; i++, q++)
+                square[i] = q < count ? load(rows + q * stride + d, width - d) * factor : splat(0);
+            transpose(square);
+            UNROLLED
+            for (int i = 0; i < LANES; i++)
+                lines[d + i].vectors[v] = square[i];
+        }
 }
 
-static void write_row(float *row, const Line *lines, int q, int width, float factor) {
-    for (int d = 0; d < width; d++)
-        row[d] = lines[d].lanes[q] * factor;
+/* The other way, with a factor for each query. */
+static void write_rows(float *rows, size_t stride, const Tile *tile, const Line *lines,
+                       const Line *factors) {
+    int width = tile->op->heads.width, count = tile->count;
+    for (int v = 0; v < CEIL_DIV(count, LANES); v++)
+        for (int d = 0; d < width; d += LANES) {
+            Vec square[LANES];
+            UNROLLED
+            for (int i = 0; i < LANES; i++)
+                square[i] =
+                    d + i < width ? lines[d + i].vectors[v] * factors->vectors[v] : splat(0);
+            transpose(square);
+            UNROLLED
+            for (int i = 0, q = v * LANES; i < LANES; i++, q++)
+                if (q < count)
+                    store(rows + q * stride + d, width - d, square[i]);
+        }
 }
 
 /* scores[key], with minus infinity where a query does not see the key. */
 static void score_run(Line *scores, const Tile *tile, const Line *queries, KeyRun run) {
     int window = tile->op->window ? tile->op->window : INT32_MAX;
     product(scores, run.count, qkv_view(tile, run.key_at), queries, tile->op->heads.width, false);
-    for (int k = 0; k < run.count; k++)
+    bool all_within = tile->position + QUERIES - run.position <= window;
+    for (int k = all_within ? MAX(0, tile->position - run.position) : 0; k < run.count; k++)
         for (int v = 0; v < VECTORS; v++) {
             Mask distance = lane_index() + (tile->position + v * LANES - run.position - k);
             scores[k].vectors[v] = choose((distance >= 0) & (distance < window),
@@ -174,12 +203,12 @@ static void tile_forward(const Tile *tile) {
         product(mixed, width, transposed(qkv_view(tile, run.value_at)), weights, run.count, true);
     }
 
-    for (int q = 0; q < tile->count; q++) {
-        write_row(floats(op->out) + tile->out_at + q * tile->out_stride, mixed, q, width,
-                  1 / total.lanes[q]);
+    for (int q = 0; q < tile->count; q++)
         op->normalizers[(size_t)(tile->token + q) * op->heads.queries + tile->head] =
             top.lanes[q] + logf(total.lanes[q]);
-    }
+    for (int v = 0; v < VECTORS; v++)
+        total.vectors[v] = 1 / total.vectors[v];
+    write_rows(floats(op->out) + tile->out_at, tile->out_stride, tile, mixed, &total);
 }
 
 static bool worth_threads(const AttentionOp *op) {
@@ -250,8 +279,10 @@ static void tile_backward(const AttentionBackwardOp *back, const Tile *tile) {
         add_to_keys(d_qkv + run.value_at, tile, weights, run.count, d_out_rows, tile->out_stride,
                     1);
     }
-    for (int q = 0; q < tile->count; q++)
-        write_row(d_qkv + tile->query_at + q * tile->stride, d_queries, q, width, scale);
+    Line scales;
+    for (int v = 0; v < VECTORS; v++)
+        scales.vectors[v] = splat(scale);
+    write_rows(d_qkv + tile->query_at, tile->stride, tile, d_queries, &scales);
 }
 
 static void span_backward(const AttentionBackwardOp *back, Span span, int kv_head) {

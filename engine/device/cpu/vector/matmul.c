@@ -145,9 +145,9 @@ static void widened_product(CpuStream *stream, const MatmulOp *op, bool add) {
     }
 }
 
-/* Only where that has been measured. oneDNN is the faster in the two backward forms. */
+/* Only where that has been measured. A backward product as narrow as LoRA's would waste a panel. */
 static bool beats_library(const MatmulOp *op) {
-    return op->form == MATMUL_NT && op->n > 0 && op->k > 0 && LANES == 8 &&
+    return op->n >= (op->form == MATMUL_NT ? 1 : PANEL) && op->k > 0 && LANES == 8 &&
            omp_get_max_threads() <= MOST_PACKING_THREADS;
 }
 
