@@ -47,7 +47,7 @@ static void write_run(Text *json, const Run *run) {
         problem.members[i].engine = run->seats[i].engine;
     Inventory inventory = plan_inventory(&problem);
 
-    text_printf(json, "{\"trainer\": \"%s\"", trainer_names[run->trainer]);
+    text_printf(json, MANIFEST_START "\"%s\"", trainer_names[run->trainer]);
     write_text(json, "device", run->runtime->device->description);
     text_printf(json, ", \"threads\": %d, \"type\": \"%s\", \"ranks\": %d, \"seed\": %d,\n",
                 cpu_threads(), type_names[run->type], run->world->size, run->settings->seed);

@@ -4,8 +4,6 @@
 
 #include "orchestrator/run.h"
 
-#define MANIFEST_FILE "run.json"
-
 /* The keys of sizes by tier. */
 extern const char *const manifest_tiers[TIER_COUNT];
 

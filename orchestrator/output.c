@@ -118,6 +118,26 @@ Status output_check_writable(const char *folder, const char *name) {
                 path.text, strerror(errno));
 }
 
+static bool is_own(const char *folder, const char *name, const char *start) {
+    char bytes[64] = "";
+    Path path;
+    FILE *file = path_join(&path, folder, name) == OK ? fopen(path.text, "re") : NULL;
+    if (!file)
+        return true; /* there is none, or else writing it will say what is wrong */
+    bool own = fread(bytes, 1, strlen(start), file) > 0 && strcmp(bytes, start) == 0;
+    fclose(file);
+    return own;
+}
+
+Status output_check_own(const char *folder, const char *name, const char *start) {
+    if (!folder_has(folder, name) || is_own(folder, name, start))
+        return OK;
+    return FAIL(ERR_USAGE,
+                "%s has a %s that is not Quartet's, and would be replaced; move it, or choose "
+                "another --output_dir",
+                folder, name);
+}
+
 /* What a FileWriter leaves when its process is killed. */
 static Status remove_leftovers(const char *output) {
     for (size_t i = 0; i < COUNT_OF(model_places); i++) {
@@ -165,6 +185,8 @@ Status output_forget(const char *folder) {
     Path metrics;
     TRY(mark(folder));
     TRY(checkpoint_prune(folder, -1, 0));
+    if (folder_has(folder, PAGE_FILE) && is_own(folder, PAGE_FILE, PAGE_START))
+        TRY(file_remove(folder, PAGE_FILE));
     TRY(path_join(&metrics, folder, METRICS_FILE));
     if (path_is_file(metrics.text) && truncate(metrics.text, 0) != 0)
         return FAIL(ERR_SYSTEM, "cannot write %s: %s", metrics.text, strerror(errno));

@@ -9,6 +9,17 @@
 
 #define METRICS_FILE "metrics.jsonl"
 
+/* The other files that a run leaves. Their names are common ones, so each is known by its start. */
+#define MANIFEST_FILE "run.json"
+#define MANIFEST_START "{\"trainer\": "
+#define SAMPLES_FILE "samples.jsonl"
+#define SAMPLES_START "{\"step\": "
+#define PAGE_FILE "report.html"
+#define PAGE_START "<!DOCTYPE html>\n<!-- quartet report -->\n"
+
+/* Refuses a file of that name that starts in another way, and so is the user's. */
+MUST_USE Status output_check_own(const char *folder, const char *name, const char *start);
+
 /* Where PPO puts its models, within the output folder. */
 typedef enum { FOLDER_ACTOR, FOLDER_CRITIC, FOLDER_EMA, FOLDER_BEST, PPO_FOLDERS } PpoFolder;
 extern const char *const *const ppo_folders;
@@ -40,7 +51,8 @@ MUST_USE Status output_check_writable(const char *folder, const char *name);
 MUST_USE Status output_open(Output *output);
 void output_close(Output *output);
 
-/* Removes the checkpoints and empties the metrics, after which --resume would start afresh. */
+/* Removes the checkpoints and the report, and empties the metrics, after which --resume would start
+ * afresh. */
 MUST_USE Status output_forget(const char *folder);
 
 /* Writes one line. `metrics` ends with a NULL key. Only the first makes a fresh run forget the

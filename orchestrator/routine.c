@@ -39,6 +39,9 @@ Status routine_open(Run *run, const Settings *settings, TrainerKind trainer) {
     if (run->world->rank == 0) {
         TRY(output_claim(&run->output, settings->output_dir));
         TRY(output_check(settings, &run->finished));
+        TRY(output_check_own(settings->output_dir, MANIFEST_FILE, MANIFEST_START));
+        if (trainer == TRAINER_PPO)
+            TRY(output_check_own(settings->output_dir, SAMPLES_FILE, SAMPLES_START));
         if (settings->overwrite && !settings->resume)
             TRY(output_supersede(&run->output));
     }

@@ -3,8 +3,6 @@
 #include "orchestrator/answers.h"
 #include "ref/ref.h"
 
-#define LINE_START "{\"step\": "
-
 enum { SAMPLES = 8 };
 
 static Status read_earlier(const char *folder, int step, Text *log) {
@@ -15,15 +13,15 @@ static Status read_earlier(const char *folder, int step, Text *log) {
     TRY(file_read(path.text, log));
     Str rest = text_str(log);
     for (const char *end; (end = str_find(rest, "\n")); rest = str_onward(rest, end + 1))
-        if (!str_begins(rest, str_from(LINE_START)) ||
-            strtol(rest.bytes + strlen(LINE_START), NULL, 10) >= step)
+        if (!str_begins(rest, str_from(SAMPLES_START)) ||
+            strtol(rest.bytes + strlen(SAMPLES_START), NULL, 10) >= step)
             break;
     log->length -= rest.length;
     return OK;
 }
 
 static Status add_line(Text *log, const Source *actor, Rollout one, int index, Occasion occasion) {
-    text_printf(log, LINE_START "%d, \"index\": %d, \"prompt\": ", occasion.step, index);
+    text_printf(log, SAMPLES_START "%d, \"index\": %d, \"prompt\": ", occasion.step, index);
     answers_write_prompt(log, one.episodes->prompt);
     text_add(log, ", \"answer\": ");
     TRY(answers_write(log, actor, one.episodes));

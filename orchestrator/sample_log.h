@@ -3,8 +3,6 @@
 
 #include "orchestrator/source.h"
 
-#define SAMPLES_FILE "samples.jsonl"
-
 typedef struct {
     int step; /* the steps that the actor had taken when it answered */
     bool held_out;

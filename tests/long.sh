@@ -4,10 +4,6 @@ set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$(readlink -f "$0")")/../scripts/lib.sh"
 
-# On the quickstart's held-out prompts, PPO must raise the mean score by at least this much, and stay
-# within this KL. docs/testing.md gives the measured range.
-LEAST_GAIN=1 MOST_KL=15
-
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 passed=0 failed=0 skipped=0
@@ -36,24 +32,16 @@ every_failure_leaves_a_checkpoint() {
         { tail -n 40 "$work/log" && return 1; }
 }
 
-quickstart_learns() {
-    "$ROOT/scripts/quickstart.sh" "$work/quickstart" --seed "$1" >"$work/log" 2>&1 ||
-        { tail "$work/log" && return 1; }
-    "$PYTHON" - "$work/quickstart/step3/metrics.jsonl" "$LEAST_GAIN" "$MOST_KL" <<'PYTHON'
-import json, sys
-before, after = (line for line in map(json.loads, open(sys.argv[1])) if line["event"] == "eval")
-print(f"score {before['reward']:.2f} to {after['reward']:.2f}, KL {after['kl']:.1f}")
-gain = after["reward"] - before["reward"]
-sys.exit(not (gain >= float(sys.argv[2]) and 0 < after["kl"] <= float(sys.argv[3])))
-PYTHON
-}
-
-sentiment() {
-    "$ROOT/scripts/reproduce.sh" sentiment --data_dir "$TEST_DATA/sst2" --output_dir "$work/sentiment" \
-        "$@" >"$work/log" 2>&1
+# example NAME FLAGS...
+example() {
+    "$ROOT/scripts/reproduce.sh" "$@" --output_dir "$work/$1" >"$work/log" 2>&1
     local status=$?
     tail -n 14 "$work/log"
     return $status
+}
+
+sentiment() {
+    example sentiment --data_dir "$TEST_DATA/sst2" "$@"
 }
 
 # It must fail by its figures, and not by crashing on the way to them.
@@ -83,15 +71,18 @@ check "PyTorch's files, one of them above 4 GiB" quietly "$PYTHON" \
 check "added tokens against transformers" quietly "$PYTHON" "$ROOT/tests/oracle/check_added_tokens.py" \
     --resave_tokenizer "$ROOT/build/tests/tokenizer/resave_tokenizer" --data_dir "$TEST_DATA"
 check "installing from a clone and from the package" quietly "$ROOT/tests/install/check.sh" --full
-for seed in 1234 1 2; do
-    check "the quickstart with seed $seed" quickstart_learns "$seed"
+check "the verifiable example" example verifiable
+for seed in 1 2 1234; do
+    check "the quickstart with seed $seed" example quickstart --seed "$seed"
 done
 if [[ -d $TEST_DATA/sst2 ]]; then
-    check "the sentiment example is within its bands" sentiment
-    check "with the advantage's sign flipped it is not" flipped_sign_fails
+    for seed in 1 2 1234; do
+        check "the sentiment example with seed $seed" sentiment --seed "$seed"
+    done
+    check "with the advantage's sign flipped it misses its bands" flipped_sign_fails
 else
-    echo "skipped: the two sentiment checks, since $TEST_DATA/sst2 is not there"
-    skipped=2
+    echo "skipped: the four sentiment checks, since $TEST_DATA/sst2 is not there"
+    skipped=4
 fi
 echo "$passed passed, $failed failed, $skipped skipped"
 ((failed == 0))

@@ -33,6 +33,7 @@ static Status save(const char *folder, const Settings *steps, int count, Path *p
         TRY_GOTO(runs_add_one(&runs, steps[i].output_dir, &found));
     if (found == 0 || (count == 1 && !runs.items[0].finished))
         goto done;
+    TRY_GOTO(output_check_own(folder, PAGE_FILE, PAGE_START));
     TRY_GOTO(path_join(path, folder, PAGE_FILE));
     status = page_save(&runs, path->text);
 done:
@@ -44,7 +45,7 @@ static void leave_page(const char *folder, const Settings *steps, int count) {
     Path path = {""};
     Status status = save(folder, steps, count, &path);
     if (AT(status, "the run is saved, but not its report") != OK)
-        log_warning("%s; `quartet report %s` tries again", status_message(), folder);
+        log_warning("%s; `quartet report %s` writes it", status_message(), folder);
     else if (*path.text)
         log_note("the report is in %s", path.text);
 }

@@ -65,10 +65,11 @@ static Status draw_section(Text *html, Group group) {
 }
 
 Status page_draw(Text *html, const Runs *runs) {
-    html_raw(html, "<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n"
-                   "<meta http-equiv=\"Content-Security-Policy\" content=\"" POLICY "\">\n"
-                   "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
-                   "<title>");
+    html_raw(html,
+             PAGE_START "<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n"
+                        "<meta http-equiv=\"Content-Security-Policy\" content=\"" POLICY "\">\n"
+                        "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
+                        "<title>");
     draw_title(html, runs);
     text_printf(html,
                 " · Quartet</title>\n<style>\n%s</style>\n</head>\n<body>\n"

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "cli/report/runs.h"
-
-#define PAGE_FILE "report.html"
+#include "orchestrator/output.h"
 
 /* Appends it. There must be a run. */
 MUST_USE Status page_draw(Text *html, const Runs *runs);

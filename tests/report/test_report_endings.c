@@ -63,6 +63,18 @@ TEST(a_page_that_cannot_be_written_is_a_warning) {
     assert_contains(run.err, "warning: the run is saved, but not its report: cannot write stuck/");
 }
 
+TEST(the_user_s_own_files_of_those_names_stay) {
+    succeed("mkdir mine && echo mine >mine/report.html && echo {} >mine/run.json");
+    assert_refused(shell(SFT "--output_dir mine"), 2, "a run.json that is not Quartet's");
+    assert_contains(succeed("rm mine/run.json && " SFT "--output_dir mine").err,
+                    "a report.html that is not Quartet's");
+    assert_string_equal(succeed("cat mine/report.html").out, "mine\n");
+    assert_refused(
+        shell("cp mine/metrics.jsonl mine/samples.jsonl && quartet ppo --actor_model mine "
+              "--critic_model mine --data_path rows --output_dir mine --overwrite"),
+        2, "a samples.jsonl that is not Quartet's");
+}
+
 TEST(the_stand_in_for_deepspeed_leaves_one) {
     succeed(
         "quartet deepspeed --num_gpus 1 --trainer reward main.py" COMMON
@@ -92,6 +104,7 @@ int main(void) {
         cmocka_unit_test(a_run_ends_with_the_page_that_the_command_would_write),
         cmocka_unit_test(run_json_says_what_lives_where),
         cmocka_unit_test(a_page_that_cannot_be_written_is_a_warning),
+        cmocka_unit_test(the_user_s_own_files_of_those_names_stay),
         cmocka_unit_test(the_stand_in_for_deepspeed_leaves_one),
         cmocka_unit_test(a_pipeline_leaves_one_for_each_finished_step_and_one_for_all),
     };
