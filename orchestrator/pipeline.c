@@ -26,6 +26,12 @@ static void descend(ModelSettings *model, const Settings *earlier) {
         fall_back(&model->chat_template, earlier->model.chat_template);
 }
 
+/* A head that has learned only at the terminator says noise at the other tokens, and around another
+ * mean, which pushes the actor to stop early or late. A head of zeros is then the better critic. */
+static bool reward_suits_critic(const Settings *stages) {
+    return stages[STAGE_REWARD].pair_loss == PAIR_LOSS_TOKENS;
+}
+
 /* Makes each step start from what the earlier ones write. A dry run writes nothing, so there each
  * is planned on the model that its own would descend from. */
 static void link_stages(Settings *stages, bool reward_reads_policy) {
@@ -33,7 +39,7 @@ static void link_stages(Settings *stages, bool reward_reads_policy) {
     descend(&reward->model, sft);
     descend(&ppo->model, sft);
     descend(&ppo->reward, reward);
-    descend(&ppo->critic, reward_reads_policy ? reward : sft);
+    descend(&ppo->critic, reward_reads_policy && reward_suits_critic(stages) ? reward : sft);
 }
 
 /* Within two standard errors of guessing. On few pairs, a good accuracy is that too. */
@@ -112,10 +118,22 @@ static Status inherit(ModelSettings *model, const Settings *stages, Stage earlie
     return OK;
 }
 
+/* A checker can score alone. */
+static Status inherit_reward(Settings *stages) {
+    Settings *ppo = &stages[STAGE_PPO];
+    const Settings *reward = &stages[STAGE_REWARD];
+    bool absent = !reward->dry_run && !folder_has(reward->output_dir, "config.json");
+    return absent && ppo_has_checker(&ppo->ppo) ? OK : inherit(&ppo->reward, stages, STAGE_REWARD);
+}
+
 static Status inherit_critic(Settings *stages) {
     Settings *ppo = &stages[STAGE_PPO];
     Source actor = {0}, reward = {0};
     Status status;
+    if (!ppo->reward.name_or_path || !reward_suits_critic(stages)) {
+        fall_back(&ppo->critic.name_or_path, ppo->model.name_or_path);
+        return OK;
+    }
     TRY_GOTO(source_open(&actor, ppo->model.name_or_path, ppo));
     TRY_GOTO(source_open(&reward, ppo->reward.name_or_path, ppo));
     if (reward.config.vocabulary >= source_spelled_tokens(&actor) &&
@@ -188,7 +206,7 @@ static Status run_some(const Settings *settings, Settings *stages) {
         if (stage != STAGE_SFT)
             TRY(inherit(&stages[stage].model, stages, STAGE_SFT));
         if (stage == STAGE_PPO) {
-            TRY(inherit(&stages[stage].reward, stages, STAGE_REWARD));
+            TRY(inherit_reward(stages));
             TRY(inherit_critic(stages));
         }
         TRY(run_stage(stage, &stages[stage]));
@@ -224,14 +242,15 @@ static Status run_whole(const Settings *settings, Settings *stages, FolderLock *
                settings->pipeline.steps.count > 0 ? "[1, 2, 3]" : "(1, 2, 3)",
                duration(clock_seconds() - began).text);
 
-    TRY(path_join(&actor, stages[STAGE_PPO].output_dir, "actor"));
+    TRY(path_join(&actor, stages[STAGE_PPO].output_dir, ppo_folders[FOLDER_ACTOR]));
     Contestant contestants[] = {{"before", stages[STAGE_SFT].model.name_or_path},
                                 {"after SFT", stages[STAGE_SFT].output_dir},
                                 {"after PPO", actor.text}};
     Settings showing = stages[STAGE_PPO];
     showing.random_init |= stages[STAGE_SFT].random_init;
     TRY(showcase_run(&showing, contestants, COUNT_OF(contestants)));
-    log_result("\nThe final model is in %s", actor.text);
+    log_result("\nThe final model is in %s%s", actor.text,
+               showing.ppo.keep_best_actor ? ", and the best one beside it in actor_best" : "");
     return OK;
 }
 

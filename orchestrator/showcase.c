@@ -78,8 +78,10 @@ static Status present(Showcase *show, const Settings *settings, const Contestant
     log_result("\nAnswers and scores before and after:");
     for (int prompt = 0; prompt < MIN(limits.episodes, SHOWN_PROMPTS); prompt++)
         TRY(print_prompt(show, prompt, contestants, count));
-    log_result("\nMean score over %d %s prompts:", limits.episodes,
-               prompts == &data->eval ? "held-out" : "training");
+    log_result("\nMean score over %d %s prompts%s:", limits.episodes,
+               prompts == &data->eval ? "held-out" : "training",
+               ppo_has_checker(&settings->ppo) ? ", from the reward model without the checker"
+                                               : "");
     for (int i = 0; i < count; i++)
         log_result("  %-10s %+7.2f", contestants[i].label,
                    reward_mean_score(&show->attempts[i].rollout));
