@@ -72,6 +72,11 @@ Status output_check(const Settings *settings, bool *finished) {
                     "%s holds an unfinished run, saved after step %d; pass --resume to go on with "
                     "it, or --overwrite to start again",
                     folder, step);
+    if (has_model && !summarized && folder_has(folder, METRICS_FILE))
+        return FAIL(ERR_USAGE,
+                    "%s holds a model, and a run that ended before its first checkpoint; choose "
+                    "another --output_dir, or pass --overwrite",
+                    folder);
     if (has_model || step >= 0)
         return FAIL(ERR_USAGE,
                     "%s holds a finished model; choose another --output_dir, or pass --overwrite",
@@ -132,9 +137,7 @@ static bool is_own(const char *folder, const char *name, const char *start) {
 Status output_check_own(const char *folder, const char *name, const char *start) {
     if (!folder_has(folder, name) || is_own(folder, name, start))
         return OK;
-    return FAIL(ERR_USAGE,
-                "%s has a %s that is not Quartet's, and would be replaced; move it, or choose "
-                "another --output_dir",
+    return FAIL(ERR_USAGE, "%s has a %s that is not Quartet's, and would be replaced; move it",
                 folder, name);
 }
 

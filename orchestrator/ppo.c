@@ -31,6 +31,8 @@ static Status check_sane(Ppo *ppo) {
 static Status evaluate(void *context, int step) {
     Ppo *ppo = context;
     int interval = ppo->run.settings->eval_interval;
+    if (step == ppo->run.resumed_steps)
+        TRY(ppo_recall_best(ppo));
     shorten_test(ppo, step);
     bool last = step >= ppo->course.steps;
     if (last)
@@ -80,6 +82,7 @@ static Status step(void *context, Lesson lesson) {
     TRY(quartet_learn(&ppo->quartet, &ppo->rollout, texts, &report));
     ppo->clean_steps += skipped_updates(&ppo->quartet) == skipped;
     TRY(ppo_log_step(ppo, lesson, &report, clock_seconds() - began));
+    shorten_test(ppo, lesson.step + 1);
     return log_samples(ppo, lesson);
 }
 
@@ -129,5 +132,7 @@ Status ppo_run(const Settings *settings) {
         status = train(&ppo);
     if (run_should_close(status))
         ppo_close(&ppo);
+    else
+        child_stop(&ppo.checker.child); /* the end of the job would not reach it */
     return status;
 }

@@ -3,6 +3,8 @@
  * quartet.c. */
 #pragma once
 
+#include <float.h>
+
 #include "orchestrator/quartet.h"
 #include "orchestrator/routine.h"
 #include "orchestrator/source.h"
@@ -10,6 +12,8 @@
 #include "orchestrator/watch.h"
 #include "reward/checker.h"
 #include "reward/judge.h"
+
+#define NO_BEST_REWARD (-DBL_MAX)
 
 typedef struct {
     Run run;
@@ -53,6 +57,9 @@ MUST_USE Status ppo_save(const Ppo *ppo, const Source *source, Engine *engine, P
 
 /* There must be held-out prompts. */
 MUST_USE Status ppo_evaluate(Ppo *ppo, int step);
+
+/* After a checkpoint is restored: what actor_best holds by now. */
+MUST_USE Status ppo_recall_best(Ppo *ppo);
 
 enum { MOST_PPO_METRICS = 32 };
 /* Adds to a list of metrics, if a reward is the sum of a model's score and a checker's. */

@@ -66,6 +66,49 @@ static Status measure(Ppo *ppo, int prompts, Means *means) {
     return OK;
 }
 
+/* The folder may be ahead of the newest checkpoint, so it has its own record of what it holds. */
+#define BEST_RECORD "best.json"
+
+static Status best_folder(const Ppo *ppo, Path *folder) {
+    return path_join(folder, ppo->run.settings->output_dir, ppo_folders[FOLDER_BEST]);
+}
+
+static Status write_record(const Ppo *ppo) {
+    char json[96];
+    Path folder;
+    TRY(best_folder(ppo, &folder));
+    snprintf(json, sizeof json, "{\"step\": %d, \"reward\": %s}\n", ppo->best_step,
+             decimal(ppo->best_reward).text);
+    return file_write(folder.text, BEST_RECORD, str_from(json));
+}
+
+static Status read_record(Ppo *ppo) {
+    Path folder;
+    cJSON *record;
+    TRY(best_folder(ppo, &folder));
+    if (!folder_has(folder.text, BEST_RECORD)) {
+        ppo->best_reward = NO_BEST_REWARD;
+        return OK;
+    }
+    TRY(json_load(folder.text, BEST_RECORD, &record));
+    Status status = json_get_int(record, "step", &ppo->best_step);
+    if (status == OK)
+        status = json_get_double(record, "reward", &ppo->best_reward);
+    cJSON_Delete(record);
+    return AT(status, "%s/" BEST_RECORD, folder.text);
+}
+
+Status ppo_recall_best(Ppo *ppo) {
+    World *world = ppo->run.world;
+    if (!ppo->quartet.settings.keep_best_actor || ppo->best_reward == NO_BEST_REWARD)
+        return OK;
+    if (world->rank == 0)
+        TRY(read_record(ppo));
+    world_broadcast(world, &ppo->best_step, sizeof ppo->best_step, 0);
+    world_broadcast(world, &ppo->best_reward, sizeof ppo->best_reward, 0);
+    return OK;
+}
+
 static Status keep_if_best(Ppo *ppo, int step, double reward) {
     if (!ppo->quartet.settings.keep_best_actor || reward <= ppo->best_reward)
         return OK;
@@ -73,7 +116,7 @@ static Status keep_if_best(Ppo *ppo, int step, double reward) {
     ppo->best_reward = reward;
     ppo->best_step = step;
     log_note("the best held-out reward so far; saved the actor as %s", ppo_folders[FOLDER_BEST]);
-    return OK;
+    return ppo->run.world->rank == 0 ? write_record(ppo) : OK;
 }
 
 Status ppo_evaluate(Ppo *ppo, int step) {

@@ -97,15 +97,20 @@ static Status record_step(Ppo *ppo, Lesson lesson, const PpoReport *report, doub
         {0},
     };
     Metric metrics[MOST_PPO_METRICS], *end = metrics_copy(metrics, common);
-    _Static_assert(sizeof common + sizeof critic + 2 * sizeof *end <= sizeof metrics, "too many");
+    _Static_assert(sizeof common + sizeof critic + 3 * sizeof *end <= sizeof metrics, "too many");
     if (ppo->quartet.critic.engine)
         end = metrics_copy(end, critic);
+    int samples = ppo->quartet.settings.samples;
+    if (samples > 1)
+        end = metrics_copy(
+            end, (Metric[]){{"tied_groups", reward_tied_groups(&ppo->rollout, samples)}, {0}});
     ppo_add_reward_parts(ppo, end, report->reward, report->checker_reward);
     return run_record(&ppo->run, "train", lesson.step + 1, metrics);
 }
 
 Status ppo_log_step(Ppo *ppo, Lesson lesson, const PpoReport *report, double seconds) {
     double variety = watch_step(&ppo->watch, &ppo->rollout, report);
+    watch_ties(&ppo->watch, &ppo->rollout, ppo->quartet.settings.samples);
     ppo->smoothed_reward =
         lesson.step == 0 ? report->reward : 0.9 * ppo->smoothed_reward + 0.1 * report->reward;
 

@@ -1,5 +1,3 @@
-#include <float.h>
-
 #include "base/log.h"
 #include "orchestrator/answers.h"
 #include "orchestrator/ppo.h"
@@ -307,7 +305,8 @@ static Status load(Engine *engine, const char *name) {
 
 Status ppo_open(Ppo *ppo, const Settings *settings) {
     RolloutLimits allowed;
-    *ppo = (Ppo){.quartet.settings = ppo_settings_filled(settings->ppo), .best_reward = -DBL_MAX};
+    *ppo = (Ppo){.quartet.settings = ppo_settings_filled(settings->ppo),
+                 .best_reward = NO_BEST_REWARD};
     TRY(check_algorithm(settings, &ppo->quartet.settings));
     TRY(routine_open(&ppo->run, settings, TRAINER_PPO));
     if (ppo->run.finished)

@@ -34,6 +34,8 @@ static void list_terms(Ppo *ppo, RolloutLimits limits) {
     terms_add(terms, true, "a reward model", "%s", on_off(ppo->reward.name));
     terms_add(terms, false, "--reward_command", "%s", on_off(algorithm->checker.command));
     terms_add(terms, false, "--reward_url", "%s", on_off(algorithm->checker.url));
+    if (ppo_has_checker(algorithm))
+        terms_add_columns(terms, &ppo->data.rows.train);
     terms_add(terms, false, "--ignore_eos", "%s", on_off(settings->ignore_eos));
     terms_add(terms, false, "--no_whiten_advantages", "%s",
               on_off(algorithm->no_whiten_advantages));

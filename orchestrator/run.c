@@ -74,6 +74,8 @@ uint64_t run_saved_bytes(const Run *run) {
             parameters +=
                 model->parameters + (model->lora.rank > 0 ? model->trained_parameters : 0);
     }
+    if (run->trainer == TRAINER_PPO && run->settings->ppo.keep_best_actor)
+        parameters += engine_model(run->seats->engine)->parameters;
     return parameters * type_size(run->type);
 }
 

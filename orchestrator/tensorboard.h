@@ -3,18 +3,7 @@
 #pragma once
 
 #include "orchestrator/event_file.h"
-
-typedef struct {
-    const char *key;
-    double value;
-} Metric;
-
-/* Copies a list with the NULL key that ends it, and gives the place of that. */
-static inline Metric *metrics_copy(Metric *to, const Metric *from) {
-    while ((*to = *from++).key)
-        to++;
-    return to;
-}
+#include "orchestrator/metric.h"
 
 typedef enum { BOARD_SFT, BOARD_REWARD, BOARD_DPO, BOARD_PPO } BoardKind;
 

@@ -19,6 +19,7 @@ static const struct {
     {"--data_path", "the tokens of --data_path"},
     {"--eval_data_path", "the tokens of --eval_data_path"},
     {"--unsupervised_dataset_name", "the tokens of --unsupervised_dataset_name"},
+    {"columns", "the columns that the checker sees"},
     {"rows", "the number of training rows"},
     {"step_rows", "the rows in a step, by the batch sizes and accumulation"},
     {"update_rows", "the rows in an update, by --per_device_training_batch_size and accumulation"},
@@ -45,6 +46,17 @@ void terms_add_number(Terms *terms, const char *name, double value) {
 
 void terms_add_tokens(Terms *terms, const char *name, const TokenList *ids) {
     terms_add(terms, false, name, DIGEST, random_hash(0, ids->ids, ids->count * sizeof *ids->ids));
+}
+
+void terms_add_columns(Terms *terms, const Rows *rows) {
+    uint64_t digest = 0;
+    Text buffer = {0};
+    Row row;
+    for (size_t i = 0; i < rows->count && terms->status == OK; i++)
+        if ((terms->status = rows_get(rows, i, &buffer, &row)) == OK)
+            digest = random_hash(digest, row.columns.bytes, row.columns.length);
+    text_free(&buffer);
+    terms_add(terms, false, "columns", DIGEST, digest);
 }
 
 /* Of each sequence's tokens in turn, however the examples store them. */

@@ -26,6 +26,8 @@ PRINTF_LIKE(4)
 void terms_add(Terms *terms, bool binding, const char *name, const char *format, ...);
 void terms_add_number(Terms *terms, const char *name, double value);
 void terms_add_tokens(Terms *terms, const char *name, const TokenList *ids);
+/* The rows must have kept them. */
+void terms_add_columns(Terms *terms, const Rows *rows);
 /* Those of every trainer, once the run has been planned. */
 void terms_add_common(Terms *terms, const Run *run, const Dataset *data, const Course *course);
 void terms_free(Terms *terms);

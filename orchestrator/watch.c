@@ -36,6 +36,20 @@ double watch_variety(Watch *watch, const Rollout *rollout) {
     return (double)distinct / count;
 }
 
+/* With one answer to a prompt, all the step's are compared. */
+void watch_ties(Watch *watch, const Rollout *rollout, int samples) {
+    enum { PATIENCE = 4 };
+    int group = samples > 1 ? samples : rollout->count;
+    bool tied = group > 1 && reward_tied_groups(rollout, group) == 1;
+    watch->tied_steps = tied ? watch->tied_steps + 1 : 0;
+    if (watch->tied_steps == PATIENCE)
+        log_warning(
+            "step %d: for %d steps the scores have told no answers apart, so there is "
+            "nothing to learn from; unless all are right, compare --print_answers with what "
+            "is scored, or raise --max_answer_seq_len or --num_samples_per_prompt",
+            watch->steps, PATIENCE);
+}
+
 double watch_step(Watch *watch, const Rollout *rollout, const PpoReport *report) {
     double variety = watch_variety(watch, rollout);
     if (watch->steps++ == 0) {

@@ -14,6 +14,8 @@ Status checker_open(Checker *checker, CheckerOptions options, const Encoder *pol
     if (options.label_column && !options.url)
         return FAIL(ERR_USAGE, "--reward_label_column is for a --reward_url; a --reward_command "
                                "gets all the columns");
+    Status status = options.command && world->rank == 0 ? child_check(options.command) : OK;
+    TRY(AT(status, "--reward_command"));
     if (options.url)
         TRY(server_open(&checker->server, options.url, options.timeout));
     return ALLOC(checker->scores, episodes);
@@ -54,13 +56,21 @@ static bool add_score(const cJSON *value, float *score) {
     return isfinite(*score);
 }
 
-static Status refuse_reply(Checker *checker, Str reply, const char *wanted) {
+/* Gives the reply's start as a JSON string, in the place of the request. */
+static const char *quote(Checker *checker, Str reply) {
     Text *quoted = &checker->request;
     text_clear(quoted);
     json_write_string(quoted, (Str){reply.bytes, MIN(reply.length, SHOWN_BYTES)});
-    TRY(text_status(quoted));
-    return FAIL(ERR_CHECKER, "it answered %s%s, where it must answer %s", quoted->bytes,
-                reply.length > SHOWN_BYTES ? "..." : "", wanted);
+    text_add(quoted, reply.length > SHOWN_BYTES ? "..." : "");
+    return text_str(quoted).bytes;
+}
+
+static Status refuse_reply(Checker *checker, Str reply, const char *wanted) {
+    const char *culprit = str_find(reply, "NaN")        ? ", with a NaN"
+                          : str_find(reply, "Infinity") ? ", with an Infinity"
+                                                        : "";
+    return FAIL(ERR_CHECKER, "it answered %s%s, where it must answer %s", quote(checker, reply),
+                culprit, wanted);
 }
 
 /* *parsed is NULL if the reply is not JSON, as Python's NaN is not. */
@@ -194,9 +204,12 @@ static Status ask_server(Checker *checker, const Rollout *rollout) {
     Str reply;
     cJSON *parsed;
     TRY(write_body(checker, rollout));
-    TRY(server_ask(checker->server, text_str(&checker->request), &reply));
+    Status status = server_ask(checker->server, text_str(&checker->request), &reply);
+    if (status == ERR_CHECKER && reply.length > 0)
+        status_set_message("%s; it said %s", status_message(), quote(checker, reply));
+    TRY(status);
     TRY(parse_reply(reply, &parsed));
-    Status status = add_rewards(checker, reply, json_member(parsed, "rewards"), rollout->count);
+    status = add_rewards(checker, reply, json_member(parsed, "rewards"), rollout->count);
     cJSON_Delete(parsed);
     return status;
 }

@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -39,6 +40,34 @@ static int spawn(pid_t *pid, const char *command, int input, int output) {
     posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);
     return error;
+}
+
+static bool is_on_path(const char *name, int length) {
+    const char *folders = getenv("PATH");
+    for (const char *at = folders ? folders : ""; *at; at += *at == ':') {
+        int size = (int)strcspn(at, ":");
+        Path path;
+        if (path_format(&path, "%.*s/%.*s", size, at, length, name) == OK &&
+            path_is_file(path.text))
+            return true;
+        at += size;
+    }
+    return false;
+}
+
+/* Only a first word that looks like a file's name is judged. The rest is the shell's to know. */
+Status child_check(const char *command) {
+    int length = (int)strcspn(command, " \t\n\"'`$~=;&|<>()*?[{\\");
+    bool has_folder = memchr(command, '/', length),
+         is_word = !command[length] || command[length] == ' ';
+    Path first;
+    if (path_is_file(command) || !is_word || length < 2 || strcspn(command, "./") >= (size_t)length)
+        return OK;
+    TRY(path_format(&first, "%.*s", length, command));
+    if (has_folder ? path_is_file(first.text) : is_on_path(command, length))
+        return OK;
+    return FAIL(ERR_INPUT, "there is no program %s; give its path%s", first.text,
+                has_folder ? "" : ", which in this folder starts with ./");
 }
 
 Status child_start(Child *child, const char *command) {
@@ -110,8 +139,9 @@ static Status receive_some(Child *child) {
 }
 
 static Status too_many_lines(void) {
-    return FAIL(ERR_CHECKER, "it wrote more lines than it was given; it must write one for each, "
-                             "and anything else to stderr");
+    return FAIL(ERR_CHECKER, "it wrote more lines than it was given, so its latest scores may have "
+                             "gone to the wrong answers; it must write one for each, and anything "
+                             "else to stderr");
 }
 
 Status child_ask(Child *child, Str line, double timeout, Str *reply) {
@@ -122,17 +152,19 @@ Status child_ask(Child *child, Str line, double timeout, Str *reply) {
         struct pollfd ends[] = {{child->output, POLLIN, 0}, {child->input, POLLOUT, 0}};
         if (interrupt_wanted())
             return FAIL(ERR_STOPPED, "stopped while waiting for it");
-        if (poll(ends, line.length > 0 ? 2 : 1, GLANCE_MILLISECONDS) <= 0 &&
-            clock_seconds() >= deadline)
-            return FAIL(ERR_CHECKER,
-                        "it gave no line in %g s; have it flush its output after each, or raise "
-                        "--reward_timeout",
-                        timeout);
+        bool gone = leaves_within(child, 0, &(siginfo_t){0}); /* its children may hold the pipes */
+        if (poll(ends, line.length > 0 ? 2 : 1, GLANCE_MILLISECONDS) == 0 && gone)
+            return explain_end(child);
         if (ends[0].revents)
             TRY(receive_some(child));
         else if (ends[1].revents)
             TRY(send_some(child, &line));
         end = memchr(text_str(&child->reply).bytes, '\n', child->reply.length);
+        if (!end && clock_seconds() >= deadline)
+            return FAIL(ERR_CHECKER,
+                        "it gave no line in %g s; have it flush its output after each, or raise "
+                        "--reward_timeout",
+                        timeout);
     }
     *reply = (Str){child->reply.bytes, end - child->reply.bytes};
     return line.length > 0 || reply->length + 1 < child->reply.length ? too_many_lines() : OK;

@@ -14,6 +14,9 @@ typedef struct {
     Text reply;
 } Child;
 
+/* Finds a mistyped name without running anything. */
+MUST_USE Status child_check(const char *command);
+
 /* `command` is the path of a program, or else a line for the shell. Stop it on failure too. */
 MUST_USE Status child_start(Child *child, const char *command);
 

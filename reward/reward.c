@@ -38,6 +38,17 @@ double reward_mean_score(const Rollout *rollout) {
     return total / rollout->count;
 }
 
+double reward_tied_groups(const Rollout *rollout, int group) {
+    int tied = 0;
+    for (const Episode *e = rollout->episodes; e < rollout->episodes + rollout->count; e += group) {
+        int equal = 1;
+        while (equal < group && e[equal].score == e->score)
+            equal++;
+        tied += equal == group;
+    }
+    return (double)tied * group / rollout->count;
+}
+
 void reward_pay(Shaping shaping, Rollout *rollout) {
     for (Episode *e = rollout->episodes; e < rollout->episodes + rollout->count; e++)
         e->rewards[e->answer_length - 1] +=

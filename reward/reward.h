@@ -16,6 +16,8 @@ MUST_USE Status reward_score_both(RewardSource model, RewardSource checker, Roll
 
 double reward_mean_score(const Rollout *rollout);
 double reward_mean_checker_score(const Rollout *rollout);
+/* The share of the runs of `group` episodes in which all have the same score. */
+double reward_tied_groups(const Rollout *rollout, int group);
 
 typedef struct {
     double offset; /* taken off before clipping */

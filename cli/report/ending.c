@@ -45,7 +45,7 @@ static void leave_page(const char *folder, const Settings *steps, int count) {
     Path path = {""};
     Status status = save(folder, steps, count, &path);
     if (AT(status, "the run is saved, but not its report") != OK)
-        log_warning("%s; `quartet report %s` writes it", status_message(), folder);
+        log_warning("%s; then run `quartet report %s`", status_message(), folder);
     else if (*path.text)
         log_note("the report is in %s", path.text);
 }

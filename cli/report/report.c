@@ -35,6 +35,9 @@ static Status save_page(const Runs *runs, const char *path) {
     if (lstat(path, &info) == 0 && !S_ISREG(info.st_mode))
         return FAIL(ERR_USAGE, "%s is not a plain file; pass --output with one, or - for stdout",
                     path);
+    const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+    if (!strcmp(name, METRICS_FILE) || !strcmp(name, SAMPLES_FILE) || !strcmp(name, MANIFEST_FILE))
+        return FAIL(ERR_USAGE, "%s is the name of a run's own file; pass another --output", path);
     TRY(page_save(runs, path));
     log_result("%s", path);
     return OK;
@@ -47,6 +50,8 @@ static Status report(const char *const *folders, int count, const char *output) 
     TRY(path_join(&beside, folders[0], PAGE_FILE));
     for (int i = 0; i < count; i++)
         TRY_GOTO(runs_add(&runs, folders[i]));
+    if (!output)
+        TRY_GOTO(output_check_own(folders[0], PAGE_FILE, PAGE_START));
     output = output ? output : beside.text;
     status = strcmp(output, "-") == 0 ? print_page(&runs) : save_page(&runs, output);
 done:

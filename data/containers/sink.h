@@ -27,6 +27,8 @@ typedef struct {
     /* Whether the values of a column are needed; without it, all are. Parquet does not decode the
      * others, whatever their type, and gives them as null. */
     bool (*wants)(void *context, const char *column);
+    /* The others are welcome too, where their type can be read. */
+    bool takes_others;
 
     /* Told now and then what share of the file has been read, from 0 to 1. Never for a pipe. */
     void (*progress)(void *context, double share);

@@ -35,7 +35,8 @@ bool parquet_recognises(int descriptor) {
 static Status choose_columns(Reader *reader) {
     const Schema *schema = &reader->footer.schema;
     for (Field *field = reader->root->child; field; field = field->sibling) {
-        if (reader->sink.wants && !reader->sink.wants(reader->sink.context, field->name))
+        bool needed = !reader->sink.wants || reader->sink.wants(reader->sink.context, field->name);
+        if (!needed && (!reader->sink.takes_others || field->kind == KIND_UNREAD))
             field_leave_unread(field);
         else if (field->kind == KIND_UNREAD)
             return FAIL(ERR_INPUT,

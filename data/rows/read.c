@@ -129,7 +129,8 @@ Status rows_read(Rows *rows, const FileList *files, const char *label, const Rea
     RecordSink sink = {.accept = accept_record,
                        .reject = reject_record,
                        .knows = knows_column,
-                       .wants = options->fields.wanted & FIELD_COLUMNS ? NULL : wants_column,
+                       .wants = wants_column,
+                       .takes_others = options->fields.wanted & FIELD_COLUMNS,
                        .progress = show_progress,
                        .context = &reader};
     Status status = OK;

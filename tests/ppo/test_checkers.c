@@ -64,6 +64,33 @@ TEST(the_columns_of_a_table_and_a_conversation_reach_the_program) {
     assert_near(number_at(events("out", "train"), 0, "reward"), 1, 0);
 }
 
+TEST(a_parquet_column_of_a_type_that_is_not_read_comes_as_null) {
+    write_checker("noting", "printf '%s\\n' \"$line\" >noted\n" SCORE_ONE);
+    succeed(FRESH "--reward_command ./noting --skip_bad_rows --data_path '" SOURCE_DIR
+                  "'/tests/fixtures/parquet/odd.parquet");
+    assert_contains(succeed("cat noted").out, "\"day\": null");
+}
+
+TEST(scores_that_never_differ_and_columns_that_changed_give_warnings) {
+    Outcome run = succeed(FRESH "--reward_command ./one --advantage grpo --save_steps 3");
+    assert_contains(run.err, "step 4: for 4 steps the scores have told no answers apart");
+    assert_near(number_at(events("out", "train"), 0, "tied_groups"), 1, 0);
+    run = succeed("rm out/metrics.jsonl && sed s/12/13/ rows >relabelled && " PPO
+                  "--reward_command ./length --advantage grpo --resume --data_path relabelled");
+    assert_contains(run.err, "the columns that the checker sees: not the same");
+    assert_below(number_at(events("out", "train"), 3, "tied_groups"), 1);
+}
+
+TEST(the_script_and_the_pipeline_need_no_reward_model_beside_a_checker) {
+    succeed("'" SOURCE_DIR
+            "/scripts/run_step3.sh' model --random_init --advantage grpo --data_path "
+            "rows --max_answer_seq_len 4 --reward_command ./one && test -d output/step3/actor");
+    succeed(
+        "quartet pipeline --model_name_or_path model --random_init --data_path pairs --step 1 3 "
+        "--eval_data_path pairs --step3_args '--reward_command ./one' --output_dir both");
+    assert_near(number_at(events("both/step3", "train"), 0, "reward"), 1, 0);
+}
+
 TEST(a_line_longer_than_a_pipe_holds_arrives_whole) {
     succeed("printf '{\"prompt\": \"a\", \"x\": \"%%0200000d\"}' 0 >long");
     succeed(FRESH "--reward_command ./length --data_path long --max_steps 1");
@@ -106,6 +133,7 @@ static void assert_saved_and_resumes(Outcome failed, const char *cause, const ch
 TEST(a_program_that_fails_leaves_a_checkpoint_that_ends_with_the_same_bits) {
     static const char *const faults[][2] = {
         {"exit 3", "--reward_command ./faulty: it exited with status 3"},
+        {"sleep 20 & exit 4", "it exited with status 4"},
         {"exit 0", "it must go on until its input ends"},
         {"kill -9 $$", "killed by signal 9"},
         {"echo '{\"score\": NaN}'; continue", "it answered \"{\\\"score\\\": NaN}\""},
@@ -143,8 +171,9 @@ TEST(a_signal_ends_the_wait_for_a_program) {
 }
 
 TEST(a_program_that_cannot_run_is_named) {
-    assert_failed(shell(FRESH "--reward_command ./absent"), 1,
-                  "./absent: it exited with status 127");
+    assert_failed(shell(FRESH "--reward_command ./absent"), 1, "there is no program ./absent");
+    assert_refused(shell(FRESH "--reward_command 'one.sh -x' --dry_run"), 1, "starts with ./");
+    assert_failed(shell(FRESH "--reward_command absent"), 1, "absent: it exited with status 127");
     assert_failed(shell(FRESH "--reward_command rows"), 1, "if it is not executable");
     succeed(FRESH "--reward_command 'touch started' --dry_run && ! test -e started");
 }
@@ -184,6 +213,7 @@ TEST(a_server_that_fails_leaves_a_checkpoint_that_ends_with_the_same_bits) {
         {REPLY "{\"rewards\": [1, NaN, 2]}", "a finite number for each query"},
         {REPLY "{\"rewards\": [1, null, 2]}", "a finite number for each query"},
         {REPLY "<html>", "it answered \"<html>\""},
+        {"422 No\r\n\r\nlabels?", "HTTP 422; it said \"labels?\""},
         {"404 No\r\n\r\n", "HTTP 404; give the whole address"},
         {"", "no reply in 1.5 s"},
     };
@@ -213,6 +243,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_program_starts_once_and_sees_the_prompt_the_answer_and_the_columns),
         cmocka_unit_test(the_columns_of_a_table_and_a_conversation_reach_the_program),
+        cmocka_unit_test(a_parquet_column_of_a_type_that_is_not_read_comes_as_null),
+        cmocka_unit_test(scores_that_never_differ_and_columns_that_changed_give_warnings),
+        cmocka_unit_test(the_script_and_the_pipeline_need_no_reward_model_beside_a_checker),
         cmocka_unit_test(a_line_longer_than_a_pipe_holds_arrives_whole),
         cmocka_unit_test(the_scores_of_a_model_a_program_and_a_server_add_up),
         cmocka_unit_test(a_checker_s_scores_are_clipped_only_on_request),

@@ -132,6 +132,13 @@ TEST(the_best_actor_is_kept_also_across_a_resume) {
     succeed(MOODY "'sh moody -1' --resume --max_steps 6");
     succeed("diff -r out/actor_best six/actor_best && cmp out/samples.jsonl six/samples.jsonl");
     assert_near(number_at(events("out", "summary"), 0, "best_step"), 2, 0);
+
+    /* As after a kill: the best is newer than the checkpoint, and does not come again. */
+    succeed("echo 0 >count && " MOODY "'sh moody -1' --overwrite --max_steps 3 --save_steps 1 "
+            "--save_total_limit 3 && rm -r out/metrics.jsonl out/checkpoints/*[23]");
+    succeed(MOODY "'sh moody -1' --resume --max_steps 3");
+    assert_near(number_at(events("out", "summary"), 0, "best_reward"), 9, 0);
+    succeed("diff -r out/actor_best six/actor_best");
 }
 
 int main(void) {
