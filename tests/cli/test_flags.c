@@ -101,7 +101,7 @@ TEST(the_manual_comes_from_the_table) {
     assert_refused(shell("quartet manual pdf"), 2, "markdown, man and bash");
 
     static const char *const completions[][2] = {
-        {"re", "reward\n"},
+        {"re", "reward report\n"},
         {"ppo --kl", "--kl_coef --kl_target\n"},
         {"sft --kl", "\n"},
         {"sft --dtype f", "fp32 fp16\n"},

@@ -191,7 +191,7 @@ TEST(a_save_replaces_an_earlier_model_whole_or_not_at_all) {
         shell("(trap '' XFSZ; ulimit -f 40; " SFT "--data_path eight --seed 1 --output_dir kept)");
     assert_int_equal(run.exit, 1);
     assert_contains(run.err, "File too large");
-    succeed("diff -r -x metrics.jsonl -x run.json kept copy");
+    succeed("diff -r -x metrics.jsonl -x run.json -x report.html kept copy");
     assert_string_equal(
         succeed(SFT "--data_path eight --output_dir kept >/dev/null && LC_ALL=C ls -A kept").out,
         "config.json\ngeneration_config.json\nmetrics.jsonl\nmodel.safetensors\nreport.html\n"

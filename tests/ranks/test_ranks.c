@@ -81,13 +81,13 @@ TEST(only_the_first_rank_asks_a_checker_and_all_save_when_it_fails) {
     need_mpi();
     scratch_file("checker", "echo >>starts; n=0\nwhile read -r line && [ $n != $1 ]; do\n"
                             "n=$((n + 1)); echo \"{\\\"score\\\": ${#line}}\"\ndone\n");
-    succeed("quartet " GRPO "'sh checker -1' --output_dir alone && rm starts");
+    succeed("quartet " GRPO "'sh checker -1' --output_dir unshared && rm starts");
     Outcome failed = shell(RANKS(2) GRPO "'sh checker 50' --output_dir checked");
     assert_failed(failed, 1, "it exited with status 0");
     assert_contains(failed.err, "saved after step 2");
     assert_string_equal(succeed("cat starts").out, "\n");
     succeed(RANKS(2) GRPO "'sh checker -1' --output_dir checked --resume");
-    assert_same_lines(events("checked", "train"), events("alone", "train"));
+    assert_same_lines(events("checked", "train"), events("unshared", "train"));
 }
 
 /* Seven rows in updates of six, so the second update leaves ranks with none. */

@@ -19,10 +19,9 @@ static int set_up(void **state) {
             conversation_open_turn(&prompt, turn % 2 ? SPEAKER_ASSISTANT : SPEAKER_USER);
             text_printf(&prompt, "e\xCC\x81 %d", i * turn);
         }
-        assert_ok(rows_append(&rows, &(Row){text_str(&prompt),
-                                            str_from("yes"),
-                                            str_from(i % 7 ? "no" : "yes"),
-                                            {"rows", i + 1}}));
+        assert_ok(
+            rows_append(&rows, &(Row){text_str(&prompt), str_from("yes"),
+                                      str_from(i % 7 ? "no" : "yes"), .place = {"rows", i + 1}}));
     }
     text_free(&prompt);
     return 0;

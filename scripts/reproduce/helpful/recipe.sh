@@ -15,4 +15,9 @@ data=$OUTPUT_DIR/data
 
 "$QUARTET" score --model_name_or_path "$OUTPUT_DIR/step2" --data_path "$data/test_pairs.jsonl" \
     >"$OUTPUT_DIR/test_scores.jsonl"
+for policy in step1 step3/actor; do
+    "$QUARTET" generate --model_name_or_path "$OUTPUT_DIR/$policy" --seed "$SEED" --temperature 1 \
+        --data_path <(head -n 96 "$data/test_pairs.jsonl") --max_new_tokens 48 \
+        >"$OUTPUT_DIR/${policy%/*}_samples.jsonl"
+done
 "$PYTHON" "$EXAMPLE_DIR/appraise.py" "$OUTPUT_DIR"
