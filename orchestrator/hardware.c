@@ -39,7 +39,8 @@ Status hardware_open(const Settings *settings, Device **gpu) {
         return OK;
     if (status != OK && settings->dry_run && settings->gpu_memory_budget)
         return imagine_gpu(settings->gpu_memory_budget, gpu);
-    TRY(AT(status, "--device cuda cannot be used, but --device cpu can"));
+    TRY(AT(status, "--device cuda cannot be used, but --device cpu can%s",
+           settings->dry_run ? ", and --gpu_memory_budget plans for a card that is not here" : ""));
     if (!checked[settings->cuda_kernels] && !settings->dry_run) {
         TRY(device_check(*gpu, 0, CHECK_CYCLE));
         checked[settings->cuda_kernels] = true;
