@@ -100,8 +100,8 @@ TEST(the_loss_scale_of_fp16_on_the_emulated_gpu) {
     assert_below(number_at(train, 1, "critic_loss_scale"), 65536);
     assert_below(number_at(train, 3, "critic_loss_scale"),
                  number_at(train, 1, "critic_loss_scale"));
-    succeed("mkdir -p gpu2/checkpoints && cp -r gpu/checkpoints/step-000002 gpu2/checkpoints cp -r "
-            "gpu/checkpoints/step-000002 gpu2/checkpoints");cp -r gpu/checkpoints/step-000002 gpu2/checkpoints"); cp gpu/samples.jsonl gpu2");
+    succeed("mkdir -p gpu2/checkpoints && cp -r gpu/checkpoints/step-000002 gpu2/checkpoints");
+    succeed("cp gpu/samples.jsonl gpu2");
     assert_contains(succeed(ON_GPU "quartet " HALF "gpu2").err, "resuming after step 2");
     assert_same_run("gpu2", "gpu");
     succeed("grep -q loss_scale_clean gpu/checkpoints/step-000004/state.json && diff -r -x "
