@@ -140,9 +140,11 @@ class Oracle:
         """[len(ids) - 1, vocabulary]: row i is the distribution of token i + 1."""
         return self.model(torch.tensor([ids[:-1]])).logits[0].log_softmax(-1)
 
-    def likeliest_in_float64(self, ids: list[int]) -> list[int]:
-        logits = copy.deepcopy(self.model).double()(torch.tensor([ids[:-1]])).logits[0]
-        return logits.argmax(-1).tolist()
+    def in_float64(self) -> "Oracle":
+        """In fp32, Pythia's log-probs are off by more than the tolerance, and can tie."""
+        exact = copy.copy(self)
+        exact.model = copy.deepcopy(self.model).double()
+        return exact
 
     def perplexity(self, rows: list[Row]) -> float:
         texts = [self.encode(row, "chosen") for row in rows]
@@ -225,12 +227,11 @@ class Comparison:
             logprobs = oracle.next_logprobs(prompt + ids)[-length:]
             if temperature == 0:
                 greedy = logprobs.argmax(-1).tolist()
-                if ids != greedy:  # Pythia's logits are near 1000, where fp32 can round to a tie
-                    greedy = oracle.likeliest_in_float64(prompt + ids)[-length:]
                 require(ids == greedy, f"greedy tokens {ids}, where transformers has {greedy}")
             require_close(answer["logprobs"], logprobs[range(length), ids], LOGPROB_TOLERANCE)
 
     def check_policy(self, name: str, oracle: Oracle) -> None:
+        oracle = oracle.in_float64()
         with self.check(f"{name}: greedy tokens and their log-probs"):
             self.compare_answers(oracle, temperature=0)
         with self.check(f"{name}: log-probs of sampled tokens"):
