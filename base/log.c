@@ -40,6 +40,15 @@ Duration duration(double seconds) {
     return out;
 }
 
+SizeText size_text(uint64_t bytes) {
+    SizeText size;
+    if (bytes >= 1 << 30)
+        snprintf(size.text, sizeof size.text, "%.2f GiB", bytes / 0x1p30);
+    else
+        snprintf(size.text, sizeof size.text, "%.1f MiB", bytes / 0x1p20);
+    return size;
+}
+
 static void erase_bar(void) {
     if (bar.shown)
         fputs("\r\033[K", stderr);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 #include "base/status.h"
 
@@ -29,3 +30,9 @@ typedef struct {
     char text[32];
 } Duration;
 Duration duration(double seconds);
+
+/* As 1.25 GiB or 300 MiB. */
+typedef struct {
+    char text[24];
+} SizeText;
+SizeText size_text(uint64_t bytes);

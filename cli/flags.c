@@ -15,7 +15,6 @@ static const char *const languages[] = {"English", "Chinese", "Japanese", NULL};
 static const char *const pair_losses[] = {"end", "tokens", NULL};
 static const char *const stages_or_none[] = {"", "0", "1", "2", "3", NULL};
 const char *const deployments[] = {"single_gpu", "single_node", "multi_node", NULL};
-const char *const trainers[] = {"sft", "reward", "dpo", "ppo", NULL};
 
 #define TEMPLATE_NAMES                                                                             \
     "human_assistant, chatml, smollm2, qwen2, qwen2.5, qwen3, llama2, llama3, llama3.2, mistral "  \
@@ -259,7 +258,7 @@ const Flag flags[] = {
     {"reward_label_column", PPO, TEXT(ppo.checker.label_column),
      .help = "the column that the server gets as labels (default: label, or else answer)"},
     {"reward_timeout", PPO, NUMBER(ppo.checker.timeout, 0.001, 1e6),
-     .help = "seconds to wait for the program's next score, or for the server's reply"},
+     .help = "seconds to wait for the program's next score, or for the server's reply (default: 180)"},
 
     HEADING("LoRA"),
     {"lora_dim", THEIRS(ONE_MODEL), INTEGER(model.lora_dim, INT_MIN, 4096),
@@ -427,7 +426,7 @@ const Flag flags[] = {
     {"exclude", THEIRS(LAUNCHER), TEXT(launch.exclude), .help = "use all but these"},
     {"force_multi", THEIRS(LAUNCHER), SWITCH(launch.force_multi),
      .help = "run on the host that the hostfile names, even if it is the only one"},
-    {"trainer", LAUNCHER, CHOICE(launch.trainer, trainers),
+    {"trainer", LAUNCHER, CHOICE(launch.trainer, trainer_names),
      .help = "what the script does (default: told from its folder, or else from its flags)"},
 
     HEADING("Accepted, but not needed"),

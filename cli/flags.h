@@ -84,8 +84,8 @@ extern const Flag flags[];
 extern const Alias aliases[];
 extern const size_t flag_count, alias_count;
 
-/* The choices of --deployment-type and --trainer. */
-extern const char *const deployments[], *const trainers[];
+/* The choices of --deployment-type. */
+extern const char *const deployments[];
 
 Settings command_defaults(Command command);
 

@@ -16,7 +16,7 @@ static const char *const folders[] = {"step1_supervised_finetuning",
                                       "step3_rlhf_finetuning"};
 
 static const Entry *trainer_at(size_t index) {
-    return entry_named(trainers[index]);
+    return entry_named(trainer_names[index]);
 }
 
 /* `script` is a path, which need not exist, or a Python module's name. NULL if it does not tell. */

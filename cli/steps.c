@@ -5,7 +5,7 @@
 #include "base/file.h"
 #include "cli/report/ending.h"
 #include "cli/settle.h"
-#include "orchestrator/corpus.h"
+#include "orchestrator/output.h"
 
 static const Command commands[STAGE_COUNT] = {SFT, REWARD, PPO};
 
@@ -70,7 +70,7 @@ static Status choose_folder(const Line *pipeline, Stage stage, Line *step) {
     const char *kept;
     Path folder;
     if (is_given(pipeline, &settings->output_dir)) {
-        TRY(path_format(&folder, "%s/step%d", settings->output_dir, stage + 1));
+        TRY(output_stage_folder(&folder, settings->output_dir, stage));
     } else {
         TRY(path_format(&folder, "%s/%s/%s", settings->output_dir, e2e_folders[stage],
                         opt_size(&settings->pipeline, stage)));

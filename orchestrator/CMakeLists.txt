@@ -19,6 +19,7 @@ add_library(quartet_orchestrator
   pipeline.c
   placement.c
   ppo.c
+  ppo_engines.c
   ppo_eval.c
   ppo_log.c
   ppo_setup.c

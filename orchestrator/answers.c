@@ -65,8 +65,7 @@ void answers_ask_from(Rollout *rollout, const Examples *prompts, int first, uint
 }
 
 Status answers_spell(Text *text, const Source *policy, const Episode *episode) {
-    return tokenizer_decode(policy->encoder.tokenizer, episode_words(episode),
-                            (DecodeOptions){.skip_special = true, .continuation = true}, text);
+    return tokenizer_decode(policy->encoder.tokenizer, episode_words(episode), AS_ANSWER, text);
 }
 
 Status answers_write(Text *json, const Source *policy, const Episode *episode) {

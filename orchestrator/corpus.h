@@ -5,8 +5,6 @@
 #include "data/rows/rows.h"
 #include "orchestrator/settings.h"
 
-typedef enum { STAGE_SFT, STAGE_REWARD, STAGE_PPO, STAGE_COUNT } Stage;
-
 /* Zeroed, it is empty. Once read, it may not move. */
 typedef struct {
     RowStore store;

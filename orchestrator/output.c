@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "engine/weights/weights.h"
 #include "orchestrator/checkpoint.h"
 
@@ -234,4 +235,9 @@ Status output_restore(Output *output, const char *checkpoint) {
     output->metrics = fopen(output->metrics_path.text, "ae");
     output->recording = output->metrics != NULL;
     return output->metrics ? OK : cannot_write(output);
+}
+
+void output_say_finished(const char *folder) {
+    log_result("The run in %s has finished already, so there is nothing to resume.", folder);
+    log_note("to train further, start a run from its model, with another --output_dir");
 }

@@ -20,6 +20,15 @@
 /* Refuses a file of that name that starts in another way, and so is the user's. */
 MUST_USE Status output_check_own(const char *folder, const char *name, const char *start);
 
+/* Where a pipeline puts a step, within its output folder. */
+static inline MUST_USE Status output_stage_folder(Path *folder, const char *output_dir,
+                                                  Stage stage) {
+    return path_format(folder, "%s/step%d", output_dir, stage + 1);
+}
+
+/* What --resume says of a finished run. */
+void output_say_finished(const char *folder);
+
 /* Where PPO puts its models, within the output folder. */
 typedef enum { FOLDER_ACTOR, FOLDER_CRITIC, FOLDER_EMA, FOLDER_BEST, PPO_FOLDERS } PpoFolder;
 extern const char *const *const ppo_folders;

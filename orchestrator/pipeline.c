@@ -89,7 +89,7 @@ static Status run_dry_in_silence(const Settings *stages, bool reward_reads_polic
 
 static Status fill_in(const Settings *settings, Settings *stages, Path *folders) {
     for (Stage stage = 0; stage < STAGE_COUNT; stage++) {
-        TRY(path_format(&folders[stage], "%s/step%d", settings->output_dir, stage + 1));
+        TRY(output_stage_folder(&folders[stage], settings->output_dir, stage));
         fall_back(&stages[stage].output_dir, folders[stage].text);
         stages[stage].hold_out = true;
         stages[stage].hold_out_seed = settings->seed;
@@ -263,8 +263,7 @@ Status pipeline_run(const Settings *settings, Settings stages[3]) {
     TRY(fill_in(settings, stages, folders));
     TRY(check_folders(settings, stages, &finished));
     if (finished) {
-        log_result("The run in %s has finished already, so there is nothing to resume.",
-                   settings->output_dir);
+        output_say_finished(settings->output_dir);
         return OK;
     }
     Status status = is_whole(settings->pipeline.steps) ? run_whole(settings, stages, &lock)

@@ -1,6 +1,6 @@
-/* Step 3, in five files: ppo_setup.c builds a run, ppo.c drives it, ppo_eval.c measures it,
- * ppo_log.c reports on it, and ppo_state.c lists what a checkpoint needs. The algorithm is in
- * quartet.c. */
+/* Step 3. ppo_setup.c checks a run's input and lays out its steps, ppo_engines.c places its models,
+ * ppo.c drives it, ppo_eval.c measures it, ppo_log.c reports on it, and ppo_state.c lists what a
+ * checkpoint needs. The algorithm is in quartet.c. */
 #pragma once
 
 #include <float.h>
@@ -39,6 +39,10 @@ typedef struct {
  * too. */
 MUST_USE Status ppo_open(Ppo *ppo, const Settings *settings);
 void ppo_close(Ppo *ppo);
+
+/* Creates the engines, once the rollout and the scorers are there. */
+MUST_USE Status ppo_plan_memory(Ppo *ppo, const Settings *settings);
+MUST_USE Status ppo_load(Ppo *ppo);
 
 /* Of the actor, in the whole run. */
 static inline int64_t ppo_updates(const Ppo *ppo) {

@@ -47,8 +47,7 @@ Status routine_open(Run *run, const Settings *settings, TrainerKind trainer) {
     }
     run->finished = world_tally(run->world, run->finished).most > 0;
     if (run->finished)
-        log_result("The run in %s has finished already, so there is nothing to resume.",
-                   settings->output_dir);
+        output_say_finished(settings->output_dir);
     return settings->resume && !run->finished ? state_find(run) : OK;
 }
 

@@ -3,8 +3,6 @@
 #include "base/log.h"
 #include "orchestrator/hardware.h"
 
-const char *const trainer_names[] = {"sft", "reward", "dpo", "ppo"};
-
 static Status choose_world(Run *run) {
     const Settings *settings = run->settings;
     int ranks = settings->num_gpus * settings->num_nodes;

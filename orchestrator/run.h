@@ -14,10 +14,6 @@ typedef struct {
     const ModelSettings *twin; /* a frozen model's trained one, whose stage 3 it follows; or NULL */
 } Seat;
 
-typedef enum { TRAINER_SFT, TRAINER_REWARD, TRAINER_DPO, TRAINER_PPO } TrainerKind;
-/* Their commands. */
-extern const char *const trainer_names[];
-
 /* Zeroed, it is closed. */
 typedef struct {
     const Settings *settings;

@@ -12,6 +12,7 @@
         .offload_optimizer = AUTO                                                                  \
     }
 
+const char *const trainer_names[] = {"sft", "reward", "dpo", "ppo", NULL};
 const char *const estimator_names[] = {"gae", "grpo", "rloo", NULL};
 
 const Settings default_settings = {
@@ -43,7 +44,7 @@ const Settings default_settings = {
             .gamma = 1,
             .lam = 0.95,
             .unsup_coef = 27.8,
-            .checker = {.timeout = 180}},
+            .checker = {.timeout = AUTO}},
     .dpo = {.beta = 0.1},
     .talk = {.num_return_sequences = 1},
     .eot_token = "<|endoftext|>",
@@ -68,5 +69,7 @@ PpoSettings ppo_settings_filled(PpoSettings settings) {
         settings.samples = settings.estimator == ADVANTAGE_GAE ? 1 : 4;
     if (settings.clip_reward == AUTO) /* a checker's scale is the user's own choice */
         settings.clip_reward = ppo_has_checker(&settings) ? INFINITY : 5;
+    if (settings.checker.timeout == AUTO && ppo_has_checker(&settings))
+        settings.checker.timeout = 180;
     return settings;
 }

@@ -13,6 +13,12 @@ enum { AUTO = -1 };
 
 enum { DEFAULT_MAX_SEQ_LEN = 512 };
 
+typedef enum { STAGE_SFT, STAGE_REWARD, STAGE_PPO, STAGE_COUNT } Stage;
+
+typedef enum { TRAINER_SFT, TRAINER_REWARD, TRAINER_DPO, TRAINER_PPO } TrainerKind;
+/* Their commands, and then NULL. */
+extern const char *const trainer_names[];
+
 #define CHAT_TEMPLATE_FLAG "--chat_template"
 #define REWARD_TEMPLATE_FLAG "--reward_chat_template"
 

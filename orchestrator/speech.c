@@ -21,8 +21,7 @@ void speech_write_printable(Text *shown, Str words) {
 static Status spell_pending(Speech *speech, bool last) {
     TokenList *pending = &speech->pending;
     size_t before = speech->text.length;
-    TRY(tokenizer_decode(speech->tokenizer, (Tokens){pending->ids, (int)pending->count},
-                         (DecodeOptions){.skip_special = true, .continuation = true},
+    TRY(tokenizer_decode(speech->tokenizer, (Tokens){pending->ids, (int)pending->count}, AS_ANSWER,
                          &speech->text));
     if (!last && str_ends(text_str(&speech->text), str_from(REPLACEMENT_CHARACTER)))
         speech->text.length = before;

@@ -46,8 +46,8 @@ static Status send_words(Checker *checker) {
     return OK;
 }
 
-static Status parse_row(const Episode *episode, cJSON **row) {
-    return json_parse(episode->columns.length ? episode->columns : str_from("{}"), "row", 1, row);
+static Status parse_row(Str columns, cJSON **row) {
+    return json_parse(columns.length ? columns : str_from("{}"), "row", 1, row);
 }
 
 /* A verdict of true or false counts as 1 or 0. */
@@ -106,11 +106,10 @@ static Status write_line(Checker *checker, const Episode *episode) {
     prompt_write_text(&checker->words, episode->prompt);
     TRY(send_words(checker));
     text_add(request, ", \"answer\": ");
-    TRY(tokenizer_decode(checker->policy->tokenizer, episode_words(episode),
-                         (DecodeOptions){.skip_special = true, .continuation = true},
+    TRY(tokenizer_decode(checker->policy->tokenizer, episode_words(episode), AS_ANSWER,
                          &checker->words));
     TRY(send_words(checker));
-    TRY(parse_row(episode, &row));
+    TRY(parse_row(episode->columns, &row));
     write_columns(request, row);
     cJSON_Delete(row);
     text_add(request, "}\n");
@@ -143,10 +142,27 @@ static Status write_prompt(Checker *checker, const Episode *e) {
     return write_tokens(checker, (Tokens){e->ids, e->prompt_length});
 }
 
+Status checker_check_rows(const Checker *checker, const Examples *prompts) {
+    const char *column = checker->options.label_column;
+    for (int i = 0; i < prompts->count && column && prompts->items; i++) {
+        cJSON *row;
+        TRY(parse_row(rows_columns(prompts->rows, prompts->items[i].row), &row));
+        bool labelled = json_member(row, column);
+        cJSON_Delete(row);
+        if (labelled)
+            continue;
+        RowPlace place = rows_place(prompts->rows, prompts->items[i].row);
+        return FAIL(ERR_INPUT,
+                    "%s:%zu: the row has no \"%s\"; add it, or name another --reward_label_column",
+                    place.file, place.line, column);
+    }
+    return OK;
+}
+
 static Status write_label(Checker *checker, const Episode *episode) {
     const char *column = checker->options.label_column;
     cJSON *row;
-    TRY(parse_row(episode, &row));
+    TRY(parse_row(episode->columns, &row));
     const cJSON *label = json_member(row, column ? column : "label");
     if (!label && !column)
         label = json_member(row, "answer");
@@ -154,10 +170,8 @@ static Status write_label(Checker *checker, const Episode *episode) {
         json_write_value(&checker->request, label);
     else
         text_add(&checker->request, "\"\"");
-    bool lacking = column && !label;
     cJSON_Delete(row);
-    return lacking ? FAIL(ERR_CHECKER, "a row has no \"%s\" for --reward_label_column", column)
-                   : OK;
+    return OK;
 }
 
 static Status write_row(Checker *checker, const Episode *episode) {

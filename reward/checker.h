@@ -3,7 +3,7 @@
  * still save the run. */
 #pragma once
 
-#include "data/examples/encoder.h"
+#include "data/examples/examples.h"
 #include "engine/comm/world.h"
 #include "reward/checker_options.h"
 #include "reward/child.h"
@@ -24,6 +24,8 @@ typedef struct {
 /* Borrows the encoder and the world. Close on failure too. */
 MUST_USE Status checker_open(Checker *checker, CheckerOptions options, const Encoder *policy,
                              World *world, int episodes);
+/* Refuses a row that lacks the column of labels. */
+MUST_USE Status checker_check_rows(const Checker *checker, const Examples *prompts);
 /* Starts the program, which a dry run leaves out. */
 MUST_USE Status checker_start(Checker *checker);
 void checker_close(Checker *checker);

@@ -32,8 +32,7 @@ void judge_free(Judge *judge) {
 static Status read_answer(Judge *judge, const Episode *episode) {
     text_clear(&judge->written);
     text_clear(&judge->answer);
-    TRY(tokenizer_decode(judge->policy->tokenizer, episode_words(episode),
-                         (DecodeOptions){.skip_special = true, .continuation = true},
+    TRY(tokenizer_decode(judge->policy->tokenizer, episode_words(episode), AS_ANSWER,
                          &judge->written));
     chat_read_answer(&judge->policy->chat, episode->prompt, text_str(&judge->written),
                      &judge->answer);

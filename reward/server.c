@@ -14,7 +14,7 @@ enum { TRIES = 3, FIRST_PAUSE_MILLISECONDS = 500, LONGEST_REPLY = 64 << 20 };
 struct Server {
     CURL *curl;
     struct curl_slist *headers;
-    char *name; /* libcurl's */
+    Text name;
     double timeout;
     Text reply;
     char curl_error[CURL_ERROR_SIZE];
@@ -33,16 +33,20 @@ static int on_progress(void *context UNUSED, curl_off_t to_receive UNUSED,
     return interrupt_wanted();
 }
 
-static Status read_name(Server *server, const char *url) {
+Status server_write_name(Text *name, const char *url) {
     static const CURLUPart secrets[] = {CURLUPART_USER, CURLUPART_PASSWORD, CURLUPART_QUERY};
     CURLU *parsed = curl_url();
+    char *shown = NULL;
     bool valid = parsed && !curl_url_set(parsed, CURLUPART_URL, url, 0);
     for (size_t i = 0; i < COUNT_OF(secrets) && valid; i++)
         valid = !curl_url_set(parsed, secrets[i], NULL, 0);
-    valid = valid && !curl_url_get(parsed, CURLUPART_URL, &server->name, 0) &&
-            (strncmp(server->name, "http://", 7) == 0 || strncmp(server->name, "https://", 8) == 0);
+    valid = valid && !curl_url_get(parsed, CURLUPART_URL, &shown, 0) &&
+            (strncmp(shown, "http://", 7) == 0 || strncmp(shown, "https://", 8) == 0);
+    if (valid)
+        text_append(name, str_from(shown));
+    curl_free(shown);
     curl_url_cleanup(parsed);
-    return valid ? OK
+    return valid ? text_status(name)
                  : FAIL(ERR_USAGE, "--reward_url must be an address such as "
                                    "http://localhost:5000/get_reward");
 }
@@ -51,7 +55,7 @@ Status server_open(Server **opened, const char *url, double timeout) {
     TRY(ALLOC(*opened, 1));
     Server *server = *opened;
     server->timeout = timeout;
-    TRY(read_name(server, url));
+    TRY(server_write_name(&server->name, url));
     CURL *curl = server->curl = curl_easy_init();
     server->headers = curl_slist_append(NULL, "Content-Type: application/json");
     /* Simple servers never say "100 Continue", and libcurl would wait a second for it. */
@@ -74,13 +78,13 @@ void server_close(Server *server) {
         return;
     curl_easy_cleanup(server->curl);
     curl_slist_free_all(server->headers);
-    curl_free(server->name);
+    text_free(&server->name);
     text_free(&server->reply);
     free(server);
 }
 
 const char *server_name(const Server *server) {
-    return server->name;
+    return server->name.bytes;
 }
 
 /* ERR_NETWORK if another try may help. */
@@ -114,7 +118,7 @@ Status server_ask(Server *server, Str json, Str *reply) {
     curl_easy_setopt(server->curl, CURLOPT_POSTFIELDS, json.bytes);
     Status status = post(server);
     for (int tries = 1; status == ERR_NETWORK && tries < TRIES; tries++) {
-        log_warning("%s: %s; trying again", server->name, status_message());
+        log_warning("%s: %s; trying again", server_name(server), status_message());
         poll(NULL, 0, tries * FIRST_PAUSE_MILLISECONDS);
         status = post(server);
     }

@@ -9,7 +9,8 @@ typedef struct Server Server;
 MUST_USE Status server_open(Server **server, const char *url, double timeout);
 void server_close(Server *server);
 
-/* Its URL without a password or a query, which may be secret: the form to show. */
+/* A URL without a password or a query, which may be secret: the form to show. */
+MUST_USE Status server_write_name(Text *name, const char *url);
 const char *server_name(const Server *server);
 
 /* A lost connection or a server's own error is tried again, twice. The reply lasts until the next

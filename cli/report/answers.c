@@ -1,12 +1,20 @@
 /* Sample answers of the first step, beside those of the best and the last. */
+#include <string.h>
+
 #include "base/memory.h"
 #include "cli/report/parts.h"
 
 enum { MOST_COLUMNS = 3 };
 
-static void draw_text(Text *html, const char *class, const cJSON *line) {
-    text_printf(html, "<div class=\"text %s\" dir=\"auto\">", class);
-    html_value(html, json_member(line, class));
+/* A transcript opens with an empty line, which would only push it down. */
+static void draw_prompt(Text *html, const cJSON *line) {
+    cJSON prompt = {0};
+    if (cJSON_IsString(json_member(line, "prompt"))) {
+        prompt = *json_member(line, "prompt");
+        prompt.valuestring += strspn(prompt.valuestring, "\n");
+    }
+    html_raw(html, "<div class=\"text prompt\" dir=\"auto\">");
+    html_value(html, &prompt);
     html_raw(html, "</div>");
 }
 
@@ -17,13 +25,15 @@ static void draw_answer(Text *html, const History *run, const Samples *samples, 
         const cJSON *line = samples->lines[row];
         double kl = number_in(line, "kl");
         if (with_prompt)
-            draw_text(html, "prompt", line);
+            draw_prompt(html, line);
         text_printf(html, "<p class=\"score\">step %.15g%s · reward <b>%s</b> · KL <b>%s</b></p>",
                     samples->step,
                     samples->step == history_summary(run, KEY_BEST_STEP) ? ", the best" : "",
                     label_number(number_in(line, "reward")).text,
                     label_number(fabs(kl) < 1e-3 ? 0 : kl).text);
-        draw_text(html, "answer", line);
+        html_raw(html, "<div class=\"text answer\" dir=\"auto\">");
+        html_value(html, json_member(line, "answer"));
+        html_raw(html, "</div>");
     }
     html_raw(html, "</div>\n");
 }
@@ -64,7 +74,7 @@ void answers_draw(Text *html, const History *run, size_t colour) {
         const cJSON *common = common_prompt(columns, count, row);
         html_raw(html, "<div class=\"sample\">");
         if (common)
-            draw_text(html, "prompt", common);
+            draw_prompt(html, common);
         html_raw(html, "<div class=\"sides\">\n");
         for (int i = 0; i < count; i++)
             draw_answer(html, run, columns[i], row, !common);

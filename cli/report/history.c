@@ -165,14 +165,14 @@ static bool has(const History *history, Key key) {
 
 /* Until their first evaluation, sft, reward and dpo write the same keys. */
 static Kind kind_of(const History *history) {
-    static const char *const trainers[] = {"ppo", "dpo", "reward", "sft"};
+    static const TrainerKind trainers[] = {TRAINER_PPO, TRAINER_DPO, TRAINER_REWARD, TRAINER_SFT};
     static const Key marks[] = {KEY_REWARD, KEY_CHOSEN_REWARD, KEY_CHOSEN_SCORE, KEY_PERPLEXITY};
     const char *trainer = cJSON_GetStringValue(json_member(history->manifest, "trainer"));
     for (Kind kind = 0; kind < KIND_UNKNOWN; kind++)
         if (has(history, marks[kind]))
             return kind;
     for (Kind kind = 0; kind < KIND_UNKNOWN && trainer; kind++)
-        if (strcmp(trainer, trainers[kind]) == 0)
+        if (strcmp(trainer, trainer_names[trainers[kind]]) == 0)
             return kind;
     return KIND_UNKNOWN;
 }

@@ -6,7 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "engine/plan/plan.h"
+#include "base/log.h"
+#include "base/memory.h"
 
 #define DASH "–"
 

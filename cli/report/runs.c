@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "orchestrator/corpus.h"
 #include "orchestrator/output.h"
 
 /* One more folder of an absolute path, whose end `name` is. */
@@ -82,9 +81,9 @@ Status runs_add(Runs *runs, const char *folder) {
     if (!path_is_folder(folder))
         return FAIL(ERR_INPUT, "there is no folder \"%s\"; name the --output_dir of a run", folder);
     TRY(runs_add_one(runs, folder, &found));
-    for (int step = 1; step <= STAGE_COUNT; step++) {
+    for (Stage stage = 0; stage < STAGE_COUNT; stage++) {
         Path path;
-        TRY(path_format(&path, "%s/step%d", folder, step));
+        TRY(output_stage_folder(&path, folder, stage));
         TRY(runs_add_one(runs, path.text, &found));
     }
     if (found > 0)

@@ -12,11 +12,23 @@ const char *chat_name(const Chat *chat) {
     return chat->form ? chat->form->name : NONE;
 }
 
-/* Fails with `status`, and adds the flag's values to the message. */
-static Status offer_names(Status status, const char *flag) {
+static Str end_of_turn(const ChatForm *form, const Tokenizer *tokenizer, int32_t eos) {
+    return form->end_of_turn ? str_from(form->end_of_turn) : tokenizer_spelling(tokenizer, eos);
+}
+
+static bool suits(const ChatForm *form, const Tokenizer *tokenizer, int32_t eos) {
+    return form->ends_only_last ||
+           tokenizer_added_id(tokenizer, end_of_turn(form, tokenizer, eos)) >= 0;
+}
+
+/* Fails with `status`, and adds the flag's values to the message: those that suit the tokenizer, if
+ * there is one. */
+static Status offer_names(Status status, const char *flag, const Tokenizer *tokenizer,
+                          int32_t eos) {
     Text names = {0};
     for (size_t i = 0; i < chat_form_count; i++)
-        text_printf(&names, "%s|", chat_forms[i].name);
+        if (!tokenizer || suits(&chat_forms[i], tokenizer, eos))
+            text_printf(&names, "%s|", chat_forms[i].name);
     status_set_message("%s; choose one with %s %s" NONE, status_message(), flag,
                        text_str(&names).bytes);
     text_free(&names);
@@ -26,7 +38,7 @@ static Status offer_names(Status status, const char *flag) {
 Status chat_check_name(const char *name, const char *flag) {
     if (form_named(name) || strcmp(name, NONE) == 0)
         return OK;
-    return offer_names(FAIL(ERR_USAGE, "no chat template is called \"%s\"", name), flag);
+    return offer_names(FAIL(ERR_USAGE, "no chat template is called \"%s\"", name), flag, NULL, -1);
 }
 
 static Str bos_under(const ChatForm *form, const Tokenizer *tokenizer) {
@@ -57,14 +69,14 @@ static const ChatForm *recognise(Str jinja, const Tokenizer *tokenizer, Text *sc
 
 static Status find_tokens(Chat *chat, const Tokenizer *tokenizer, int32_t eos, const char *flag) {
     const ChatForm *form = chat->form ? chat->form : plain_form;
-    Str end = form->end_of_turn ? str_from(form->end_of_turn) : tokenizer_spelling(tokenizer, eos);
+    Str end = end_of_turn(form, tokenizer, eos);
     int32_t id = tokenizer_added_id(tokenizer, end);
-    if (id < 0 && !form->ends_only_last)
+    if (!suits(form, tokenizer, eos))
         return offer_names(FAIL(ERR_INPUT,
                                 "the chat template %s ends a turn with %.*s, which is no special "
                                 "token of this tokenizer",
                                 form->name, (int)end.length, end.bytes),
-                           flag);
+                           flag, tokenizer, eos);
     chat->terminator = id < 0 ? eos : id;
     chat->end = id < 0 ? str_from("") : end;
     chat->bos = bos_under(form, tokenizer);
@@ -102,7 +114,7 @@ Status chat_open(Chat *chat, Tokenizer *tokenizer, int32_t eos, const char *name
     if (!name && own.length > 0 && !own_form)
         TRY_GOTO(offer_names(
             FAIL(ERR_INPUT, "its chat template is not one that Quartet knows by its whole text"),
-            flag));
+            flag, tokenizer, eos));
     *chat = (Chat){name ? form_named(name) : own_form, .declined = name && !form_named(name)};
     TRY_GOTO(find_tokens(chat, tokenizer, eos, flag));
     status = keep_for_saving(chat, tokenizer, text_str(&own), own_form, &scratch);

@@ -33,6 +33,7 @@ typedef struct {
     bool skip_special;
     bool continuation;
 } DecodeOptions;
+#define AS_ANSWER ((DecodeOptions){.skip_special = true, .continuation = true})
 MUST_USE Status tokenizer_decode(Tokenizer *tokenizer, Tokens tokens, DecodeOptions options,
                                  Text *text);
 

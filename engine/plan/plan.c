@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "base/log.h"
+
 #define MIB ((uint64_t)1 << 20)
 
 /* What libraries come to hold after planning: code paged in, stacks, oneDNN's packing buffers, the

@@ -66,9 +66,3 @@ Inventory plan_inventory(const Problem *problem);
 typedef PRINTF_LIKE(1) void Printer(const char *format, ...);
 void plan_print_models(const Problem *problem, const Plan *plan, Printer *print);
 void plan_print_phases(const Plan *plan, Printer *print);
-
-/* As 1.25 GiB or 300 MiB. */
-typedef struct {
-    char text[24];
-} SizeText;
-SizeText size_text(uint64_t bytes);

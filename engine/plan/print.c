@@ -1,15 +1,7 @@
 #include <stdio.h>
 
+#include "base/log.h"
 #include "engine/plan/plan.h"
-
-SizeText size_text(uint64_t bytes) {
-    SizeText size;
-    if (bytes >= 1 << 30)
-        snprintf(size.text, sizeof size.text, "%.2f GiB", bytes / 0x1p30);
-    else
-        snprintf(size.text, sizeof size.text, "%.1f MiB", bytes / 0x1p20);
-    return size;
-}
 
 static const char *place(const Runtime *runtime, Tier tier) {
     if (tier == TIER_DEVICE && !runtime->device->shares_host_memory)

@@ -179,6 +179,7 @@ TEST(what_is_not_known_is_refused_with_the_flag) {
                  "no chat template is called \"vicuna\"");
     assert_fails(open_chat(folder_with("\"eos_token\": \"</s>\"", NULL), "llama3"), ERR_INPUT,
                  "ends a turn with <|eot_id|>, which is no special token");
+    assert_null(strstr(status_message(), "llama3|"));
 }
 
 TEST(published_templates_are_recognised_by_their_whole_text) {

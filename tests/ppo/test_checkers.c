@@ -196,8 +196,12 @@ TEST(a_server_gets_queries_prompts_and_labels) {
     assert_contains(server->body, "\"labels\": [\"7\"]");
     succeed(FRESH "--reward_url %s --data_path answered --reward_label_column hard", server->url);
     assert_contains(server->body, "\"labels\": [true]");
-    assert_failed(shell(FRESH "--reward_url %s --reward_label_column hard", server->url), 1,
-                  "a row has no \"hard\"");
+    int requests = server->requests;
+    assert_failed(shell(FRESH "--reward_url %s --data_path answered --eval_data_path labelled "
+                              "--reward_label_column hard",
+                        server->url),
+                  1, "labelled:1: the row has no \"hard\"");
+    assert_int_equal(server->requests, requests);
 }
 
 static void spoil(int after, int count, const char *fault) {
@@ -234,6 +238,12 @@ TEST(a_server_that_is_not_there_is_named_without_its_secrets) {
     Outcome run = shell(FRESH "--reward_url 'http://me:hush@%s/score?key=hush'", host);
     assert_failed(run, 1, lasting_text("--reward_url http://%s/score: ", host));
     assert_null(strstr(run.err, "hush"));
+    run = succeed(FRESH "--reward_url 'http://me:hush@%s/score?key=hush' --print_settings", host);
+    assert_contains(run.out, lasting_text("\"reward_url\": \"http://%s/score\"", host));
+    assert_null(strstr(run.out, "hush"));
+    assert_refused(
+        shell(FRESH "--advantage grpo --reward_model_name_or_path any --reward_timeout 5"), 2,
+        "--reward_timeout is for a");
     assert_refused(shell(FRESH "--reward_url file:///score"), 2, "must be an address such as");
     assert_refused(shell(FRESH "--reward_command ./one --reward_label_column x"), 2,
                    "is for a --reward_url");
