@@ -1,4 +1,8 @@
 /* Every build of the kernels against the reference ops, and the check against planted faults. */
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/time.h>
+
 #include "base/random.h"
 #include "engine/device/check.h"
 #include "engine/device/cpu/kernels.h"
@@ -110,6 +114,37 @@ TEST(sixteen_bit_weights_larger_than_the_workspace_give_the_same_product) {
     free(a), free(b), free(halves), free(expected), free(actual);
 }
 
+static _Thread_local intptr_t own_stack;
+static atomic_int frames, stray_frames;
+
+static void count_frame(int number UNUSED) {
+    frames++;
+    stray_frames += own_stack && labs(own_stack - (intptr_t)__builtin_frame_address(0)) > 1 << 20;
+}
+
+/* A product this deep and narrow is oneDNN's. With AVX-512, that moves its stack to the heap. */
+TEST(no_signal_is_handled_on_the_heap_during_a_product) {
+    enum { M = 64, N = 8, K = 4096, SIGNALS = 300 };
+    Device *device = cpu(KERNELS_AUTO);
+    Stream *stream;
+    float *a = random_floats(K * M, 1), *b = random_floats(K * N, 2),
+          *out = random_floats(M * N, 3);
+    assert_ok(device->stream_create(device, STREAM_COMPUTE, &stream));
+    cpu_use_threads(2);
+#pragma omp parallel
+    own_stack = (intptr_t)__builtin_frame_address(0);
+    signal(SIGALRM, count_frame);
+    setitimer(ITIMER_REAL, &(struct itimerval){{.tv_usec = 200}, {.tv_usec = 200}}, NULL);
+    while (frames < SIGNALS && stray_frames == 0)
+        op_matmul(stream, (MatmulOp){MATMUL_TN, M, N, K, buf_f32(a), buf_f32(b), buf_f32(out),
+                                     .a_stride = M, .out_stride = N});
+    setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
+    assert_int_equal(stray_frames, 0);
+    device->stream_destroy(stream);
+    device->destroy(device);
+    free(a), free(b), free(out);
+}
+
 /* The cases of the op table are too small for several blocks, or several runs of k. */
 TEST(large_products_match_their_twin_on_any_number_of_threads) {
     enum { K = 601, STRIDE = 907 };
@@ -216,6 +251,7 @@ int main(void) {
         cmocka_unit_test(the_lazy_device_passes_the_check),
         cmocka_unit_test(the_check_catches_a_faulty_kernel),
         cmocka_unit_test(sixteen_bit_weights_larger_than_the_workspace_give_the_same_product),
+        cmocka_unit_test(no_signal_is_handled_on_the_heap_during_a_product),
         cmocka_unit_test(large_products_match_their_twin_on_any_number_of_threads),
         cmocka_unit_test(sixteen_bit_types_have_their_standard_values),
         cmocka_unit_test(narrowing_rounds_to_nearest_and_ties_to_even),

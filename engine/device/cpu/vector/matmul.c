@@ -4,6 +4,7 @@
  * keep the memory busier than one. */
 #include <dnnl.h>
 #include <omp.h>
+#include <signal.h>
 
 #include "engine/device/cpu/vector/packed.h"
 
@@ -110,12 +111,28 @@ static void start_out(const MatmulOp *op, bool threaded) {
         }
 }
 
+/* Before 3.11.2, oneDNN's kernels may point the stack at the start of a block from malloc, and a
+ * signal's frame then overwrites the heap below it. So every OpenMP thread blocks all signals but
+ * faults, as do the threads that they start. Only the caller's old mask is worth restoring. */
+static sigset_t hold_signals(void) {
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
+    sigset_t held, old;
+    sigfillset(&held);
+    for (size_t i = 0; i < COUNT_OF(faults); i++)
+        sigdelset(&held, faults[i]);
+#pragma omp parallel
+    pthread_sigmask(SIG_BLOCK, &held, omp_get_thread_num() == 0 ? &old : NULL);
+    return old;
+}
+
 static void library_product(CpuStream *stream, const MatmulOp *op, bool add) {
     bool nt = op->form == MATMUL_NT;
+    sigset_t mask = hold_signals();
     if (dnnl_sgemm(op->form == MATMUL_TN ? 'T' : 'N', nt ? 'T' : 'N', op->m, op->n, op->k, 1,
                    floats(op->a), op->a_stride, floats(op->b), nt ? op->k : op->n, add,
                    floats(op->out), op->out_stride) != dnnl_success)
         stream->failure = "oneDNN failed in a matrix product, most likely for lack of memory";
+    pthread_sigmask(SIG_SETMASK, &mask, NULL);
 }
 
 /* 16-bit weights go through the workspace, as many rows at a time as fit. */
