@@ -8,7 +8,6 @@
 #include "cli/ds_config.h"
 #include "cli/recipes.h"
 #include "cli/values.h"
-#include "reward/server.h"
 
 static Status follow_recipe(Line *line) {
     Settings *settings = &line->settings;
@@ -93,14 +92,6 @@ static void write_value(Text *json, const Flag *flag, const void *setting) {
     }
 }
 
-static Status write_url(Text *json, const char *url) {
-    Text name = {0};
-    Status status = server_write_name(&name, url);
-    json_write_string(json, text_str(&name));
-    text_free(&name);
-    return status;
-}
-
 static Status write_flag(Text *json, const Line *line, const Flag *flag) {
     const void *setting = (const char *)&line->settings + flag->offset;
     char *word = (char *)line->unneeded[flag - flags];
@@ -110,7 +101,7 @@ static Status write_flag(Text *json, const Line *line, const Flag *flag) {
     text_printf(json, ", \"%s\": ", flag->name);
     const char *const *url = &line->settings.ppo.checker.url;
     if (setting == url && *url)
-        return write_url(json, *url);
+        return settings_write_url(json, *url);
     if (word) {
         TRY(value_parse(flag, (Words){&word, 1}, &given));
         write_value(json, flag, &given);

@@ -2,8 +2,10 @@
 
 #include <math.h>
 
+#include "base/json.h"
 #include "engine/optim/schedule.h"
 #include "engine/runtime.h"
+#include "reward/server.h"
 
 #define DEFAULT_MODEL                                                                              \
     {                                                                                              \
@@ -72,4 +74,12 @@ PpoSettings ppo_settings_filled(PpoSettings settings) {
     if (settings.checker.timeout == AUTO && ppo_has_checker(&settings))
         settings.checker.timeout = 180;
     return settings;
+}
+
+Status settings_write_url(Text *json, const char *url) {
+    Text name = {0};
+    Status status = server_write_name(&name, url);
+    json_write_string(json, text_str(&name));
+    text_free(&name);
+    return status;
 }

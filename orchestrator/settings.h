@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/text.h"
 #include "engine/optim/adamw.h"
 #include "orchestrator/estimate.h"
 #include "reward/checker_options.h"
@@ -166,3 +167,6 @@ typedef struct {
 } Settings;
 
 extern const Settings default_settings;
+
+/* As a JSON string, without the parts that may be secret. */
+MUST_USE Status settings_write_url(Text *json, const char *url);
