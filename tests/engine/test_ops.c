@@ -133,7 +133,7 @@ TEST(no_signal_is_handled_on_the_heap_during_a_product) {
     cpu_use_threads(2);
 #pragma omp parallel
     own_stack = (intptr_t)__builtin_frame_address(0);
-    signal(SIGALRM, count_frame);
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = count_frame}, NULL);
     setitimer(ITIMER_REAL, &(struct itimerval){{.tv_usec = 200}, {.tv_usec = 200}}, NULL);
     while (frames < SIGNALS && stray_frames == 0)
         op_matmul(stream, (MatmulOp){MATMUL_TN, M, N, K, buf_f32(a), buf_f32(b), buf_f32(out),

@@ -120,8 +120,9 @@ static sigset_t hold_signals(void) {
     sigfillset(&held);
     for (size_t i = 0; i < COUNT_OF(faults); i++)
         sigdelset(&held, faults[i]);
+    pthread_sigmask(SIG_BLOCK, &held, &old);
 #pragma omp parallel
-    pthread_sigmask(SIG_BLOCK, &held, omp_get_thread_num() == 0 ? &old : NULL);
+    pthread_sigmask(SIG_BLOCK, &held, NULL);
     return old;
 }
 
