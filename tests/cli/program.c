@@ -40,8 +40,10 @@ Outcome succeed(const char *format, ...) {
     va_start(args, format);
     Outcome outcome = run(format, args);
     va_end(args);
-    if (outcome.exit != 0)
-        FAIL_TEST("`%s` gave exit %d:\n%s", format, outcome.exit, outcome.err);
+    if (outcome.exit != 0) {
+        fputs(outcome.err, stderr); /* cmocka would cut off its end, where the cause is */
+        FAIL_TEST("`%s` gave exit %d", format, outcome.exit);
+    }
     return outcome;
 }
 

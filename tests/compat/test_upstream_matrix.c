@@ -73,6 +73,7 @@ TEST(and_on_two) {
 #endif
     if (shell("command -v mpirun").exit != 0)
         skip();
+    setenv("ASAN_OPTIONS", "detect_leaks=0", true); /* MPI_Init and MPI_Finalize leak */
     assert_cases_agree(2, cases, runs_long() ? COUNT_OF(cases) : 2);
 }
 
