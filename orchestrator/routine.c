@@ -213,6 +213,7 @@ Status routine_run(Run *run, const RunState *state, Course *course, Routine rout
     progress_begin(trainer_names[run->trainer], run->steps, course->steps);
     Status status = take_steps(&keeper, course, routine);
     progress_end();
+    profile_stop(run->runtime->profile);
     run->runtime->may_give_up = false;
     if (status == ERR_CHECKER)
         return save_and_fail(&keeper, status);

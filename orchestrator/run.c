@@ -98,7 +98,6 @@ Status run_summarize(Run *run, const Metric *more) {
     const Comm *comm = run->runtime->exchange.comm;
     double peak = world_tally(run->world, memory_peak_bytes()).most;
     SwapTraffic traffic = run->runtime->swap ? swap_traffic(run->runtime->swap) : (SwapTraffic){0};
-    profile_phase(run->runtime->profile, NULL, NULL);
     if (run->runtime->profile)
         profile_print(run->runtime->profile, run->steps - run->resumed_steps,
                       runtime_device_arena(run->runtime));

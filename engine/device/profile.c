@@ -46,6 +46,7 @@ struct Profile {
     ProfiledPhase phases[MOST_PHASES], *phase; /* NULL between phases */
     int phase_count;
     double phase_began;
+    bool stopped;
     Peaks best; /* of any one op */
 };
 
@@ -162,7 +163,7 @@ void profile_watch(Profile *profile, Device *device) {
 }
 
 void profile_phase(Profile *profile, const char *owner, const char *activity) {
-    if (!profile)
+    if (!profile || profile->stopped)
         return;
     double now = clock_seconds();
     if (profile->phase)
@@ -180,6 +181,12 @@ void profile_phase(Profile *profile, const char *owner, const char *activity) {
         profile->phases[profile->phase_count++] = (ProfiledPhase){owner, .activity = activity};
     }
     profile->phase = phase;
+}
+
+void profile_stop(Profile *profile) {
+    profile_phase(profile, NULL, NULL);
+    if (profile)
+        profile->stopped = true;
 }
 
 static double floor_of(Cost cost, Peaks peaks) {

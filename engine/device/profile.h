@@ -14,6 +14,8 @@ void profile_watch(Profile *profile, Device *device);
 /* What follows belongs to this phase, such as "actor" "decode"; with a NULL owner, to none. The
  * words are borrowed. Accepts a NULL profile. */
 void profile_phase(Profile *profile, const char *owner, const char *activity);
+/* Nothing that follows is counted. Accepts NULL. */
+void profile_stop(Profile *profile);
 
 /* An op's floor is its arithmetic at the device's peak, or its bytes at the memory's, whichever
  * takes longer. Bytes that a cache holds go faster than that. Times are divided by `steps`. `spare`

@@ -188,6 +188,16 @@ TEST(a_profile_lists_phases_and_ops_and_changes_no_result) {
     succeed("cmp watched/actor/model.safetensors unwatched/actor/model.safetensors");
 }
 
+/* Without evaluation data, SFT evaluates only to check the model that it is about to save. */
+TEST(a_profile_ends_before_the_model_is_saved) {
+    const char *table =
+        succeed("quartet sft --model actor --data_path rows --max_steps 2 --profile "
+                "--output_dir profiled")
+            .out;
+    assert_contains(table, ": train ");
+    assert_null(strstr(table, ": evaluate "));
+}
+
 #define PIPELINE                                                                                   \
     "quartet pipeline --model_name_or_path actor --data_path rows --max_prompt_seq_len 8 "         \
     "--max_answer_seq_len 4 --max_steps 4 --save_steps 2 "
@@ -229,6 +239,7 @@ int main(void) {
         cmocka_unit_test(bin_files_give_the_same_scores_under_both_of_upstream_s_prefixes),
         cmocka_unit_test(a_reward_model_of_upstream_s_is_scored_without_a_terminator),
         cmocka_unit_test(a_profile_lists_phases_and_ops_and_changes_no_result),
+        cmocka_unit_test(a_profile_ends_before_the_model_is_saved),
         cmocka_unit_test(
             a_pipeline_resumes_after_its_finished_steps_and_never_from_an_overwritten_run_s),
     };
