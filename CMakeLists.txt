@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21)
-project(quartet VERSION 0.1.0 LANGUAGES C CXX)
+project(quartet VERSION 0.2.0 LANGUAGES C CXX)
 
 option(QUARTET_TESTS "Build the tests (needs cmocka)" ON)
 set(QUARTET_CUDA AUTO CACHE STRING "Build the CUDA module: ON, OFF, or AUTO if there is a toolkit")
@@ -28,7 +28,7 @@ if(QUARTET_CUDA AND (NOT QUARTET_CUDA STREQUAL AUTO OR CMAKE_CUDA_COMPILER))
 endif()
 
 include_directories(${PROJECT_SOURCE_DIR})
-add_compile_definitions(_GNU_SOURCE)
+add_compile_definitions(_GNU_SOURCE QUARTET_VERSION="${PROJECT_VERSION}")
 set(warnings -Wall -Wextra -Wshadow -Wvla -Wformat=2)
 if(QUARTET_WERROR)
   list(APPEND warnings -Werror)

@@ -4,7 +4,6 @@ add_library(quartet_cli cli.c commands.c ds_config.c ds_keys.c flags.c hosts.c l
   report/headline.c report/history.c report/html.c report/page.c report/panels.c report/report.c
   report/resources.c report/runs.c report/style.c)
 target_link_libraries(quartet_cli PUBLIC quartet_orchestrator)
-target_compile_definitions(quartet_cli PRIVATE QUARTET_VERSION="${PROJECT_VERSION}")
 
 add_executable(quartet main.c)
 target_link_libraries(quartet PRIVATE quartet_cli)

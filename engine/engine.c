@@ -246,6 +246,7 @@ Status engine_save(Engine *engine, const char *folder, SaveOptions options) {
                              .vocabulary =
                                  options.vocabulary ? options.vocabulary : model->config.vocabulary,
                              .terminator = options.terminator,
+                             .score_position = options.score_position,
                              .pad = options.pad,
                              .dropout = training.dropout_chosen ? training.dropout : -1};
     TRY(export_model(

@@ -146,8 +146,9 @@ MUST_USE Status engine_generate(Engine *engine, Rollout *rollout, StopTokens sto
 typedef struct {
     int32_t terminator, pad; /* see ConfigChanges */
     uint64_t shard_bytes;
-    bool as_torch;  /* pytorch_model.bin, as DeepSpeed-Chat writes it */
-    int vocabulary; /* if not 0, a scorer's table is cut or filled up to so many rows */
+    bool as_torch;              /* pytorch_model.bin, as DeepSpeed-Chat writes it */
+    int vocabulary;             /* if not 0, a scorer's table is cut or filled up to so many rows */
+    const char *score_position; /* see ConfigChanges */
 } SaveOptions;
 
 /* Writes the weights and the configs into a folder that exists, and has no weights. All ranks but

@@ -15,6 +15,7 @@ add_library(quartet_orchestrator
   inference.c
   inspect.c
   manifest.c
+  model_writer.c
   output.c
   pipeline.c
   placement.c
@@ -32,6 +33,7 @@ add_library(quartet_orchestrator
   sample_log.c
   samples.c
   saving.c
+  scorer.c
   selftest.c
   settings.c
   sft.c

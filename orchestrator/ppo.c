@@ -86,6 +86,15 @@ static Status step(void *context, Lesson lesson) {
     return log_samples(ppo, lesson);
 }
 
+Status ppo_check_folders(const char *output_dir, const Source *source) {
+    for (int i = 0; i < PPO_FOLDERS && output_dir; i++) {
+        Path folder;
+        TRY(path_join(&folder, output_dir, ppo_folders[i]));
+        TRY(saving_check_folder(folder.text, source));
+    }
+    return OK;
+}
+
 Status ppo_save(const Ppo *ppo, const Source *source, Engine *engine, PpoFolder folder) {
     Path path;
     TRY(path_join(&path, ppo->run.settings->output_dir, ppo_folders[folder]));

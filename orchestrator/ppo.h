@@ -69,5 +69,7 @@ enum { MOST_PPO_METRICS = 32 };
 /* Adds to a list of metrics, if a reward is the sum of a model's score and a checker's. */
 void ppo_add_reward_parts(const Ppo *ppo, Metric *end, double reward, double checker_reward);
 
+/* The values in force. */
+void ppo_print_algorithm(const Ppo *ppo, int answer_length);
 MUST_USE Status ppo_print_answers(const Ppo *ppo, Lesson lesson);
 MUST_USE Status ppo_log_step(Ppo *ppo, Lesson lesson, const PpoReport *report, double seconds);

@@ -129,3 +129,25 @@ Status ppo_log_step(Ppo *ppo, Lesson lesson, const PpoReport *report, double sec
 
     return record_step(ppo, lesson, report, variety, seconds);
 }
+
+void ppo_print_algorithm(const Ppo *ppo, int answer_length) {
+    const PpoSettings *algorithm = &ppo->quartet.settings;
+    const Course *course = &ppo->course;
+    log_note("steps: %d of %d prompts, in %d epochs; answers of up to %d tokens at temperature %g; "
+             "%d passes in updates of %d rows",
+             course->steps, course->per_step, course->epochs, answer_length,
+             ppo->run.settings->temperature, algorithm->epochs, ppo->quartet.update_rows);
+    log_note("PPO: KL weight %g, KL target %g, clips %g (score), %g (ratio) and %g (value), gamma "
+             "%g, lambda %g, no-EOS penalty %g, whitening %s, centring %s",
+             algorithm->kl_coef, algorithm->kl_target, algorithm->clip_reward, algorithm->cliprange,
+             algorithm->cliprange_value, algorithm->gamma, algorithm->lam,
+             algorithm->missing_eos_penalty,
+             algorithm->no_whiten_advantages || algorithm->estimator == ADVANTAGE_RLOO ? "off"
+                                                                                       : "on",
+             algorithm->no_center_rewards ? "off" : "on");
+    log_note("advantages: %s, with %d answers to each prompt%s",
+             estimator_names[algorithm->estimator], algorithm->samples,
+             ppo->critic.name ? ""
+                              : "; no critic is loaded, so its flags, --gamma, --lam and "
+                                "--cliprange_value do not apply");
+}

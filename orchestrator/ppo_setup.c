@@ -1,22 +1,12 @@
 #include "base/log.h"
 #include "orchestrator/answers.h"
 #include "orchestrator/ppo.h"
-#include "orchestrator/saving.h"
 
 /* The published controller's; a short run gets a shorter one, or it would never act. */
 #define LONGEST_KL_HORIZON 10000
 #define KL_HORIZONS_IN_A_RUN 20.0
 
 enum { SHORT_ANSWER = 8 };
-
-Status ppo_check_folders(const char *output_dir, const Source *source) {
-    for (int i = 0; i < PPO_FOLDERS && output_dir; i++) {
-        Path folder;
-        TRY(path_join(&folder, output_dir, ppo_folders[i]));
-        TRY(saving_check_folder(folder.text, source));
-    }
-    return OK;
-}
 
 /* Each is NULL if the run has no such model. */
 static const char *reward_name(const Settings *settings) {
@@ -57,8 +47,8 @@ static Status check_algorithm(const Settings *settings, const PpoSettings *algor
                     estimator);
     if (algorithm->kl_target > 0 && algorithm->kl_coef == 0)
         return FAIL(ERR_USAGE, "--kl_target scales --kl_coef, which must then start above 0");
-    if (algorithm->keep_best_actor && !settings->output_dir && !settings->dry_run)
-        return FAIL(ERR_USAGE, "--keep_best_actor needs an --output_dir");
+    if (algorithm->keep_best_actor && settings->no_save)
+        return FAIL(ERR_USAGE, "--keep_best_actor saves a model, and --no_save forbids that");
     return OK;
 }
 
@@ -104,28 +94,6 @@ static Status check_held_out(const Ppo *ppo, const Settings *settings) {
     return FAIL(ERR_USAGE, "%s needs held-out prompts; pass --eval_data_path", needy);
 }
 
-static void print_algorithm(const Ppo *ppo, int answer_length) {
-    const PpoSettings *algorithm = &ppo->quartet.settings;
-    const Course *course = &ppo->course;
-    log_note("steps: %d of %d prompts, in %d epochs; answers of up to %d tokens at temperature %g; "
-             "%d passes in updates of %d rows",
-             course->steps, course->per_step, course->epochs, answer_length,
-             ppo->run.settings->temperature, algorithm->epochs, ppo->quartet.update_rows);
-    log_note("PPO: KL weight %g, KL target %g, clips %g (score), %g (ratio) and %g (value), gamma "
-             "%g, lambda %g, no-EOS penalty %g, whitening %s, centring %s",
-             algorithm->kl_coef, algorithm->kl_target, algorithm->clip_reward, algorithm->cliprange,
-             algorithm->cliprange_value, algorithm->gamma, algorithm->lam,
-             algorithm->missing_eos_penalty,
-             algorithm->no_whiten_advantages || algorithm->estimator == ADVANTAGE_RLOO ? "off"
-                                                                                       : "on",
-             algorithm->no_center_rewards ? "off" : "on");
-    log_note("advantages: %s, with %d answers to each prompt%s",
-             estimator_names[algorithm->estimator], algorithm->samples,
-             ppo->critic.name ? ""
-                              : "; no critic is loaded, so its flags, --gamma, --lam and "
-                                "--cliprange_value do not apply");
-}
-
 /* A step takes whole generation batches, and at least one update's prompts. */
 static Status plan_steps(Ppo *ppo, const Settings *settings, RolloutLimits *limits) {
     Quartet *quartet = &ppo->quartet;
@@ -159,7 +127,7 @@ static Status plan_steps(Ppo *ppo, const Settings *settings, RolloutLimits *limi
     quartet->kl = (KlPenalty){algorithm->kl_coef, algorithm->kl_target,
                               clamp(episodes / KL_HORIZONS_IN_A_RUN, limits->episodes,
                                     MAX(limits->episodes, LONGEST_KL_HORIZON))};
-    print_algorithm(ppo, limits->answer_length);
+    ppo_print_algorithm(ppo, limits->answer_length);
     return OK;
 }
 

@@ -7,7 +7,8 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "engine/model/family.h"
+#include "orchestrator/model_writer.h"
+#include "orchestrator/scorer.h"
 
 #define FRESH ".saving"
 #define ADAPTER "adapter"
@@ -85,43 +86,6 @@ Status saving_check_sane(Engine *engine, Sequences sample) {
     return OK;
 }
 
-/* An adapter must make the model when it is put on files that exist. */
-static bool writes_adapter(const Source *source, const Engine *engine) {
-    if (engine_model(engine)->lora.rank == 0)
-        return false;
-    const char *obstacle = source->adapter.text[0] ? "began with another one merged in"
-                           : source->config.from_upstream && source_has_score(source)
-                               ? "began as one of DeepSpeed-Chat's"
-                           : source->config.added_rows > 0
-                               ? "has a larger vocabulary than its start"
-                           : !weights_present(source->folder.text) ? "began with random weights"
-                                                                   : NULL;
-    if (obstacle)
-        log_note("no adapter is saved beside the merged %s, which %s", engine_options(engine)->name,
-                 obstacle);
-    return !obstacle;
-}
-
-static Status write_adapter(const Source *source, Engine *engine, int32_t pad, const char *fresh) {
-    Path folder, base;
-    TRY(path_join(&folder, fresh, ADAPTER));
-    TRY(folder_create(folder.text));
-    if (!path_is_folder(source->name) || !realpath(source->name, base.text))
-        TRY(path_format(&base, "%s", source->name));
-    TRY(tokenizer_save(source->encoder.tokenizer, folder.text, pad));
-    return engine_save_adapter(engine, folder.text, base.text);
-}
-
-static Status write_new(const Source *source, Engine *engine, SaveOptions options,
-                        const char *fresh) {
-    TRY(folder_remove(fresh));
-    TRY(folder_create(fresh));
-    TRY(tokenizer_save(source->encoder.tokenizer, fresh, options.pad));
-    if (writes_adapter(source, engine))
-        TRY(write_adapter(source, engine, options.pad, fresh));
-    return engine_save(engine, fresh, options);
-}
-
 /* Saving the tokenizer again is what clears away the files of an earlier one. */
 static Status change_places(const Source *source, int32_t pad, const char *fresh,
                             const char *folder) {
@@ -142,53 +106,29 @@ static Status change_places(const Source *source, int32_t pad, const char *fresh
     return folder_remove(mark.text);
 }
 
-/* DeepSpeed-Chat's critic loader sizes the table by the tokenizer, to which for Llama it adds a pad
- * token, and passes over a table of any other size in silence. */
-static int upstream_vocabulary(const Source *source) {
-    const Tokenizer *tokenizer = source->encoder.tokenizer;
-    bool gains_pad = folder_has(source->folder.text, "tokenizer.model") &&
-                     strcmp(source->config.family->model_type, "llama") == 0;
-    return CEIL_DIV(tokenizer_size(tokenizer) + gains_pad, 8) * 8;
-}
-
-static SaveOptions options_of(const Source *source, const Engine *engine,
-                              const Settings *settings) {
-    const Encoder *encoder = &source->encoder;
-    SaveOptions options = {encoder->chat.terminator, .pad = -1, settings->max_shard_size,
-                           .as_torch = settings->save_format == SAVE_BIN};
-    if (engine_model(engine)->head == HEAD_SCALAR) {
-        options.pad = tokenizer_spare_pad(encoder->tokenizer, encoder->chat.terminator);
-        options.vocabulary = options.as_torch ? upstream_vocabulary(source) : 0;
-    }
-    return options;
-}
-
-static Status write_folder(const Source *source, Engine *engine, SaveOptions options,
+static Status write_folder(const Source *source, Engine *engine, const Settings *settings,
                            const char *folder) {
     Path fresh;
     TRY(path_join(&fresh, folder, FRESH));
-    Status status = write_new(source, engine, options, fresh.text);
+    TRY(folder_remove(fresh.text));
+    TRY(folder_create(fresh.text));
+    Status status = model_write(source, engine, settings, fresh.text);
     if (status != OK) {
         folder_discard(fresh.text);
         return AT(status, "while saving %s", folder);
     }
-    status = change_places(source, options.pad, fresh.text, folder);
+    status =
+        change_places(source, engine_model(engine)->head == HEAD_SCALAR ? scorer_pad(source) : -1,
+                      fresh.text, folder);
     return AT(status, "the new model is in %s, and could not be moved up", fresh.text);
-}
-
-static Status send_shards(const Source *source, Engine *engine, SaveOptions options) {
-    if (writes_adapter(source, engine))
-        TRY(engine_save_adapter(engine, NULL, NULL));
-    return engine_save(engine, NULL, options);
 }
 
 /* Rank 0 writes what the others send it. They wait for it, since a later step may read the folder.
  */
 Status saving_write(const Source *source, Engine *engine, const Settings *settings,
                     const char *folder) {
-    SaveOptions options = options_of(source, engine, settings);
-    TRY(world_joined()->rank == 0 ? write_folder(source, engine, options, folder)
-                                  : send_shards(source, engine, options));
+    TRY(world_joined()->rank == 0 ? write_folder(source, engine, settings, folder)
+                                  : model_write(source, engine, settings, NULL));
     world_barrier(world_joined());
     return OK;
 }

@@ -16,6 +16,7 @@
 
 const char *const trainer_names[] = {"sft", "reward", "dpo", "ppo", NULL};
 const char *const estimator_names[] = {"gae", "grpo", "rloo", NULL};
+const char *const score_position_names[] = {"last_token", "end_of_turn", NULL};
 
 const Settings default_settings = {
     .model = DEFAULT_MODEL,
@@ -26,6 +27,7 @@ const Settings default_settings = {
     .max_seq_len = AUTO,
     .max_prompt_seq_len = AUTO,
     .max_answer_seq_len = AUTO,
+    .score_position = AUTO,
     .train_batch_size = 16,
     .eval_batch_size = 16,
     .generation_batch_size = 16,

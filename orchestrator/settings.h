@@ -47,6 +47,11 @@ typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA } DeviceChoice;
 typedef enum { TRAIN_ON_ANSWER, TRAIN_ON_ALL, TRAIN_ON_LAST } TrainOn;
 typedef enum { PAIR_LOSS_END, PAIR_LOSS_TOKENS } PairLossKind;
 
+/* The token at which a scorer is read: the text's last that is no padding, as in transformers; or
+ * the answer's terminator. */
+typedef enum { SCORE_AT_LAST_TOKEN, SCORE_AT_END_OF_TURN } ScorePosition;
+extern const char *const score_position_names[]; /* until a NULL */
+
 typedef enum { SAVE_SAFETENSORS, SAVE_BIN } SaveFormat;
 
 typedef enum { ADVANTAGE_GAE, ADVANTAGE_GRPO, ADVANTAGE_RLOO } Estimator;
@@ -92,6 +97,7 @@ typedef struct {
     Words steps; /* each "1", "2" or "3"; none is all */
     const char *actor_model, *reward_model, *output_dir;
     int deployment;
+    bool allow_weak_reward_model;
     int actor_stage, reward_stage; /* one above the stage, and 0 for none */
 } PipelineSettings;
 
@@ -119,8 +125,9 @@ typedef struct {
     bool hold_out; /* take the evaluation rows from the training files */
     int hold_out_seed;
     int max_seq_len, max_prompt_seq_len, max_answer_seq_len;
-    int train_on;  /* a TrainOn */
-    int pair_loss; /* a PairLossKind */
+    int train_on;       /* a TrainOn */
+    int pair_loss;      /* a PairLossKind */
+    int score_position; /* a ScorePosition, or AUTO for where the scorer was trained */
 
     int train_batch_size, eval_batch_size, generation_batch_size, gradient_accumulation_steps;
     int num_train_epochs, max_steps, num_warmup_steps;
@@ -150,7 +157,7 @@ typedef struct {
     const char *output_dir;
     uint64_t max_shard_size;
     int save_format; /* a SaveFormat */
-    bool resume, overwrite;
+    bool no_save, resume, overwrite;
     int save_steps, save_total_limit;
     double save_minutes, max_minutes;
     bool enable_tensorboard;

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "data/hub/hub.h"
+#include "orchestrator/scorer.h"
 
 static Status count_parameters(Source *source) {
     Model model;
@@ -58,7 +59,6 @@ Status source_open(Source *source, const char *name_or_path, const Settings *set
     TRY(status);
     if (settings->random_init && !settings->dry_run && !weights_present(folder))
         log_note("%s has no weights, so they start at random", name_or_path);
-    encoder->scores_as_upstream = source->config.from_upstream && weights_hold_score(folder);
     encoder->vocabulary = source->config.vocabulary;
     source->eos = tokenizer_eos(encoder->tokenizer);
     if (source->eos < 0 && source->config.stops.count > 0)
@@ -74,7 +74,7 @@ Status source_open(Source *source, const char *name_or_path, const Settings *set
                     "\"vocab_size\" of %d; they belong to different models",
                     folder, source->eos, encoder->vocabulary);
     encoder->chat.terminator = source->eos;
-    return OK;
+    return scorer_find_position(source, settings);
 }
 
 Status source_use_template(Source *source, const char *name, const char *flag) {

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "orchestrator/saving.h"
+#include "orchestrator/scorer.h"
 
 static const double default_rates_at_82m[] = {
     [TRAINER_SFT] = 1e-4, [TRAINER_REWARD] = 1e-4, [TRAINER_DPO] = 1e-5};
@@ -11,7 +12,7 @@ static Status open_sources(Trainer *trainer, const Settings *settings) {
     TRY(source_open(&trainer->source, settings->model.name_or_path, settings));
     TRY(source_use_template(&trainer->source, settings->model.chat_template, CHAT_TEMPLATE_FLAG));
     TRY(saving_check_folder(settings->output_dir, &trainer->source));
-    trainer->source.encoder.scores_as_upstream = false; /* it learns our way from here on */
+    scorer_train_position(&trainer->source, settings);
     if (trainer->run.trainer != TRAINER_DPO)
         return OK;
     TRY(source_open(&trainer->ref_source, ref ? ref : settings->model.name_or_path, settings));

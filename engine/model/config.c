@@ -1,6 +1,7 @@
 #include "engine/model/config.h"
 
 #include <math.h>
+#include <stdio.h>
 
 #include "base/file.h"
 #include "base/json.h"
@@ -9,6 +10,8 @@
 #define CONFIG "config.json"
 #define GENERATION "generation_config.json"
 
+#define VERSION_KEY "quartet_version"
+#define SCORE_POSITION_KEY "quartet_score_position"
 #define UPSTREAM_KEY "end_token_id" /* only DeepSpeed-Chat writes it */
 
 enum { MAX_LAYERS = 4096, MAX_HEADS = 4096 };
@@ -66,6 +69,9 @@ static Status read_config(const cJSON *json, ModelConfig *config) {
     TRY(json_get_bool(json, "tie_word_embeddings", &config->tied));
     TRY(read_dropout(json, config));
     config->from_upstream = json_member(json, UPSTREAM_KEY) != NULL;
+    const char *position = "";
+    TRY(json_get_string(json, SCORE_POSITION_KEY, &position));
+    snprintf(config->score_position, sizeof config->score_position, "%s", position);
     return read_stops(json, config);
 }
 
@@ -93,12 +99,14 @@ void config_grow(ModelConfig *config, int tokens) {
     config->added_rows += added;
 }
 
-static Status describe_scorer(cJSON *json, int32_t pad) {
+static Status describe_scorer(cJSON *json, ConfigChanges changes) {
+    if (changes.score_position)
+        TRY(json_set(json, SCORE_POSITION_KEY, cJSON_CreateString(changes.score_position)));
     cJSON_DeleteItemFromObjectCaseSensitive(json, "num_labels");
     cJSON_DeleteItemFromObjectCaseSensitive(json, "_num_labels");
     TRY(json_set(json, "id2label", cJSON_Parse("{\"0\": \"LABEL_0\"}")));
     TRY(json_set(json, "label2id", cJSON_Parse("{\"LABEL_0\": 0}")));
-    return json_set(json, "pad_token_id", cJSON_CreateNumber(pad));
+    return json_set(json, "pad_token_id", cJSON_CreateNumber(changes.pad));
 }
 
 static Status change_config(cJSON *json, const Family *family, ConfigChanges changes) {
@@ -106,6 +114,7 @@ static Status change_config(cJSON *json, const Family *family, ConfigChanges cha
     const char *class_name = changes.scorer ? family->scorer_class : family->language_class;
     cJSON_DeleteItemFromObjectCaseSensitive(json, "_name_or_path");
     cJSON_DeleteItemFromObjectCaseSensitive(json, UPSTREAM_KEY);
+    TRY(json_set(json, VERSION_KEY, cJSON_CreateString(QUARTET_VERSION)));
     TRY(json_set(json, "vocab_size", cJSON_CreateNumber(changes.vocabulary)));
     TRY(json_set(json, "architectures", cJSON_CreateStringArray(&class_name, 1)));
     /* transformers 5 reads the first, and 4 the second. */
@@ -114,7 +123,7 @@ static Status change_config(cJSON *json, const Family *family, ConfigChanges cha
     for (int place = 0; place < DROP_PLACES && changes.dropout >= 0; place++)
         if (family->dropout_keys[place])
             TRY(json_set(json, family->dropout_keys[place], cJSON_CreateNumber(changes.dropout)));
-    return changes.scorer ? describe_scorer(json, changes.pad) : OK;
+    return changes.scorer ? describe_scorer(json, changes) : OK;
 }
 
 /* Other programs then stop where training taught the model to. */

@@ -37,7 +37,8 @@ typedef struct {
     int position_offset; /* the table's row for position 0 */
 
     float dropout[DROP_PLACES];
-    bool from_upstream; /* DeepSpeed-Chat saved it */
+    char score_position[24]; /* as a scorer that Quartet saved records it; otherwise empty */
+    bool from_upstream;      /* DeepSpeed-Chat saved it */
     double init_deviation;
     StopTokens stops; /* every eos_token_id of the two files */
 } ModelConfig;
@@ -55,8 +56,9 @@ typedef struct {
     DataType type;
     int vocabulary;
     int32_t terminator;
-    int32_t pad;    /* a scorer's; transformers reads the score before the first of these */
-    double dropout; /* negative to leave the source's */
+    int32_t pad; /* a scorer's; transformers reads the score before the first of these */
+    const char *score_position; /* a scorer's, to record */
+    double dropout;             /* negative to leave the source's */
 } ConfigChanges;
 
 /* Writes config.json last, so that a folder which has it is whole. */
