@@ -19,6 +19,8 @@ const char *const deployments[] = {"single_gpu", "single_node", "multi_node", NU
 #define TEMPLATE_NAMES                                                                             \
     "human_assistant, chatml, smollm2, qwen2, qwen2.5, qwen3, llama2, llama3, llama3.2, mistral "  \
     "or mistral-spaced"
+#define LORA_RATE_DEFAULT                                                                          \
+    "(default: 5e-4, or with --only_optimize_lora the learning rate, if one is given)"
 
 /* Each checks at compile time that the field has the kind's type. */
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
@@ -282,11 +284,11 @@ const Flag flags[] = {
     {"critic_lora_module_name", THEIRS(PPO), TEXT(critic.lora_module_name),
      .help = "the same in the critic"},
     {"lora_learning_rate", THEIRS(ONE_MODEL), AMOUNT(model.lora_learning_rate),
-     .help = "the peak rate of LoRA's factors"},
+     .help = "the peak rate of LoRA's factors " LORA_RATE_DEFAULT},
     {"actor_lora_learning_rate", THEIRS(PPO), AMOUNT(model.lora_learning_rate),
-     .help = "the peak rate of the actor's LoRA factors"},
+     .help = "the peak rate of the actor's LoRA factors " LORA_RATE_DEFAULT},
     {"critic_lora_learning_rate", THEIRS(PPO), AMOUNT(critic.lora_learning_rate),
-     .help = "and of the critic's"},
+     .help = "and of the critic's " LORA_RATE_DEFAULT},
     {"only_optimize_lora", THEIRS(TRAINERS), SWITCH(only_optimize_lora),
      .help = "freeze all but the factors and a score head, in the models that have a LoRA rank"},
 

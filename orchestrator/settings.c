@@ -10,7 +10,7 @@
 #define DEFAULT_MODEL                                                                              \
     {                                                                                              \
         .learning_rate = AUTO, .dropout = AUTO, .optimizer = DEFAULT_OPTIMIZER_RULE,               \
-        .lora_learning_rate = 5e-4, .zero_stage = AUTO, .offload_param = AUTO,                     \
+        .lora_learning_rate = AUTO, .zero_stage = AUTO, .offload_param = AUTO,                     \
         .offload_optimizer = AUTO                                                                  \
     }
 

@@ -13,6 +13,7 @@
 enum { AUTO = -1 };
 
 enum { DEFAULT_MAX_SEQ_LEN = 512 };
+#define DEFAULT_LORA_RATE 5e-4
 
 typedef enum { STAGE_SFT, STAGE_REWARD, STAGE_PPO, STAGE_COUNT } Stage;
 
@@ -36,7 +37,7 @@ typedef struct {
     OptimizerRule optimizer;
     int lora_dim;                 /* 0 or less is off */
     const char *lora_module_name; /* NULL for all of the blocks' linear layers */
-    double lora_learning_rate;
+    double lora_learning_rate;    /* or AUTO */
     const char *deepspeed_config;
     bool gradient_checkpointing;
     int zero_stage;
