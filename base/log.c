@@ -2,11 +2,15 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <time.h>
 #include <unistd.h>
 
-enum { BAR_WIDTH = 24 };
+#include "base/memory.h"
+#include "base/text.h"
+
+enum { BAR_WIDTH = 24, SHORT_LINE_BYTES = 16384 };
 #define REDRAW_SECONDS 0.1
 
 static struct {
@@ -96,13 +100,40 @@ void progress_end(void) {
     bar.shown = false;
 }
 
+static void write_printable(FILE *stream, Str text) {
+    Escape escape;
+    while (text.length > 0) {
+        Str piece = printable_next(&text, &escape);
+        fwrite(piece.bytes, 1, piece.length, stream);
+    }
+}
+
+/* A short line allocates nothing, so a step may log, and so may a run that is out of memory. */
+__attribute__((format(printf, 2, 0))) static void write_formatted(FILE *stream, const char *format,
+                                                                  va_list args) {
+    char start[SHORT_LINE_BYTES], *whole = NULL;
+    va_list again;
+    va_copy(again, args);
+    int needed = vsnprintf(start, sizeof start, format, args);
+    size_t length = (size_t)MAX(needed, 0);
+    if (length < sizeof start) {
+        write_printable(stream, (Str){start, length});
+    } else if (ALLOC(whole, length + 1) == OK) {
+        vsnprintf(whole, length + 1, format, again);
+        write_printable(stream, (Str){whole, length});
+    } else {
+        write_printable(stream, (Str){start, sizeof start - 1});
+        fputs("... (no memory for the rest)", stream);
+    }
+    va_end(again);
+    free(whole);
+}
+
 __attribute__((format(printf, 3, 0))) static void print_line(FILE *stream, const char *prefix,
                                                              const char *format, va_list args) {
-    if (lines_muted || silenced)
-        return;
     erase_bar();
     fputs(prefix, stream);
-    vfprintf(stream, format, args);
+    write_formatted(stream, format, args);
     fputc('\n', stream);
     fflush(stream);
     if (isatty(fileno(stream))) /* through a pipe, the line may yet reach the terminal */
@@ -112,20 +143,30 @@ __attribute__((format(printf, 3, 0))) static void print_line(FILE *stream, const
 void log_result(const char *format, ...) {
     va_list args;
     va_start(args, format);
-    print_line(stdout, "", format, args);
+    if (!lines_muted && !silenced)
+        print_line(stdout, "", format, args);
     va_end(args);
 }
 
 void log_note(const char *format, ...) {
     va_list args;
     va_start(args, format);
-    print_line(stderr, "", format, args);
+    if (!lines_muted && !silenced)
+        print_line(stderr, "", format, args);
     va_end(args);
 }
 
 void log_warning(const char *format, ...) {
     va_list args;
     va_start(args, format);
-    print_line(stderr, "warning: ", format, args);
+    if (!lines_muted && !silenced)
+        print_line(stderr, "warning: ", format, args);
+    va_end(args);
+}
+
+void log_error(const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    print_line(stderr, "quartet: error: ", format, args);
     va_end(args);
 }

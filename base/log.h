@@ -1,5 +1,7 @@
 /* What the user sees. Results go to stdout; notes, warnings and the progress bar to stderr. Each
- * call prints one line, and keeps clear of the bar. For the main thread only. */
+ * call prints one line, and keeps clear of the bar. Lines quote rows, file names and servers, so
+ * their control characters are shown as text_append_printable() has it. For the main thread only.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -10,8 +12,10 @@
 PRINTF_LIKE(1) void log_result(const char *format, ...);
 PRINTF_LIKE(1) void log_note(const char *format, ...);
 PRINTF_LIKE(1) void log_warning(const char *format, ...);
+/* "quartet: error: ...", even when muted or silenced. */
+PRINTF_LIKE(1) void log_error(const char *format, ...);
 
-/* While muted, those three print nothing. */
+/* While muted, results, notes and warnings are not printed. */
 void log_mute(bool muted);
 /* For all ranks but the first: from now on they print nothing, and draw no bar. */
 void log_silence(void);

@@ -107,6 +107,34 @@ void text_append_repaired(Text *text, Str bytes) {
     }
 }
 
+/* Of a valid character. C1 is U+0080 to U+009F, whose second byte in UTF-8 is the code point. */
+static bool is_control(const unsigned char *bytes) {
+    return (bytes[0] < ' ' && bytes[0] != '\n' && bytes[0] != '\t') || bytes[0] == 0x7F ||
+           (bytes[0] == 0xC2 && bytes[1] < 0xA0);
+}
+
+Str printable_next(Str *rest, Escape *escape) {
+    const unsigned char *bytes = (const unsigned char *)rest->bytes;
+    size_t taken = 0, step;
+    while ((step = utf8_character_length((Str){rest->bytes + taken, rest->length - taken})) &&
+           !is_control(bytes + taken))
+        taken += step;
+    Str piece = {rest->bytes, taken};
+    if (taken == 0) {
+        taken = MAX(step, 1);
+        snprintf(escape->text, sizeof escape->text, step ? "\\u%04x" : "\\x%02x", bytes[taken - 1]);
+        piece = str_from(escape->text);
+    }
+    *rest = (Str){rest->bytes + taken, rest->length - taken};
+    return piece;
+}
+
+void text_append_printable(Text *text, Str bytes) {
+    Escape escape;
+    while (bytes.length > 0)
+        text_append(text, printable_next(&bytes, &escape));
+}
+
 Decimal decimal(double value) {
     Decimal out;
     if (!isfinite(value)) {
