@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <float.h>
 #include <limits.h>
 #include <math.h>
 #include <stdlib.h>
@@ -13,7 +14,7 @@
 #define NUL_ESCAPE "\\u0000"
 #define NUL_STAND_IN "\xC0\x80"
 
-enum { QUOTED_BYTES = 24 };
+enum { QUOTED_BYTES = 24, INDENT = 2 };
 
 static void append_replacing(Text *text, const char *string, const char *from, Str to) {
     for (const char *hit; (hit = strstr(string, from)); string = hit + strlen(from)) {
@@ -97,6 +98,56 @@ done:
     return status;
 }
 
+/* The next number of a valid JSON text, which *rest then follows. */
+static Str next_number(Str *rest) {
+    const char *at = rest->bytes, *end = at + rest->length;
+    for (bool quoted = false; at < end && (quoted || !(*at == '-' || isdigit((uint8_t)*at))); at++)
+        if (*at == '"')
+            quoted = !quoted;
+        else if (*at == '\\')
+            at++;
+    Str number = {at, 0};
+    while (at < end && strchr("+-.0123456789Ee", *at))
+        at++, number.length++;
+    *rest = (Str){at, (size_t)(end - at)};
+    return number;
+}
+
+static Status spell(cJSON *number, Str spelling) {
+    TRY(ALLOC(number->valuestring, spelling.length + 1));
+    memcpy(number->valuestring, spelling.bytes, spelling.length);
+    return OK;
+}
+
+/* A vocabulary has a great many of these, and they print as they were. */
+static bool is_small_integer(Str number) {
+    for (size_t at = 0; at < number.length; at++)
+        if (!isdigit((uint8_t)number.bytes[at]))
+            return false;
+    return number.length <= DBL_DIG;
+}
+
+/* The tree has its numbers in the order of the text. */
+static Status keep_spellings(cJSON *value, Str *rest) {
+    for (cJSON *item = value->child; item; item = item->next)
+        TRY(keep_spellings(item, rest));
+    if (!cJSON_IsNumber(value))
+        return OK;
+    Str number = next_number(rest);
+    return is_small_integer(number) ? OK : spell(value, number);
+}
+
+Status json_parse_object(Str source, const char *name, cJSON **object) {
+    TRY(json_parse(source, name, 1, object));
+    Status status = cJSON_IsObject(*object) ? keep_spellings(*object, &source)
+                                            : FAIL(ERR_INPUT, "%s: must hold a JSON object", name);
+    if (status != OK) {
+        cJSON_Delete(*object);
+        *object = NULL;
+    }
+    return status;
+}
+
 Status json_load(const char *folder, const char *name, cJSON **object) {
     Path path;
     Text contents = {0};
@@ -104,30 +155,47 @@ Status json_load(const char *folder, const char *name, cJSON **object) {
     *object = NULL;
     TRY(path_join(&path, folder, name));
     TRY_GOTO(file_read(path.text, &contents));
-    TRY_GOTO(json_parse(text_str(&contents), path.text, 1, object));
-    if (!cJSON_IsObject(*object)) {
-        cJSON_Delete(*object);
-        *object = NULL;
-        status = FAIL(ERR_INPUT, "%s: must hold a JSON object", path.text);
-    }
+    status = json_parse_object(text_str(&contents), path.text, object);
 done:
     text_free(&contents);
     return status;
 }
 
+/* A list of plain values stays on one line. */
+static void write_indented(Text *json, const cJSON *value, int indent) {
+    bool object = cJSON_IsObject(value);
+    if (!value->child || (!object && !value->child->child)) {
+        json_write_value(json, value);
+        return;
+    }
+    text_printf(json, object ? "{" : "[");
+    for (const cJSON *item = value->child; item; item = item->next) {
+        text_printf(json, "\n%*s", indent + INDENT, "");
+        if (object)
+            json_write_key(json, item);
+        write_indented(json, item, indent + INDENT);
+        text_printf(json, "%s", item->next ? "," : "");
+    }
+    text_printf(json, "\n%*s%c", indent, "", object ? '}' : ']');
+}
+
 Status json_save(const char *folder, const char *name, const cJSON *value) {
-    char *printed = cJSON_Print(value);
-    if (!printed)
-        return FAIL(ERR_SYSTEM, "out of memory while writing %s", name);
     Text contents = {0};
-    append_replacing(&contents, printed, NUL_STAND_IN, str_from(NUL_ESCAPE));
+    write_indented(&contents, value, 0);
     text_append(&contents, str_from("\n"));
     Status status = text_status(&contents);
     if (status == OK)
         status = file_write(folder, name, text_str(&contents));
     text_free(&contents);
-    free(printed);
     return status;
+}
+
+cJSON *json_create_float(double value) {
+    cJSON *number = cJSON_CreateNumber(value);
+    if (number && spell(number, str_from(decimal(value).text)) == OK)
+        return number;
+    cJSON_Delete(number);
+    return NULL;
 }
 
 const cJSON *json_member(const cJSON *object, const char *key) {
@@ -247,6 +315,8 @@ void json_write_value(Text *json, const cJSON *value) {
         write_parsed_string(json, value->valuestring);
     } else if (!cJSON_IsNumber(value)) {
         text_printf(json, cJSON_IsTrue(value) ? "true" : cJSON_IsFalse(value) ? "false" : "null");
+    } else if (value->valuestring) {
+        text_append(json, str_from(value->valuestring));
     } else if (fabs(number) <= 0x1p53 && number == floor(number)) {
         text_printf(json, "%.0f", number);
     } else {

@@ -13,9 +13,16 @@
  * `source` starts on line `first_line` of the file `name`. The caller owns *value. */
 MUST_USE Status json_parse(Str source, const char *name, size_t first_line, cJSON **value);
 
-/* Reads `folder/name`, which must hold an object. */
+/* For a whole file, which must hold an object. Its numbers keep their spelling, in `valuestring`,
+ * and are written again so: to Python 2.0 is not 2, and an integer has any number of digits. */
+MUST_USE Status json_parse_object(Str source, const char *name, cJSON **object);
+
+/* Reads `folder/name` in that way. */
 MUST_USE Status json_load(const char *folder, const char *name, cJSON **object);
 MUST_USE Status json_save(const char *folder, const char *name, const cJSON *value);
+
+/* A finite number that is written as a float, even if it is whole. NULL if memory is out. */
+cJSON *json_create_float(double value);
 
 /* The member, or NULL when it is absent or null. `object` may be NULL. */
 const cJSON *json_member(const cJSON *object, const char *key);

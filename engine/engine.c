@@ -12,7 +12,7 @@ static Status open_model(Engine *engine) {
     const EngineOptions *options = &engine->options;
     Model *model = &engine->model;
     ModelConfig config;
-    TRY(config_load(options->folder, &config));
+    TRY(config_read(options->folder, &engine->config_files, &config));
     config_grow(&config, options->tokens);
     TRY(model_create(model, &config, options->head, engine->training.lora));
     if (!options->only_planned) {
@@ -163,6 +163,7 @@ void engine_destroy(Engine *engine) {
     if (!engine)
         return;
     weights_close(&engine->source);
+    config_files_free(&engine->config_files);
     if (!engine->options.lender || !engine->store) {
         store_destroy(engine->store);
         model_free(&engine->model);
@@ -252,7 +253,7 @@ Status engine_save(Engine *engine, const char *folder, SaveOptions options) {
     TRY(export_model(
         model, engine->store, changes.vocabulary,
         (Destination){folder, .as_torch = options.as_torch, changes.type, options.shard_bytes}));
-    return folder ? config_save(&model->config, engine->options.folder, changes, folder) : OK;
+    return folder ? config_save(&model->config, &engine->config_files, changes, folder) : OK;
 }
 
 Status engine_save_adapter(Engine *engine, const char *folder, const char *base) {

@@ -13,8 +13,8 @@ static bool writes_adapter(const Source *source, const Engine *engine) {
                                ? "began as one of DeepSpeed-Chat's"
                            : source->config.added_rows > 0
                                ? "has a larger vocabulary than its start"
-                           : !weights_present(source->folder.text) ? "began with random weights"
-                                                                   : NULL;
+                           : !source->has_weights ? "began with random weights"
+                                                  : NULL;
     if (obstacle)
         log_note("no adapter is saved beside the merged %s, which %s", engine_options(engine)->name,
                  obstacle);
@@ -22,21 +22,19 @@ static bool writes_adapter(const Source *source, const Engine *engine) {
 }
 
 static Status write_adapter(const Source *source, Engine *engine, int32_t pad, const char *fresh) {
-    Path folder, base;
+    Path folder;
     TRY(path_join(&folder, fresh, ADAPTER_FOLDER));
     TRY(folder_create(folder.text));
-    if (!path_is_folder(source->name) || !realpath(source->name, base.text))
-        TRY(path_format(&base, "%s", source->name));
     TRY(tokenizer_save(source->encoder.tokenizer, folder.text, pad));
-    return engine_save_adapter(engine, folder.text, base.text);
+    return engine_save_adapter(engine, folder.text, source->absolute_name.text);
 }
 
 /* DeepSpeed-Chat's critic loader sizes the table by the tokenizer, to which for Llama it adds a pad
  * token, and passes over a table of any other size in silence. */
 static int upstream_vocabulary(const Source *source) {
     const Tokenizer *tokenizer = source->encoder.tokenizer;
-    bool gains_pad = folder_has(source->folder.text, "tokenizer.model") &&
-                     strcmp(source->config.family->model_type, "llama") == 0;
+    bool gains_pad =
+        source->has_sentencepiece && strcmp(source->config.family->model_type, "llama") == 0;
     return CEIL_DIV(tokenizer_size(tokenizer) + gains_pad, 8) * 8;
 }
 

@@ -19,10 +19,11 @@ static Status find_folders(Source *source, const Settings *settings) {
         (folder_has(source->folder.text, "config.json") && weights_present(source->folder.text)))
         return OK;
     source->adapter = source->folder;
-    TRY(peft_base(source->adapter.text, &source->base));
-    Status status = hub_resolve(source->base.text, need, &source->folder);
+    Path base;
+    TRY(peft_base(source->adapter.text, &base));
+    Status status = hub_resolve(base.text, need, &source->folder);
     TRY(AT(status, "the base model in %s/" PEFT_CONFIG, source->adapter.text));
-    log_note("%s is an adapter, which is merged into %s", source->name, source->base.text);
+    log_note("%s is an adapter, which is merged into %s", source->name, base.text);
     return OK;
 }
 
@@ -39,9 +40,18 @@ static Status load_tokenizer(Source *source, const Settings *settings) {
     return OK;
 }
 
+static Status survey_folders(Source *source) {
+    const char *folder = source->folder.text, *adapter = source->adapter.text;
+    source->has_weights = weights_present(folder);
+    source->has_score = weights_hold_score(folder) || (*adapter && weights_hold_score(adapter));
+    source->has_sentencepiece = folder_has(folder, "tokenizer.model");
+    if (path_is_folder(source->name) && realpath(source->name, source->absolute_name.text))
+        return OK;
+    return path_format(&source->absolute_name, "%s", source->name);
+}
+
 bool source_has_score(const Source *source) {
-    return weights_hold_score(source->folder.text) ||
-           (source->adapter.text[0] && weights_hold_score(source->adapter.text));
+    return source->has_score;
 }
 
 Status source_open(Source *source, const char *name_or_path, const Settings *settings) {
@@ -50,6 +60,7 @@ Status source_open(Source *source, const char *name_or_path, const Settings *set
     *source = (Source){.name = name_or_path};
     TRY(find_folders(source, settings));
     TRY(config_load(folder, &source->config));
+    TRY(survey_folders(source));
     TRY(count_parameters(source));
     Status status = load_tokenizer(source, settings);
     if (status == ERR_INPUT && settings->dry_run && !encoder->tokenizer) {
@@ -57,7 +68,7 @@ Status source_open(Source *source, const char *name_or_path, const Settings *set
         return OK;
     }
     TRY(status);
-    if (settings->random_init && !settings->dry_run && !weights_present(folder))
+    if (settings->random_init && !settings->dry_run && !source->has_weights)
         log_note("%s has no weights, so they start at random", name_or_path);
     encoder->vocabulary = source->config.vocabulary;
     source->eos = tokenizer_eos(encoder->tokenizer);

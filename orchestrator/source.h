@@ -1,4 +1,5 @@
-/* A model as the user named it: found, and read as far as is cheap. */
+/* A model as the user named it: found, and read as far as is cheap. Once its engines have loaded,
+ * nothing looks at its folders again, so they may be moved or changed. */
 #pragma once
 
 #include "data/examples/encoder.h"
@@ -8,8 +9,9 @@
 typedef struct {
     const char *name; /* as given */
     Path folder;
-    Path adapter,
-        base; /* empty, unless the name is a PEFT adapter's; `folder` is then its base's */
+    Path adapter; /* empty, unless the name is a PEFT adapter's; `folder` is then its base's */
+    Path absolute_name; /* what finds it from any working folder */
+    bool has_weights, has_score, has_sentencepiece;
     ModelConfig config;
     size_t parameters;
     Encoder encoder;

@@ -91,12 +91,7 @@ Status files_parse(const TokenizerFiles *files, const char *name, cJSON **object
         return OK;
     Path path;
     TRY(path_join(&path, files->folder, name));
-    TRY(json_parse(text_str(contents), path.text, 1, object));
-    if (cJSON_IsObject(*object))
-        return OK;
-    cJSON_Delete(*object);
-    *object = NULL;
-    return FAIL(ERR_INPUT, "%s: must hold a JSON object", path.text);
+    return json_parse_object(text_str(contents), path.text, object);
 }
 
 Status files_replace_templates(TokenizerFiles *files, Str jinja) {

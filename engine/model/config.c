@@ -75,22 +75,46 @@ static Status read_config(const cJSON *json, ModelConfig *config) {
     return read_stops(json, config);
 }
 
-static Status read_file(const char *folder, const char *name,
+/* Python takes the last of two members with one name, and cJSON the first. */
+static Status check_keys_differ(const cJSON *json) {
+    for (const cJSON *member = json->child; member; member = member->next)
+        if (cJSON_GetObjectItemCaseSensitive(json, member->string) != member)
+            return FAIL(ERR_INPUT, "\"%s\" is there twice; remove one", member->string);
+    return OK;
+}
+
+static Status read_file(const char *folder, const char *name, cJSON **json,
                         Status (*read)(const cJSON *, ModelConfig *), ModelConfig *config) {
-    cJSON *json;
-    TRY(json_load(folder, name, &json));
-    Status status = read(json, config);
-    cJSON_Delete(json);
+    TRY(json_load(folder, name, json));
+    Status status = check_keys_differ(*json);
+    if (status == OK)
+        status = read(*json, config);
     return AT(status, "%s/%s", folder, name);
 }
 
-Status config_load(const char *folder, ModelConfig *config) {
+Status config_read(const char *folder, ConfigFiles *files, ModelConfig *config) {
+    *files = (ConfigFiles){0};
     *config = (ModelConfig){.init_deviation = 0.02};
     if (!folder_has(folder, CONFIG))
         return FAIL(ERR_INPUT, "%s has no " CONFIG ", so it is not a model folder%s", folder,
                     folder_has(folder, "actor/" CONFIG) ? "; its actor/ and critic/ are" : "");
-    TRY(read_file(folder, CONFIG, read_config, config));
-    return folder_has(folder, GENERATION) ? read_file(folder, GENERATION, read_stops, config) : OK;
+    TRY(read_file(folder, CONFIG, &files->model, read_config, config));
+    if (!folder_has(folder, GENERATION))
+        return OK;
+    return read_file(folder, GENERATION, &files->generation, read_stops, config);
+}
+
+void config_files_free(ConfigFiles *files) {
+    cJSON_Delete(files->model);
+    cJSON_Delete(files->generation);
+    *files = (ConfigFiles){0};
+}
+
+Status config_load(const char *folder, ModelConfig *config) {
+    ConfigFiles files;
+    Status status = config_read(folder, &files, config);
+    config_files_free(&files);
+    return status;
 }
 
 void config_grow(ModelConfig *config, int tokens) {
@@ -122,7 +146,7 @@ static Status change_config(cJSON *json, const Family *family, ConfigChanges cha
     TRY(json_set(json, "torch_dtype", cJSON_CreateString(torch_types[changes.type])));
     for (int place = 0; place < DROP_PLACES && changes.dropout >= 0; place++)
         if (family->dropout_keys[place])
-            TRY(json_set(json, family->dropout_keys[place], cJSON_CreateNumber(changes.dropout)));
+            TRY(json_set(json, family->dropout_keys[place], json_create_float(changes.dropout)));
     return changes.scorer ? describe_scorer(json, changes) : OK;
 }
 
@@ -135,21 +159,20 @@ static Status change_generation(cJSON *json, StopTokens stops, int32_t terminato
                                      : cJSON_CreateIntArray(stops.ids, stops.count));
 }
 
-Status config_save(const ModelConfig *config, const char *source, ConfigChanges changes,
+Status config_save(const ModelConfig *config, const ConfigFiles *source, ConfigChanges changes,
                    const char *folder) {
-    cJSON *json = NULL, *generation = NULL;
+    ConfigFiles files = {cJSON_Duplicate(source->model, true),
+                         source->generation ? cJSON_Duplicate(source->generation, true)
+                                            : cJSON_CreateObject()};
     Status status;
-    if (folder_has(source, GENERATION))
-        TRY_GOTO(json_load(source, GENERATION, &generation));
-    else
-        TRY_GOTO(json_parse(str_from("{}"), GENERATION, 1, &generation));
-    TRY_GOTO(json_load(source, CONFIG, &json));
-    TRY_GOTO(change_generation(generation, config->stops, changes.terminator));
-    TRY_GOTO(change_config(json, config->family, changes));
-    TRY_GOTO(json_save(folder, GENERATION, generation));
-    TRY_GOTO(json_save(folder, CONFIG, json));
+    TRY_GOTO(files.model && files.generation
+                 ? OK
+                 : FAIL(ERR_SYSTEM, "out of memory while writing " CONFIG));
+    TRY_GOTO(change_generation(files.generation, config->stops, changes.terminator));
+    TRY_GOTO(change_config(files.model, config->family, changes));
+    TRY_GOTO(json_save(folder, GENERATION, files.generation));
+    status = json_save(folder, CONFIG, files.model);
 done:
-    cJSON_Delete(generation);
-    cJSON_Delete(json);
+    config_files_free(&files);
     return status;
 }

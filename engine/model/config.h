@@ -43,7 +43,16 @@ typedef struct {
     StopTokens stops; /* every eos_token_id of the two files */
 } ModelConfig;
 
-/* Refuses, by name, an architecture or a key whose mathematics is not implemented. */
+/* The two files as they were read, so that a save does not depend on their folder. */
+typedef struct {
+    cJSON *model, *generation; /* the second is NULL if the folder has none */
+} ConfigFiles;
+
+/* Refuses, by name, an architecture or a key whose mathematics is not implemented. Free the files
+ * on failure too. */
+MUST_USE Status config_read(const char *folder, ConfigFiles *files, ModelConfig *config);
+void config_files_free(ConfigFiles *files);
+/* For a caller that does not save. */
 MUST_USE Status config_load(const char *folder, ModelConfig *config);
 
 /* Makes room for this many tokens. As in DeepSpeed-Chat, a table that grows gets a multiple of 8.
@@ -62,5 +71,5 @@ typedef struct {
 } ConfigChanges;
 
 /* Writes config.json last, so that a folder which has it is whole. */
-MUST_USE Status config_save(const ModelConfig *config, const char *source, ConfigChanges changes,
-                            const char *folder);
+MUST_USE Status config_save(const ModelConfig *config, const ConfigFiles *source,
+                            ConfigChanges changes, const char *folder);

@@ -35,7 +35,12 @@ static Status read_model(const char *folder) {
         TRY(lay_out(&config, scorer ? HEAD_SCALAR : HEAD_TOKENS));
 
     ConfigChanges changes = {.scorer = scorer, .vocabulary = config.vocabulary, .dropout = 0.1};
-    TRY(config_save(&config, folder, changes, folder));
+    ConfigFiles files;
+    Status status = config_read(folder, &files, &config);
+    if (status == OK)
+        status = config_save(&config, &files, changes, folder);
+    config_files_free(&files);
+    TRY(status);
     REQUIRE(config_load(folder, &saved) == OK);
     REQUIRE(saved.family == config.family && saved.width == config.width);
     return OK;
