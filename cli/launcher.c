@@ -1,10 +1,12 @@
 #include "cli/launcher.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/file.h"
 #include "base/log.h"
+#include "base/memory.h"
 #include "cli/manual.h"
 #include "cli/names.h"
 #include "cli/ranks.h"
@@ -44,26 +46,27 @@ static int count_known(const Entry *trainer, Words words) {
     return known;
 }
 
-/* The earliest of those that know most of the flags. */
-static const Entry *trainer_by_flags(const char *script, Words words) {
-    const Entry *best = NULL;
-    int most = -1;
-    bool tied = false;
+/* The one that knows most of the flags. */
+static Status trainer_by_flags(const char *script, Words words, const Entry **trainer) {
+    int known[COUNT_OF(folders)], most = 0, fitting = 0;
+    char names[32] = "";
     for (size_t i = 0; i < COUNT_OF(folders); i++) {
-        int known = count_known(trainer_at(i), words);
-        tied = known == most || (tied && known < most);
-        if (known > most) {
-            best = trainer_at(i);
-            most = known;
-        }
+        known[i] = count_known(trainer_at(i), words);
+        most = MAX(most, known[i]);
     }
-    if (tied)
-        log_warning("neither the folder of %s nor its flags tell the step, so it is taken for %s; "
-                    "if it is another, pass --trainer before the script",
-                    script, best->name);
-    else
-        log_note("by its flags, %s is %s", script, best->name);
-    return best;
+    for (size_t i = 0, end = 0; i < COUNT_OF(folders); i++)
+        if (known[i] == most) {
+            *trainer = trainer_at(i);
+            end += snprintf(names + end, sizeof names - end, "%s%s", fitting++ ? "|" : "",
+                            (*trainer)->name);
+        }
+    if (fitting > 1)
+        return FAIL(ERR_USAGE,
+                    "neither the folder of %s nor its flags tell which trainer it is; pass "
+                    "--trainer %s before the script",
+                    script, names);
+    log_note("by its flags, %s is %s", script, names);
+    return OK;
 }
 
 /* A wrong flag is found here, once, and not by every rank. They say the notes. */
@@ -73,7 +76,7 @@ static Status check_flags(Line *line, Words words) {
     log_mute(false);
     if (status != OK || line->settings.recipe)
         return status;
-    TRY(line_parse_text(line, upstream_defaults(line->command), FROM_UPSTREAM));
+    TRY(line_parse_text(line, upstream_conventions(line->command), FROM_UPSTREAM));
     return line_check_required(line);
 }
 
@@ -84,7 +87,10 @@ static Status launch(const LaunchSettings *settings, const Entry *trainer, Words
     Status status = check_flags(&line, words);
     TRY_GOTO(AT(status, "%s", trainer->name));
     TRY_GOTO(hosts_choose(&hosts, settings, job->device == DEVICE_CPU));
-    status = ranks_start(&hosts, trainer->name, words, job->dry_run || job->print_settings);
+    /* A recipe brings the conventions itself, and its own flags must win over them. */
+    status = ranks_start(&hosts, (Job){trainer->name,
+                                       job->recipe ? "" : upstream_conventions(trainer->command),
+                                       words, job->dry_run || job->print_settings});
 done:
     hosts_free(&hosts);
     line_free(&line);
@@ -112,7 +118,8 @@ static Status run(Line *line, Words words) {
         const char *script = words.items[0];
         words = (Words){words.items + 1, words.count - 1};
         entry = settings->trainer != AUTO ? trainer_at(settings->trainer) : trainer_by_path(script);
-        entry = entry ? entry : trainer_by_flags(script, words);
+        if (!entry)
+            TRY(trainer_by_flags(script, words, &entry));
     }
     if (!wants_help)
         return launch(settings, entry, words);

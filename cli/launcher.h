@@ -1,5 +1,5 @@
 /* The stand-in for DeepSpeed's launcher. It runs no script, but turns
- * `deepspeed [flags] main.py [words]` into `quartet TRAINER --upstream_defaults [words]`. */
+ * `deepspeed [flags] main.py [words]` into `quartet TRAINER [upstream's conventions] [words]`. */
 #pragma once
 
 #include "base/status.h"

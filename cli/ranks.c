@@ -28,6 +28,13 @@ static void push(Text *vector, const char *word) {
     end_word(vector);
 }
 
+static void push_words(Text *vector, const char *words) {
+    for (size_t length; (length = strcspn(words, " ")); words += length + (words[length] == ' ')) {
+        text_append(vector, (Str){words, length});
+        end_word(vector);
+    }
+}
+
 #define PUSH_FORMATTED(vector, ...) (text_printf((vector), __VA_ARGS__), end_word(vector))
 
 /* By name, which keeps tokens out of the process list. */
@@ -90,9 +97,8 @@ static Status push_plan(Text *vector, const Hosts *hosts) {
     return OK;
 }
 
-static Status build(Text *vector, const Hosts *hosts, const char *command, Words words,
-                    bool planning) {
-    bool alone = planning || (!hosts->remote && host_ranks(&hosts->items[0]) == 1);
+static Status build(Text *vector, const Hosts *hosts, Job job) {
+    bool alone = job.planning || (!hosts->remote && host_ranks(&hosts->items[0]) == 1);
     Path program = {0};
     if (readlink("/proc/self/exe", program.text, sizeof program.text - 1) < 0)
         return FAIL(ERR_SYSTEM, "cannot find the program's own file: %s", strerror(errno));
@@ -105,17 +111,17 @@ static Status build(Text *vector, const Hosts *hosts, const char *command, Words
         if (hosts->picks_cards)
             push_cards(vector, host);
         push(vector, program.text);
-        push(vector, command);
-        push(vector, "--upstream_defaults");
-        if (planning)
+        push(vector, job.command);
+        push_words(vector, job.defaults);
+        if (job.planning)
             TRY(push_plan(vector, hosts));
         else if (!hosts->remote && !hosts->on_cpu) /* so that none falls back to the CPU */
             push(vector, "--device=cuda");
-        for (int i = 0; i < words.count; i++) {
-            if (!alone && strcmp(words.items[i], ":") == 0)
+        for (int i = 0; i < job.words.count; i++) {
+            if (!alone && strcmp(job.words.items[i], ":") == 0)
                 return FAIL(ERR_USAGE,
                             "mpirun would end the flags at a lone colon; write --flag=:");
-            push(vector, words.items[i]);
+            push(vector, job.words.items[i]);
         }
     }
     return text_status(vector);
@@ -138,10 +144,10 @@ static Status become(const Text *vector) {
     return FAIL(ERR_SYSTEM, "cannot start %s: %s", vector->bytes, strerror(cause));
 }
 
-Status ranks_start(const Hosts *hosts, const char *command, Words words, bool planning) {
+Status ranks_start(const Hosts *hosts, Job job) {
     Text vector = {0};
     Status status;
-    TRY_GOTO(build(&vector, hosts, command, words, planning));
+    TRY_GOTO(build(&vector, hosts, job));
     if (hosts->on_cpu && !hosts->remote && host_ranks(&hosts->items[0]) > 1)
         log_note("no GPU is in use, so the %d ranks share the CPU", host_ranks(&hosts->items[0]));
     status = become(&vector);

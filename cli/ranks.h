@@ -3,6 +3,13 @@
 
 #include "cli/hosts.h"
 
-/* Becomes `quartet COMMAND --upstream_defaults WORDS` on each rank, and so returns only on failure.
- * If `planning`, one process stands for all. */
-MUST_USE Status ranks_start(const Hosts *hosts, const char *command, Words words, bool planning);
+/* What each rank runs: `quartet COMMAND DEFAULTS WORDS`. */
+typedef struct {
+    const char *command;
+    const char *defaults; /* words divided by single spaces */
+    Words words;
+    bool planning; /* one process stands for all */
+} Job;
+
+/* Becomes the job, and so returns only on failure. */
+MUST_USE Status ranks_start(const Hosts *hosts, Job job);

@@ -4,27 +4,41 @@
 
 #include "base/status.h"
 
-#define ALL_TRAINERS                                                                               \
-    "--data_path Dahoas/rm-static --data_split 2,4,4 --dtype fp16 --save_format bin "
-#define BEFORE_PPO ALL_TRAINERS "--max_seq_len 512 --num_warmup_steps 0 --zero_stage 0 "
+#define DATA_AND_FILES "--data_path Dahoas/rm-static --data_split 2,4,4 --save_format bin "
+
+const char *upstream_conventions(Command trainer) {
+    switch (trainer) {
+    case SFT:
+        return DATA_AND_FILES "--train_on all --tensorboard_path step1_tensorboard";
+    case REWARD:
+        return DATA_AND_FILES
+            "--pair_loss tokens --eval_iters 100 --tensorboard_path step2_tensorboard";
+    case DPO:
+        return DATA_AND_FILES "--tensorboard_path step2_tensorboard";
+    default:
+        return DATA_AND_FILES "--tensorboard_path step3_tensorboard";
+    }
+}
+
+#define BEFORE_PPO                                                                                 \
+    "--dtype fp16 --max_seq_len 512 --num_warmup_steps 0 --zero_stage 0 "                          \
+    "--lora_learning_rate 5e-4 "
 
 /* Two of upstream's are defects, and stay ours: step 3 has a seed, and LoRA finds the linear layers
  * of any family. */
-const char *upstream_defaults(Command trainer) {
+const char *upstream_tuning(Command trainer) {
     switch (trainer) {
     case SFT:
-        return BEFORE_PPO
-            "--learning_rate 1e-3 --train_on all --tensorboard_path step1_tensorboard";
-    case REWARD:
-        return BEFORE_PPO "--learning_rate 5e-5 --pair_loss tokens --eval_iters 100 "
-                          "--tensorboard_path step2_tensorboard";
     case DPO:
-        return BEFORE_PPO "--learning_rate 1e-3 --tensorboard_path step2_tensorboard";
+        return BEFORE_PPO "--learning_rate 1e-3";
+    case REWARD:
+        return BEFORE_PPO "--learning_rate 5e-5";
     default:
-        return ALL_TRAINERS "--max_prompt_seq_len 256 --max_answer_seq_len 256 "
-                            "--actor_learning_rate 9.65e-6 --critic_learning_rate 5e-6 "
-                            "--num_warmup_steps 100 --actor_zero_stage 0 --critic_zero_stage 0 "
-                            "--tensorboard_path step3_tensorboard";
+        return "--dtype fp16 --max_prompt_seq_len 256 --max_answer_seq_len 256 "
+               "--actor_learning_rate 9.65e-6 --critic_learning_rate 5e-6 "
+               "--actor_lora_learning_rate 5e-4 --critic_lora_learning_rate 5e-4 "
+               "--num_warmup_steps 100 --actor_zero_stage 0 --critic_zero_stage 0 "
+               "--lam 0.95 --clip_reward 5 --unsup_coef 27.8";
     }
 }
 
@@ -41,18 +55,24 @@ const char *upstream_defaults(Command trainer) {
 #define TRAIN(batch, accumulation, rate, decay, epochs, stage) \
     "--per_device_train_batch_size " #batch " --per_device_eval_batch_size " #batch \
     " --gradient_accumulation_steps " #accumulation " --learning_rate " #rate \
-    " --weight_decay " #decay " --num_train_epochs " #epochs " --zero_stage " #stage
+    " --weight_decay " #decay " --num_train_epochs " #epochs " --zero_stage " #stage \
+    " --max_seq_len 512 --num_warmup_steps 0"
+#define ON_A_GPU(accumulation) "--zero_stage 0 --gradient_accumulation_steps " #accumulation
 
 #define NO_DROPOUT " --dropout 0"
-#define PAIRS_ON_A_GPU(rate) OPT("350m") TRAIN(16, 4, rate, 0.1, 1, 0) NO_DROPOUT BOARD
+#define PAIRS_ON_A_GPU OPT("350m") ON_A_GPU(4) " --weight_decay 0.1" NO_DROPOUT BOARD
 #define PAIRS_ON_NODES(batch) OPT("350m") FOUR_SETS TRAIN(batch, 1, 5e-5, 0.1, 1, 0) NO_DROPOUT
 #define LLAMA_PAIRS LLAMA TRAIN(8, 1, 9.65e-6, 0.1, 1, 3) RECOMPUTE " --offload"
+
+#define STAGES(stage) \
+    " --actor_zero_stage " #stage " --critic_zero_stage " #stage " --actor_dropout 0"
 
 #define RLHF(batch, accumulation, rate, decay, stage) \
     "--per_device_generation_batch_size " #batch " --per_device_training_batch_size " #batch \
     " --gradient_accumulation_steps " #accumulation " --actor_learning_rate " #rate \
     " --actor_weight_decay " #decay " --critic_weight_decay " #decay \
-    " --actor_zero_stage " #stage " --critic_zero_stage " #stage " --actor_dropout 0"
+    " --critic_learning_rate 5e-6 --num_warmup_steps 100" \
+    " --max_prompt_seq_len 256 --max_answer_seq_len 256" STAGES(stage)
 
 #define ACTOR_LORA " --actor_lora_dim 128"
 #define RECOMPUTE_ACTOR " --actor_gradient_checkpointing"
@@ -62,7 +82,7 @@ const char *upstream_defaults(Command trainer) {
                   " --critic_lora_dim 64 --critic_lora_module_name layers."
 
 const Recipe recipes[] = {
-    {SFT, "opt/single_gpu/1.3b", OPT("1.3b") TRAIN(16, 8, 1e-3, 0, 1, 0) LORA BOARD},
+    {SFT, "opt/single_gpu/1.3b", OPT("1.3b") ON_A_GPU(8) LORA BOARD},
     {SFT, "opt/single_gpu/6.7b_lora",
      OPT("6.7b") FOUR_SETS TRAIN(8, 16, 1e-3, 0, 16, 0) LORA RECOMPUTE},
     {SFT, "opt/single_node/1.3b", OPT("1.3b") FOUR_SETS TRAIN(8, 1, 9.65e-6, 0, 16, 2) BOARD},
@@ -76,19 +96,20 @@ const Recipe recipes[] = {
     {SFT, "llama2/7b", LLAMA FOUR_SETS TRAIN(4, 1, 9.65e-6, 0, 4, 3) RECOMPUTE},
     {SFT, "llama2/7b_lora", LLAMA FOUR_SETS TRAIN(4, 1, 9.65e-6, 0, 4, 3) RECOMPUTE LLAMA_LORA},
 
-    {REWARD, "opt/single_gpu/350m", PAIRS_ON_A_GPU(5e-5)},
+    {REWARD, "opt/single_gpu/350m", PAIRS_ON_A_GPU},
     {REWARD, "opt/single_node/350m", PAIRS_ON_NODES(4)},
     {REWARD, "opt/multi_node/350m", PAIRS_ON_NODES(2)},
     {REWARD, "llama2/7b", LLAMA_PAIRS},
     {REWARD, "llama2/7b_lora", LLAMA_PAIRS LLAMA_LORA},
 
-    {DPO, "opt/single_gpu/350m", PAIRS_ON_A_GPU(1e-3)},
+    {DPO, "opt/single_gpu/350m", PAIRS_ON_A_GPU},
     {DPO, "opt/single_node/350m", PAIRS_ON_NODES(4)},
     {DPO, "opt/multi_node/350m", PAIRS_ON_NODES(2)},
     {DPO, "llama2/7b", LLAMA_PAIRS},
     {DPO, "llama2/7b_lora", LLAMA_PAIRS LLAMA_LORA},
 
-    {PPO, "opt/single_gpu/1.3b", RLHF(16, 2, 9.65e-6, 0, 0) ACTOR_LORA RECOMPUTE_ACTOR},
+    {PPO, "opt/single_gpu/1.3b",
+     "--gradient_accumulation_steps 2" STAGES(0) ACTOR_LORA RECOMPUTE_ACTOR},
     {PPO, "opt/single_gpu/6.7b_lora", RLHF(8, 16, 5e-4, 0, 0) ACTOR_LORA RECOMPUTE_BOTH},
     {PPO, "opt/single_node/1.3b", RLHF(4, 1, 9.65e-6, 0, 2) " --enable_ema" BOARD},
     {PPO, "opt/single_node/1.3b_lora", RLHF(4, 1, 9.65e-6, 0, 2) ACTOR_LORA},

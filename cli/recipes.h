@@ -3,7 +3,7 @@
 
 #include "cli/flags.h"
 
-/* It says only what differs from those defaults. */
+/* What the script passes. */
 typedef struct {
     Command trainer;
     const char *name; /* after the script's path, as opt/single_node/1.3b */
@@ -16,5 +16,8 @@ extern const size_t recipe_count;
 /* NULL if there is none. */
 const Recipe *recipe_named(Command trainer, const char *name);
 
-/* Those that differ from ours. */
-const char *upstream_defaults(Command trainer);
+/* Upstream's defaults, where they differ from ours, in two parts. The conventions make a script the
+ * same job: its data, its loss and its files. Their words are divided by single spaces. */
+const char *upstream_conventions(Command trainer);
+/* The rest decides how well the job learns, and is only for --upstream_defaults. */
+const char *upstream_tuning(Command trainer);

@@ -8,6 +8,7 @@
 #include "cli/ds_config.h"
 #include "cli/recipes.h"
 #include "cli/values.h"
+#include "reward/public_name.h"
 
 static Status follow_recipe(Line *line) {
     Settings *settings = &line->settings;
@@ -15,10 +16,11 @@ static Status follow_recipe(Line *line) {
     if (!recipe)
         return FAIL(ERR_USAGE, "there is no recipe %s; `quartet %s --recipe list` names them",
                     settings->recipe, entry_of(line->command)->name);
-    TRY(line_parse_text(line, "--upstream_defaults --output_dir ./output", FROM_RECIPE));
+    if (!settings->no_save)
+        TRY(line_parse_text(line, "--output_dir ./output", FROM_RECIPE));
     TRY(line_parse_text(line, recipe->flags, FROM_RECIPE));
     if (line_origin(line, &settings->enable_tensorboard) == FROM_RECIPE &&
-        !settings->tensorboard_path) {
+        !settings->tensorboard_path && settings->output_dir) {
         settings->tensorboard_path = settings->output_dir;
         line_set_origin(line, &settings->tensorboard_path, FROM_RECIPE);
     }
@@ -28,8 +30,10 @@ static Status follow_recipe(Line *line) {
 Status settle(Line *line) {
     if (line->settings.recipe)
         TRY(follow_recipe(line));
+    if (line->settings.recipe || line->settings.upstream_defaults)
+        TRY(line_parse_text(line, upstream_conventions(line->command), FROM_UPSTREAM));
     if (line->settings.upstream_defaults)
-        TRY(line_parse_text(line, upstream_defaults(line->command), FROM_UPSTREAM));
+        TRY(line_parse_text(line, upstream_tuning(line->command), FROM_UPSTREAM));
     return ds_configs_apply(line);
 }
 
@@ -99,10 +103,12 @@ static Status write_flag(Text *json, const Line *line, const Flag *flag) {
     if (!flag_is_setting(flag) && !word)
         return OK;
     text_printf(json, ", \"%s\": ", flag->name);
-    const char *const *url = &line->settings.ppo.checker.url;
-    if (setting == url && *url)
-        return settings_write_url(json, *url);
-    if (word) {
+    const CheckerOptions *checker = &line->settings.ppo.checker;
+    if (setting == &checker->command && checker->command) {
+        write_text(json, public_name_of_command(checker->command).text);
+    } else if (setting == &checker->url && checker->url) {
+        write_text(json, public_name_of_url(checker->url).text);
+    } else if (word) {
         TRY(value_parse(flag, (Words){&word, 1}, &given));
         write_value(json, flag, &given);
     } else if (line_origin(line, setting) == FROM_DEFAULT && is_auto(flag->kind, setting)) {

@@ -32,28 +32,53 @@ TEST(the_step_is_told_from_the_folder_and_else_from_the_flags) {
         {".", "main.py --model m --num_padding_at_beginning 0", "reward"},
         {".", "main.py --model m --beta 0.2", "dpo"},
         {".", "main.py --actor_model a --critic_model c", "ppo"},
-        {".", "main.py --model m", "sft"},
+        {".", "main.py --model m --sft_only_data_path d", "sft"},
         {"step2_dpo_finetuning", "--trainer reward main.py --model m", "reward"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         assert_string_equal(trainer_of(cases[i][0], cases[i][1]), cases[i][2]);
-    assert_contains(launch(NO_GPU, "main.py --model m --print_settings").err, "pass --trainer");
+    assert_refused(launch(NO_GPU, "main.py --model m"), 2, "pass --trainer sft|reward|dpo before");
+    assert_refused(launch(NO_GPU, "main.py"), 2, "pass --trainer sft|reward|dpo|ppo before");
 }
 
-TEST(it_changes_our_own_defaults_too) {
+TEST(the_data_the_loss_and_the_files_are_upstream_s) {
     const cJSON *sft = json_lines(launch(NO_GPU, SFT_SCRIPT "--print_settings").out);
     assert_string_equal(member_at(sft, 0, "train_on")->valuestring, "all");
     assert_string_equal(member_at(sft, 0, "save_format")->valuestring, "bin");
-    assert_true(cJSON_IsTrue(member_at(sft, 0, "upstream_defaults")));
+    assert_string_equal(member_at(sft, 0, "data_split")->valuestring, "2,4,4");
     Outcome reward = launch(NO_GPU, "--trainer reward main.py --model m --print_settings");
     assert_contains(reward.out, "\"pair_loss\": \"tokens\"");
+}
+
+static const char *trained(const char *command) {
+    succeed(ON_PATH "%s --model_name_or_path tiny --random_init --data_path '" EXAMPLES
+                    "/eval.jsonl' --data_split 1,0,0 --per_device_train_batch_size 2 --max_steps 2 "
+                    "--output_dir out --overwrite",
+            command);
+    return succeed("cksum <out/pytorch_model.bin").out;
+}
+
+TEST(what_a_script_or_a_recipe_leaves_open_is_tuned_as_ours) {
+    write_model("tiny", "opt", 512);
+    const char *ours = trained("quartet sft --train_on all --save_format bin");
+    assert_string_equal(trained(DEEPSPEED "--trainer sft main.py"), ours);
+    const char *theirs = trained(DEEPSPEED "--trainer sft main.py --upstream_defaults");
+    assert_string_not_equal(theirs, ours);
+    assert_near(number_at(events("out", "train"), 0, "lr"), 1e-3, 0);
+
+    assert_contains(launch(NO_GPU, SFT_SCRIPT "--learning_rate 1e-3 --print_settings").out,
+                    "\"learning_rate\": 0.001,");
+    assert_contains(succeed("quartet dpo --recipe opt/single_gpu/350m --print_settings").out,
+                    "\"learning_rate\": null,");
+    Outcome recipe = launch(NO_GPU, SFT_SCRIPT "--recipe llama2/7b --print_settings");
+    assert_contains(recipe.out, "\"learning_rate\": 9.65e-06,");
+    assert_contains(recipe.out, "Dahoas/full-hh-rlhf");
 }
 
 TEST(every_visible_gpu_gets_a_rank) {
     const char *out = launch(GPUS, "--master_port 12346" SFT_SCRIPT "--output_dir '$(x) y'").out;
     assert_contains(out, " -np 4 /");
-    assert_contains(out,
-                    "quartet sft --upstream_defaults --device=cuda --model m --output_dir $(x) y ");
+    assert_contains(out, " --device=cuda --model m --output_dir $(x) y ");
     assert_contains(launch(GPUS, "--num_accelerators=3" SFT_SCRIPT).out, " -np 3 /");
     assert_contains(launch(GPUS "CUDA_VISIBLE_DEVICES=1,3", SFT_SCRIPT).out, " -np 2 /");
     assert_contains(launch(GPUS "CUDA_VISIBLE_DEVICES=0", "-i localhost:3,2" SFT_SCRIPT).out,
@@ -126,7 +151,8 @@ TEST(help_is_the_launcher_s_or_the_script_s) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_step_is_told_from_the_folder_and_else_from_the_flags),
-        cmocka_unit_test(it_changes_our_own_defaults_too),
+        cmocka_unit_test(the_data_the_loss_and_the_files_are_upstream_s),
+        cmocka_unit_test(what_a_script_or_a_recipe_leaves_open_is_tuned_as_ours),
         cmocka_unit_test(every_visible_gpu_gets_a_rank),
         cmocka_unit_test(without_a_gpu_the_ranks_share_the_cpu),
         cmocka_unit_test(a_hostfile_gives_the_nodes_and_the_environment_goes_by_name),

@@ -104,7 +104,7 @@ static void assert_values(const cJSON *vector, const char *argv, const char *pri
 TEST(each_vector_parses_to_upstream_s_values_or_exits_with_2) {
     int accepted = 0, refused = 0;
     for (const cJSON *vector = vectors()->child; vector; vector = vector->next) {
-        Outcome outcome = launch(vector, "--print_settings", "true");
+        Outcome outcome = launch(vector, "--upstream_defaults --print_settings", "true");
         assert_int_equal(outcome.exit, upstream_exit(vector) == 2 ? 2 : 0);
         if (upstream_exit(vector) == 0)
             assert_values(vector, quoted(vector, "argv"), outcome.out);
@@ -157,16 +157,32 @@ static const cJSON *vector_of(const Recipe *recipe) {
     FAIL_TEST("no script is %s", script);
 }
 
+/* A recipe leaves open what its script leaves open. */
+static void assert_tuned_alike(const cJSON *vector, const char *printed) {
+    static const char *const ends[] = {"learning_rate", "seq_len", "warmup_steps",
+                                       "zero_stage",    "dropout", "dtype"};
+    const cJSON *recipe = json_lines(printed)->child;
+    const cJSON *script = json_lines(launch(vector, "--print_settings", "true").out)->child;
+    for (const cJSON *value = script->child; value; value = value->next)
+        for (size_t i = 0; i < COUNT_OF(ends); i++)
+            if (ends_with(value->string, ends[i]) &&
+                !cJSON_Compare(value, cJSON_GetObjectItem(recipe, value->string), true))
+                FAIL_TEST("%s: %s differs in %s", text_of(vector, "script"), value->string,
+                          printed);
+}
+
 TEST(each_recipe_gives_the_values_of_its_script) {
     for (const Recipe *recipe = recipes; recipe < recipes + recipe_count; recipe++) {
         const cJSON *vector = vector_of(recipe);
         const char *models = recipe->trainer == PPO ? "--actor_model_name_or_path ACTOR_DIR "
                                                       "--critic_model_name_or_path CRITIC_DIR"
                                                     : "";
-        Outcome outcome = succeed("quartet %s --recipe %s %s --output_dir %s --print_settings",
-                                  programs[program_of(vector)].name, recipe->name, models,
-                                  text_of(json_member(vector, "non_default"), "output_dir"));
-        assert_values(vector, "", outcome.out);
+        const char *command =
+            lasting_text("quartet %s --recipe %s %s --output_dir %s --print_settings",
+                         programs[program_of(vector)].name, recipe->name, models,
+                         text_of(json_member(vector, "non_default"), "output_dir"));
+        assert_values(vector, "", succeed("%s --upstream_defaults", command).out);
+        assert_tuned_alike(vector, succeed("%s", command).out);
     }
 }
 
