@@ -17,6 +17,7 @@ BUILD_PACKAGES=(
     build-essential ca-certificates cmake pkg-config libaio-dev libcjson-dev libcmocka-dev
     libcurl4-openssl-dev libdnnl-dev libpcre2-dev libsentencepiece-dev libutf8proc-dev
     libcsv-dev libsnappy-dev libzstd-dev zlib1g-dev libopenmpi-dev openmpi-bin
+    libprotobuf-dev libabsl-dev
 )
 
 note() {
@@ -31,6 +32,8 @@ die() {
 is_installed() {
     # Any of libcurl's three flavours will do, and they exclude each other.
     [[ $1 == libcurl4-* ]] && pkg-config --exists libcurl 2>/dev/null && return
+    # From Debian 13 and Ubuntu 24.04 on, SentencePiece's .pc file asks for what its package lacks.
+    [[ $1 =~ ^lib(protobuf|absl)-dev$ ]] && pkg-config --exists sentencepiece 2>/dev/null && return
     [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null) == installed* ]]
 }
 
