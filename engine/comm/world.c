@@ -83,3 +83,10 @@ Tally world_tally(World *world, double value) {
                         MAX(tally.most, values[rank])};
     return tally;
 }
+
+void world_barrier_untimed(World *world) {
+    double timeout = world->timeout;
+    world->timeout = 0;
+    world_barrier(world);
+    world->timeout = timeout;
+}

@@ -70,6 +70,10 @@ static inline void world_barrier(World *world) {
     world_tally(world, 0);
 }
 
+/* A barrier without the timeout, for ranks that wait while one of them waits for something outside
+ * the job: a checker, or room on a disk. A rank that dies meanwhile still ends the job. */
+void world_barrier_untimed(World *world);
+
 enum { MAX_RANKS = 4096 };
 
 /* The MPI module's one export. */

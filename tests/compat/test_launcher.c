@@ -55,7 +55,7 @@ static const char *trained(const char *command) {
                     "/eval.jsonl' --data_split 1,0,0 --per_device_train_batch_size 2 --max_steps 2 "
                     "--output_dir out --overwrite",
             command);
-    return succeed("cksum <out/pytorch_model.bin").out;
+    return lasting_text("%s", succeed("cksum <out/pytorch_model.bin").out);
 }
 
 TEST(what_a_script_or_a_recipe_leaves_open_is_tuned_as_ours) {
