@@ -65,7 +65,7 @@ MUST_USE Status ppo_evaluate(Ppo *ppo, int step);
 /* After a checkpoint is restored: what actor_best holds by now. */
 MUST_USE Status ppo_recall_best(Ppo *ppo);
 
-enum { MOST_PPO_METRICS = 32 };
+enum { MOST_PPO_METRICS = 36 };
 /* Adds to a list of metrics, if a reward is the sum of a model's score and a checker's. */
 void ppo_add_reward_parts(const Ppo *ppo, Metric *end, double reward, double checker_reward);
 

@@ -72,6 +72,7 @@ static Status record_step(Ppo *ppo, Lesson lesson, const PpoReport *report, doub
         {"entropy", report->entropy},
         {"variety", variety},
         {"answer_length", report->answer_length},
+        {"truncated_fraction", report->truncated_fraction},
         {"clip_fraction", report->clip_fraction},
         {"first_ratio_drift", report->first_drift},
         {"last_ratio_drift", report->last_drift},

@@ -10,11 +10,12 @@
 #define EMA_DECAY 0.992 /* for each batch */
 
 static void describe(const Rollout *rollout, PpoReport *report) {
-    double answer_tokens = 0, entropy = 0;
+    double answer_tokens = 0, entropy = 0, truncated = 0;
     for (const Episode *e = rollout->episodes; e < rollout->episodes + rollout->count; e++) {
         for (int k = 0; k < e->answer_length; k++)
             entropy += e->entropies[k];
         answer_tokens += e->answer_length;
+        truncated += !e->stopped;
         report->tokens += e->prompt_length + e->answer_length;
         report->longest_answer = MAX(report->longest_answer, e->answer_length);
     }
@@ -22,6 +23,7 @@ static void describe(const Rollout *rollout, PpoReport *report) {
     report->checker_reward = reward_mean_checker_score(rollout);
     report->kl = ref_mean_kl(rollout);
     report->answer_length = answer_tokens / rollout->count;
+    report->truncated_fraction = truncated / rollout->count;
     report->entropy = entropy / answer_tokens;
 }
 

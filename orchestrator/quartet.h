@@ -26,6 +26,7 @@ typedef struct {
 typedef struct {
     double reward, kl, answer_length; /* means over the answers; the reward is the raw score */
     double checker_reward;            /* the checker's part of it */
+    double truncated_fraction;        /* of the answers */
     double entropy;                   /* a mean over their tokens */
     int64_t tokens;                   /* of prompts and answers */
     int longest_answer;

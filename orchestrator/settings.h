@@ -111,6 +111,17 @@ typedef struct {
 } LaunchSettings;
 
 typedef struct {
+    const char *name, *value;
+} FlagValue;
+
+/* The command line, for checkpoints and run.json. Zeroed, it says nothing. */
+typedef struct {
+    const char *json;        /* members of an object: the flags that a resumed run inherits */
+    const FlagValue *values; /* of each flag that decides results, set or not */
+    int count;
+} FlagRecord;
+
+typedef struct {
     ModelSettings model; /* in PPO, the actor */
     ModelSettings critic, ref, reward, ema;
     bool random_init, only_optimize_lora;
@@ -119,12 +130,14 @@ typedef struct {
     bool upstream_defaults; /* started by the stand-in for the `deepspeed` launcher */
     const char *recipe, *deepspeed_config;
     bool print_settings;
+    FlagRecord flag_record;
 
     Words data_path, eval_data_path, sft_only_data_path;
     const char *data_split, *data_columns;
     bool skip_bad_rows, show_tokens;
     bool hold_out; /* take the evaluation rows from the training files */
     int hold_out_seed;
+    bool legacy_splits, joint_tokenization;
     int max_seq_len, max_prompt_seq_len, max_answer_seq_len;
     int train_on;       /* a TrainOn */
     int pair_loss;      /* a PairLossKind */
