@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <time.h>
 #include <unistd.h>
@@ -53,6 +54,14 @@ SizeText size_text(uint64_t bytes) {
     return size;
 }
 
+static void write_printable(FILE *stream, Str text) {
+    Escape escape;
+    while (text.length > 0) {
+        Str piece = printable_next(&text, &escape);
+        fwrite(piece.bytes, 1, piece.length, stream);
+    }
+}
+
 static void erase_bar(void) {
     if (bar.shown)
         fputs("\r\033[K", stderr);
@@ -74,7 +83,10 @@ static void draw_bar(void) {
              duration(elapsed).text, left.text);
     struct winsize window = {0};
     ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
-    fprintf(stderr, "\r%.*s\033[K\r", window.ws_col ? window.ws_col - 1 : 79, line);
+    size_t columns = window.ws_col ? window.ws_col - 1U : 79;
+    fputc('\r', stderr);
+    write_printable(stderr, (Str){line, strnlen(line, MIN(columns, sizeof line))});
+    fputs("\033[K\r", stderr);
     fflush(stderr);
     bar.drawn = clock_seconds();
 }
@@ -98,14 +110,6 @@ void progress_update(double done) {
 void progress_end(void) {
     erase_bar();
     bar.shown = false;
-}
-
-static void write_printable(FILE *stream, Str text) {
-    Escape escape;
-    while (text.length > 0) {
-        Str piece = printable_next(&text, &escape);
-        fwrite(piece.bytes, 1, piece.length, stream);
-    }
 }
 
 /* A short line allocates nothing, so a step may log, and so may a run that is out of memory. */

@@ -40,6 +40,8 @@ Status cache_select(Cache *cache, const char *commit) {
 }
 
 bool cache_select_branch(Cache *cache) {
+    if (name_is_commit(cache->branch))
+        return cache_select(cache, cache->branch) == OK;
     Path ref;
     Text commit = {0};
     bool found = path_format(&ref, "%s/refs/%s", cache->repository.text, cache->branch) == OK &&

@@ -24,7 +24,7 @@ typedef struct {
 MUST_USE Status cache_locate(Cache *cache, const char *root, Repository repository);
 MUST_USE Status cache_select(Cache *cache, const char *commit);
 
-/* Selects the commit that the branch's ref names. False if there is none. */
+/* Selects the commit that the branch's ref names; a commit needs no ref. False if there is none. */
 bool cache_select_branch(Cache *cache);
 /* Points the branch's ref at the selected commit. Writes nothing if it does so already. */
 MUST_USE Status cache_set_branch(const Cache *cache);

@@ -59,7 +59,7 @@ static Status choose_splits(Branch *branch, HubDataSet set) {
 }
 
 /* Leaves `files` empty if the branch has the same data in two formats. */
-static Status hand_over(const Branch *branch, const char *name, DataFiles *files) {
+static Status hand_over(const Branch *branch, DataFiles *files) {
     FileList *lists[USES] = {&files->train, &files->test};
     for (size_t i = 0; i < USES; i++) {
         const DataSplit *split = branch->chosen[i];
@@ -68,12 +68,15 @@ static Status hand_over(const Branch *branch, const char *name, DataFiles *files
             data_files_free(files);
             return status == ERR_INPUT ? OK : status;
         }
-        if (split && strcmp(branch->cache.branch, CONVERSION) == 0 &&
-            layout_is_partial(split->files.paths[0]))
-            log_warning("%s: the Hub's copy in Parquet holds only the start of the split \"%s\"",
-                        name, split->name);
     }
     return OK;
+}
+
+static void warn_if_partial(const Branch *branch, const char *name) {
+    for (size_t i = 0; i < USES && strcmp(branch->cache.branch, CONVERSION) == 0; i++)
+        if (branch->chosen[i] && layout_is_partial(branch->chosen[i]->files.paths[0]))
+            log_warning("%s: the Hub's copy in Parquet holds only the start of the split \"%s\"",
+                        name, branch->chosen[i]->name);
 }
 
 /* ---- From the Hub ---- */
@@ -87,10 +90,15 @@ static Status download(const Remote *remote, const Branch *branch) {
     return cache_set_branch(&branch->cache);
 }
 
+/* Whether the cache could stand in for the Hub, and whether the Hub has turned the client away. */
+typedef struct {
+    bool cached, denied;
+} Fallback;
+
 /* Leaves `files` empty if the branch has no data that Quartet reads. */
 static Status fetch_branch(const HubSettings *settings, HubDataSet set, const char *name,
-                           DataFiles *files) {
-    Repository repository = {set.name, name, .is_data_set = true};
+                           DataFiles *files, Fallback *fallback) {
+    Repository repository = {set.name, name, .is_data_set = true, .is_cached = fallback->cached};
     Branch branch = {0};
     Remote remote;
     Status status = remote_open(&remote, settings, repository);
@@ -102,19 +110,22 @@ static Status fetch_branch(const HubSettings *settings, HubDataSet set, const ch
     TRY_GOTO(cache_select(&branch.cache, remote.commit));
     TRY_GOTO(listing_fetch(&branch.listing, &remote, &branch.cache));
     TRY_GOTO(choose_splits(&branch, set));
-    TRY_GOTO(hand_over(&branch, set.name, files));
+    TRY_GOTO(hand_over(&branch, files));
+    warn_if_partial(&branch, set.name);
     if (files->train.count)
         status = download(&remote, &branch);
 done:
+    fallback->denied = status != OK && remote_denied_access(&remote);
     remote_close(&remote);
     branch_free(&branch);
     return status;
 }
 
-static Status fetch(const HubSettings *settings, HubDataSet set, DataFiles *files) {
-    TRY(fetch_branch(settings, set, MAIN, files));
+static Status fetch(const HubSettings *settings, HubDataSet set, DataFiles *files,
+                    Fallback *fallback) {
+    TRY(fetch_branch(settings, set, MAIN, files, fallback));
     if (!files->train.count)
-        TRY(fetch_branch(settings, set, CONVERSION, files));
+        TRY(fetch_branch(settings, set, CONVERSION, files, fallback));
     if (!files->train.count)
         return FAIL(ERR_INPUT, "it has a loading script or no clear set of files that Quartet "
                                "reads, and the Hub has no "
@@ -149,7 +160,7 @@ static bool has_chosen_files(const Branch *branch) {
 }
 
 /* Leaves `files` empty unless the branch is in the cache, and has all that is asked for. */
-static Status load_branch(const HubSettings *settings, HubDataSet set, const char *name,
+static Status load_branch(const HubSettings *settings, HubDataSet set, const char *name, bool warns,
                           DataFiles *files) {
     Branch branch = {0};
     TRY(cache_locate(&branch.cache, settings->cache.text,
@@ -163,36 +174,44 @@ static Status load_branch(const HubSettings *settings, HubDataSet set, const cha
              choose_splits(&branch, set) != OK)
         goto done;
     if (has_chosen_files(&branch))
-        status = hand_over(&branch, set.name, files);
+        status = hand_over(&branch, files);
+    if (warns && files->train.count)
+        warn_if_partial(&branch, set.name);
 done:
     branch_free(&branch);
     return status;
 }
 
-static Status load(const HubSettings *settings, HubDataSet set, const char *why, DataFiles *files) {
-    TRY(load_branch(settings, set, MAIN, files));
-    if (!files->train.count)
-        TRY(load_branch(settings, set, CONVERSION, files));
+/* Leaves `files` empty unless the cache has all that is asked for. */
+static Status load(const HubSettings *settings, HubDataSet set, bool warns, DataFiles *files) {
+    TRY(load_branch(settings, set, MAIN, warns, files));
+    return files->train.count ? OK : load_branch(settings, set, CONVERSION, warns, files);
+}
+
+static Status fall_back(const HubSettings *settings, HubDataSet set, DataFiles *files) {
+    Path why;
+    TRY(path_format(&why, "%s", status_message()));
+    data_files_free(files);
+    TRY(load(settings, set, true, files));
     if (!files->train.count)
         return FAIL(ERR_NETWORK,
                     "%s; %s has no complete copy, so try again when online, or name a local file",
-                    why, settings->cache.text);
+                    why.text, settings->cache.text);
     if (!settings->offline)
-        log_note("Using the cached copy of %s: %s", set.name, why);
+        log_note("Using the cached copy of %s: %s", set.name, why.text);
     return OK;
 }
 
 static Status resolve(const HubSettings *settings, HubDataSet set, DataFiles *files) {
-    Status status =
-        settings->offline ? FAIL(ERR_NETWORK, HUB_IS_OFFLINE) : fetch(settings, set, files);
+    Fallback fallback = {.cached =
+                             load(settings, set, false, files) == OK && files->train.count > 0};
+    data_files_free(files);
+    Status status = settings->offline ? FAIL(ERR_NETWORK, HUB_IS_OFFLINE, settings->offline)
+                                      : fetch(settings, set, files, &fallback);
     if (status == ERR_SYSTEM)
         return FAIL(status, "%s; HF_HUB_CACHE puts the cache elsewhere", status_message());
-    if (status != ERR_NETWORK)
-        return status;
-    Path why;
-    TRY(path_format(&why, "%s", status_message()));
-    data_files_free(files);
-    return load(settings, set, why.text, files);
+    bool falls_back = status == ERR_NETWORK || (fallback.denied && fallback.cached);
+    return falls_back ? fall_back(settings, set, files) : status;
 }
 
 /* ---- Names ---- */
@@ -225,7 +244,7 @@ Status hub_resolve_data_set(HubDataSet set, DataFiles *files) {
                     "Hub such as Dahoas/rm-static",
                     set.name);
     HubSettings settings;
-    Status status = hub_settings_read(&settings);
+    Status status = hub_settings_read(&settings, true);
     if (status == OK)
         status = resolve(&settings, set, files);
     hub_settings_free(&settings);

@@ -23,14 +23,15 @@ enum {
     TRIES_AFTER_CONTACT = 7,
 };
 #define FIRST_PAUSE_SECONDS 0.25
-#define LONGEST_PAUSE_SECONDS 60.0
+#define LONGEST_PAUSE_SECONDS 600.0 /* the Hub counts requests over five minutes */
 
 struct Http {
     const HubSettings *settings;
     CURL *curl; /* one handle for all requests, which keeps connections open */
     Text origin;
     struct curl_slist *authorization;
-    bool in_contact;
+    bool patient, in_contact;
+    HttpReply latest;
     char curl_error[CURL_ERROR_SIZE];
 };
 
@@ -50,7 +51,7 @@ typedef struct {
     uint64_t position;             /* in the file, of the next byte to come */
     Status receiver_status;        /* why a callback stopped the transfer */
     bool worth_retrying;
-    double retry_after;
+    double retry_after, quota_after; /* seconds, by Retry-After and RateLimit; or 0 */
 } Attempt;
 
 /* ---- Origins ---- */
@@ -123,6 +124,14 @@ static void set_next_page(HttpReply *reply, const char *value) {
     }
 }
 
+/* "api";r=REMAINING;t=SECONDS. The seconds are rounded down, and count only when none remain. */
+static double seconds_until_quota(const char *value) {
+    char remaining[16], seconds[16];
+    bool spent = sscanf(value, "%*[^;]; r = %15[0-9] ; t = %15[0-9]", remaining, seconds) == 2 &&
+                 strtod(remaining, NULL) == 0;
+    return spent ? strtod(seconds, NULL) + 1 : 0;
+}
+
 static void read_header(Attempt *attempt, const char *line) {
     HttpReply *reply = &attempt->reply;
     const char *value;
@@ -132,6 +141,8 @@ static void read_header(Attempt *attempt, const char *line) {
         snprintf(reply->error_code, sizeof reply->error_code, "%s", value);
     } else if ((value = header_value(line, "Retry-After"))) {
         attempt->retry_after = strtod(value, NULL);
+    } else if (reply->code == 429 && (value = header_value(line, "RateLimit"))) {
+        attempt->quota_after = seconds_until_quota(value);
     } else if (reply->code == 200 && (value = header_value(line, "Link"))) {
         set_next_page(reply, value);
     } else if ((value = header_value(line, "X-Linked-ETag"))) {
@@ -290,18 +301,20 @@ static Status perform(Http *http, const Request *request, HttpReply *reply) {
         uint64_t held = request->download ? request->download->held : 0;
         Attempt attempt = {.http = http, .request = request, .reply.size = HTTP_UNKNOWN_SIZE};
         Status status = attempt_once(&attempt);
-        *reply = attempt.reply;
+        *reply = http->latest = attempt.reply;
         if (status != ERR_NETWORK)
             return status;
 
         /* However often a long download breaks off, it goes on while each try gains something. */
         failures = request->download && request->download->held > held ? 1 : failures + 1;
-        if (!attempt.worth_retrying ||
+        double asked = attempt.quota_after > 0 ? attempt.quota_after : attempt.retry_after;
+        bool told_to_wait = asked > 0 || reply->code == 429;
+        if (!attempt.worth_retrying || (told_to_wait && !http->patient) ||
             failures >= (http->in_contact ? TRIES_AFTER_CONTACT : TRIES_BEFORE_CONTACT))
             return AT(status, "the Hugging Face Hub at %s cannot be reached", http->origin.bytes);
         double pause = ldexp(FIRST_PAUSE_SECONDS, failures - 1);
-        if (http->in_contact) {
-            pause = fmin(fmax(pause, attempt.retry_after), LONGEST_PAUSE_SECONDS);
+        if (http->in_contact || told_to_wait) {
+            pause = fmin(fmax(pause, asked), LONGEST_PAUSE_SECONDS);
             log_warning("%s: %s; trying again in %g s", http->origin.bytes, status_message(),
                         pause);
         }
@@ -333,10 +346,11 @@ static Status make_authorization(Http *http) {
     return http->authorization ? OK : FAIL(ERR_SYSTEM, "out of memory while starting libcurl");
 }
 
-Status http_open(Http **opened, const HubSettings *settings) {
+Status http_open(Http **opened, const HubSettings *settings, bool patient) {
     TRY(ALLOC(*opened, 1));
     Http *http = *opened;
     http->settings = settings;
+    http->patient = patient;
     if (!parse_origin(settings->endpoint.bytes, &http->origin))
         return FAIL(ERR_INPUT, "HF_ENDPOINT must be an address such as https://huggingface.co");
     TRY(make_authorization(http));
@@ -368,4 +382,8 @@ void http_close(Http *http) {
 
 const char *http_origin(const Http *http) {
     return http->origin.bytes;
+}
+
+const HttpReply *http_latest(const Http *http) {
+    return &http->latest;
 }

@@ -30,12 +30,16 @@ typedef struct {
     bool overran; /* set when more than `size` bytes came, which discredits those before */
 } HttpDownload;
 
-/* `settings` must outlive the client. Close it whether or not this succeeds. */
-MUST_USE Status http_open(Http **http, const HubSettings *settings);
+/* `settings` must outlive the client. Close it whether or not this succeeds. An impatient
+ * client gives up when the server tells it to wait. */
+MUST_USE Status http_open(Http **http, const HubSettings *settings, bool patient);
 void http_close(Http *http);
 
 /* The endpoint's scheme and host, without any password: the form to show. */
 const char *http_origin(const Http *http);
+
+/* The reply to the latest request. */
+const HttpReply *http_latest(const Http *http);
 
 /* Each `route` follows the endpoint in the URL. Only the body of a success is kept. */
 MUST_USE Status http_head(Http *http, const char *route, HttpReply *reply);

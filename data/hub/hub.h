@@ -12,3 +12,7 @@ typedef enum {
  * a name such as distilbert/distilgpt2: what the cache lacks is downloaded, and `folder` is the
  * snapshot. ERR_NETWORK means that the Hub could not be reached and the cache does not suffice. */
 MUST_USE Status hub_resolve(const char *name_or_path, HubNeed need, Path *folder);
+/* The same at a branch, a tag or a commit; NULL is main. A folder has no revisions, and is taken as
+ * it is. */
+MUST_USE Status hub_resolve_at(const char *name_or_path, const char *revision, HubNeed need,
+                               Path *folder);

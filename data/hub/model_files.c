@@ -1,5 +1,6 @@
 #include "data/hub/model_files.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
 #include "data/hub/name.h"
@@ -91,7 +92,20 @@ static Status fetch_weights(const Remote *remote, const Cache *cache, const char
     return OK;
 }
 
+/* A tokenizer's named templates, such as one for tools, are saved with the trained model. */
+static Status fetch_named_templates(const Remote *remote, const Cache *cache) {
+    const cJSON *siblings = json_member(remote->description, "siblings"), *sibling;
+    cJSON_ArrayForEach(sibling, siblings) {
+        const char *file = cJSON_GetStringValue(json_member(sibling, "rfilename"));
+        if (file && fnmatch("additional_chat_templates/*.jinja", file, FNM_PATHNAME) == 0 &&
+            name_is_plain_path(file))
+            TRY(remote_fetch(remote, cache, file));
+    }
+    return OK;
+}
+
 Status model_files_fetch(const Remote *remote, const Cache *cache, HubNeed need) {
+    TRY(fetch_named_templates(remote, cache));
     for (size_t i = 0; i < COUNT_OF(SMALL_FILES); i++)
         TRY(fetch_if_there(remote, cache, SMALL_FILES[i]));
     if (!path_is_folder(cache->snapshot.text))

@@ -5,7 +5,7 @@
 
 #include "base/file.h"
 
-enum { LONGEST_PART = 96, SHORTEST_HASH = 32, LONGEST_HASH = 64 };
+enum { LONGEST_PART = 96, SHORTEST_HASH = 32, COMMIT_DIGITS = 40, LONGEST_HASH = 64 };
 
 /* The Hub's rule for an owner or a model: letters, digits, _, and . or - neither doubled nor at an
  * end. The cache relies on it, since it spells the slash as two dashes. */
@@ -47,6 +47,10 @@ Status name_check_repository(const char *name) {
 bool name_is_hash(const char *name) {
     size_t length = strspn(name, "0123456789abcdef");
     return name[length] == '\0' && length >= SHORTEST_HASH && length <= LONGEST_HASH;
+}
+
+bool name_is_commit(const char *revision) {
+    return name_is_hash(revision) && strlen(revision) == COMMIT_DIGITS;
 }
 
 bool name_is_plain_path(const char *path) {

@@ -3,10 +3,11 @@
 
 #include "base/text.h"
 
-/* A branch of a repository on the Hub. */
+/* A branch, a tag or a commit of a repository on the Hub. */
 typedef struct {
     const char *name, *branch;
     bool is_data_set; /* or else a model */
+    bool is_cached;   /* a whole copy is at hand, so a busy Hub is not worth waiting for */
 } Repository;
 
 /* Whether the Hub allows `name`, as NAME or OWNER/NAME. */
@@ -18,6 +19,9 @@ MUST_USE Status name_check_repository(const char *name);
 
 /* Whether `name` is a commit's or a blob's hash. */
 bool name_is_hash(const char *name);
+
+/* Whether a revision is a whole commit hash, rather than the name of a branch or a tag. */
+bool name_is_commit(const char *revision);
 
 /* Whether `name` stays inside the folder that it is joined to. */
 bool name_is_plain_file(const char *name);

@@ -25,6 +25,11 @@ static Status refusal(const Remote *remote, const HttpReply *reply) {
     if (!reply->from_endpoint)
         return FAIL(ERR_NETWORK, "the host that %s redirects to cannot be reached: HTTP %ld", hub,
                     reply->code);
+    if (remote->settings->withholds_token && (reply->code == 401 || reply->code == 403))
+        return FAIL(ERR_INPUT,
+                    "%s denies access (HTTP %ld), and no token is sent while " NO_TOKEN_VARIABLE
+                    " is set; check the spelling, or for a private or gated %s unset it",
+                    hub, reply->code, noun);
     if (strcmp(reply->error_code, "GatedRepo") == 0)
         return FAIL(ERR_INPUT, "the %s is gated; ask for access at %s%s/%s, %s%s", noun, hub,
                     prefix_of(remote), remote->repository.name,
@@ -33,7 +38,8 @@ static Status refusal(const Remote *remote, const HttpReply *reply) {
                     source);
     if (strcmp(reply->error_code, "RevisionNotFound") == 0)
         return FAIL(ERR_INPUT,
-                    "the repository has no %s branch; download the branch you want, and name its "
+                    "the repository has no branch, tag or commit %s; download the one you want, "
+                    "and name its "
                     "folder",
                     remote->repository.branch);
     /* To a stranger, the Hub answers 401 for a missing repository as for a private one. */
@@ -98,7 +104,7 @@ static Status read_description(Remote *remote) {
 
 Status remote_open(Remote *remote, const HubSettings *settings, Repository repository) {
     *remote = (Remote){.settings = settings, .repository = repository};
-    TRY(http_open(&remote->http, settings));
+    TRY(http_open(&remote->http, settings, !repository.is_cached));
     Text route = {0};
     append_api_route(&route, remote);
     text_printf(&route, "/revision/");
@@ -114,6 +120,12 @@ void remote_close(Remote *remote) {
     cJSON_Delete(remote->description);
     http_close(remote->http);
     *remote = (Remote){0};
+}
+
+bool remote_denied_access(const Remote *remote) {
+    const HttpReply *reply = remote->http ? http_latest(remote->http) : NULL;
+    return reply && reply->code >= 400 && strcmp(reply->error_code, "RevisionNotFound") != 0 &&
+           strcmp(reply->error_code, "EntryNotFound") != 0;
 }
 
 bool remote_has(const Remote *remote, const char *file) {
@@ -194,7 +206,8 @@ static Status download(const Remote *remote, const char *route, const char *file
     HttpDownload transfer = {
         .append = append_with_progress, .context = blob, .held = blob->held, .size = blob->size};
     HttpReply reply;
-    progress_begin(file, held, size);
+    if (!remote->settings->hides_progress)
+        progress_begin(file, held, size);
     Status status = http_download(remote->http, route, &transfer, &reply);
     progress_end();
     if (transfer.overran)

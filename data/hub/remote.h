@@ -19,6 +19,11 @@ typedef struct {
 MUST_USE Status remote_open(Remote *remote, const HubSettings *settings, Repository repository);
 void remote_close(Remote *remote);
 
+/* Whether a failure came from the Hub's turning the client away: for its token, or for a repository
+ * that is gated, private or gone. What was downloaded before may then still be used. It is not so
+ * when the Hub says that a revision or a file does not exist. */
+bool remote_denied_access(const Remote *remote);
+
 /* By the description, which lists all of a model's files. */
 bool remote_has(const Remote *remote, const char *file);
 /* Appends the path of every file, page by page, however many there are. */

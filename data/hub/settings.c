@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <math.h>
 #include <pwd.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -28,29 +29,60 @@ static bool is_on(const char *name) {
     return false;
 }
 
+/* Of two variables, the first that is set decides. */
+static const char *offline_variable(bool for_data_set) {
+    const char *name = variable("HF_HUB_OFFLINE") ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE";
+    if (for_data_set && is_on("HF_DATASETS_OFFLINE"))
+        return "HF_DATASETS_OFFLINE";
+    return is_on(name) ? name : NULL;
+}
+
+/* Zero means the default. */
 static Status read_seconds(const char *name, long *seconds) {
     const char *text = variable(name);
     char *end = NULL;
-    double value = text ? strtod(text, &end) : DEFAULT_SECONDS;
-    if ((end && *end) || !(value > 0))
+    double value = text ? strtod(text, &end) : 0;
+    if ((end && *end) || !(value >= 0))
         return FAIL(ERR_INPUT, "%s must be a positive number of seconds", name);
-    *seconds = (long)ceil(fmin(value, LONGEST_SECONDS));
+    *seconds = value == 0 ? DEFAULT_SECONDS : (long)ceil(fmin(value, LONGEST_SECONDS));
     return OK;
 }
 
-/* Sets `path` to `chosen` if there is one, and otherwise to `folder/name`. No shell expands a ~ in
- * a container's or a job's settings, so that is done here. */
+/* Replaces $NAME and ${NAME}, as Python's expandvars() does: an unset variable stays as written. */
+static void append_expanded(Text *path, const char *rest) {
+    for (const char *dollar; (dollar = strchr(rest, '$'));) {
+        bool braced = dollar[1] == '{';
+        const char *start = dollar + 1 + braced, *end = start;
+        while (isalnum((unsigned char)*end) || *end == '_')
+            end++;
+        char name[256];
+        snprintf(name, sizeof name, "%.*s", (int)(end - start), start);
+        const char *value = !braced || *end == '}' ? getenv(name) : NULL;
+        text_append(path, (Str){rest, (size_t)(dollar - rest)});
+        text_append(path, str_from(value ? value : "$"));
+        rest = value ? end + braced : dollar + 1;
+    }
+    text_append(path, str_from(rest));
+}
+
+/* Sets `path` to `chosen` if there is one, and otherwise to `folder/name`. No shell expands a ~ or
+ * a variable in a container's or a job's settings, so that is done here. */
 static Status choose_path(Path *path, const char *chosen, const char *folder, const char *name) {
     Path joined;
     TRY(path_join(&joined, folder, name));
     chosen = chosen ? chosen : joined.text;
-    if (chosen[0] != '~' || (chosen[1] != '/' && chosen[1] != '\0'))
-        return path_format(path, "%s", chosen);
-    const char *home = variable("HOME");
+    bool at_home = chosen[0] == '~' && (chosen[1] == '/' || chosen[1] == '\0');
+    const char *home = at_home ? variable("HOME") : "";
     const struct passwd *user = home ? NULL : getpwuid(getuid());
     if (!home && !user)
         return FAIL(ERR_INPUT, "there is no home folder to keep models in; set HF_HOME");
-    return path_format(path, "%s%s", home ? home : user->pw_dir, chosen + 1);
+    Text expanded = {0};
+    append_expanded(&expanded, chosen + at_home);
+    Status status = text_status(&expanded);
+    if (status == OK)
+        status = path_format(path, "%s%s", home ? home : user->pw_dir, expanded.bytes);
+    text_free(&expanded);
+    return status;
 }
 
 /* The token goes into a header, where a line break would start another one. */
@@ -94,9 +126,11 @@ static Status read_endpoint(Text *endpoint) {
     return text_status(endpoint);
 }
 
-Status hub_settings_read(HubSettings *settings) {
+Status hub_settings_read(HubSettings *settings, bool for_data_set) {
     *settings = (HubSettings){
-        .offline = is_on("HF_HUB_OFFLINE") || is_on("TRANSFORMERS_OFFLINE"),
+        .offline = offline_variable(for_data_set),
+        .withholds_token = is_on(NO_TOKEN_VARIABLE),
+        .hides_progress = is_on("HF_HUB_DISABLE_PROGRESS_BARS"),
         .ca_bundle = variable_or("REQUESTS_CA_BUNDLE",
                                  variable_or("CURL_CA_BUNDLE", variable("SSL_CERT_FILE"))),
         .ca_folder = variable("SSL_CERT_DIR"),
@@ -110,7 +144,7 @@ Status hub_settings_read(HubSettings *settings) {
     TRY(read_endpoint(&settings->endpoint));
     TRY(read_seconds("HF_HUB_ETAG_TIMEOUT", &settings->metadata_seconds));
     TRY(read_seconds("HF_HUB_DOWNLOAD_TIMEOUT", &settings->download_seconds));
-    return read_token(settings, hf_home.text);
+    return settings->withholds_token ? OK : read_token(settings, hf_home.text);
 }
 
 void hub_settings_free(HubSettings *settings) {

@@ -13,7 +13,9 @@ static const cJSON *default_of(const cJSON *named_templates) {
 }
 
 Status tokenizer_chat_template(const Tokenizer *tokenizer, Text *jinja) {
-    const Text *file = files_find(&tokenizer->files, CHAT_TEMPLATE);
+    const Text *file = files_find(&tokenizer->files, "additional_chat_templates/default.jinja");
+    if (!file) /* transformers reads that folder last, so its default wins */
+        file = files_find(&tokenizer->files, CHAT_TEMPLATE);
     const cJSON *listed = json_member(tokenizer->settings.config, KEY);
     if (cJSON_IsArray(listed))
         listed = default_of(listed);

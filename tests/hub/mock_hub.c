@@ -127,6 +127,7 @@ static void answer_as_hub(const Exchange *exchange) {
     const char *in_data_sets = after(target, "/datasets");
     const char *name = after(in_data_sets ? in_data_sets : target, resolve);
     const char *converted = after(target, "/datasets/acme/tiny/resolve/" CONVERTED_COMMIT "/");
+    const char *revision = after(target, "/api/models/acme/tiny/revision/");
     const char *data_set_route = after(target, "/api/datasets/acme/tiny");
     const MockFile *file = name        ? find_file(hub->scene.files, name)
                            : converted ? find_file(hub->scene.converted, converted)
@@ -134,7 +135,8 @@ static void answer_as_hub(const Exchange *exchange) {
 
     if (data_set_route)
         answer_about_data_set(exchange, data_set_route);
-    else if (strcmp(target, "/api/models/acme/tiny/revision/main") == 0)
+    else if (revision && (strcmp(revision, "main") == 0 || strcmp(revision, "refs%2Fpr%2F1") == 0 ||
+                          strcmp(revision, hub->scene.commit) == 0))
         send_description(exchange);
     else if (strcmp(target, "/api/models/tiny/revision/main") == 0)
         send_head(exchange, "307 Moved\r\nLocation: /api/models/acme/tiny/revision/main");

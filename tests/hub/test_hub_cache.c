@@ -210,6 +210,7 @@ TEST(offline_takes_a_snapshot_that_another_program_made) {
     assert_string_equal(hub->scene.log, "");
 
     setenv("HF_HUB_OFFLINE", "0", 1);
+    setenv("TRANSFORMERS_OFFLINE", "1", 1);
     assert_ok(resolve(HUB_MODEL));
     assert_int_equal(requests("/api/"), 1);
 }
@@ -220,6 +221,7 @@ TEST(the_cache_goes_where_the_variables_say) {
         {"HF_HOME", "~/hf", "hf/hub/" SNAPSHOT},
         {"HUGGINGFACE_HUB_CACHE", "old", "old/" SNAPSHOT},
         {"HF_HUB_CACHE", "new/", "new/" SNAPSHOT},
+        {"HF_HUB_CACHE", "$HOME/${XDG_CACHE_HOME}2/$UNSET", "xdg2/$UNSET/" SNAPSHOT},
     };
     for (size_t i = 0; i < COUNT_OF(rising_precedence); i++) {
         setenv(rising_precedence[i][0], rising_precedence[i][1], 1);
@@ -279,6 +281,30 @@ TEST(two_processes_wait_for_the_lock_and_fetch_once) {
     assert_has_weights();
 }
 
+TEST(named_chat_templates_come_with_the_tokenizer) {
+    set_file(SPARE_FILE, "additional_chat_templates/tool_use.jinja", "{{ t }}", HASH_40("3"));
+    set_file(SPARE_FILE + 1, "additional_chat_templates/../../up.jinja", "", HASH_40("4"));
+    assert_ok(resolve(HUB_TOKENIZER));
+    assert_file_holds(snapshot.text, "additional_chat_templates/tool_use.jinja",
+                      str_from("{{ t }}"));
+    assert_int_equal(requests("up.jinja"), 0);
+}
+
+TEST(a_revision_is_a_branch_or_a_commit) {
+    assert_ok(hub_resolve_at("acme/tiny", COMMIT, HUB_MODEL, &snapshot));
+    assert_false(folder_has(cache_path(REPOSITORY), "refs/" COMMIT));
+    assert_ok(hub_resolve_at("acme/tiny", "refs/pr/1", HUB_MODEL, &snapshot));
+    assert_file_holds(cache_path(REPOSITORY), "refs/refs/pr/1", str_from(COMMIT));
+    assert_fails(hub_resolve_at("acme/tiny", "../x", HUB_MODEL, &snapshot), ERR_INPUT,
+                 "must be a branch, a tag or a commit");
+
+    setenv("HF_HUB_OFFLINE", "1", 1);
+    assert_fails(resolve(HUB_MODEL), ERR_NETWORK, "no complete copy");
+    assert_ok(hub_resolve_at("acme/tiny", "refs/pr/1", HUB_MODEL, &snapshot));
+    assert_ok(hub_resolve_at("acme/tiny", COMMIT, HUB_MODEL, &snapshot));
+    assert_has_weights();
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         HUB_TEST(local_paths_take_no_request),
@@ -297,6 +323,8 @@ int main(void) {
         HUB_TEST(the_cache_goes_where_the_variables_say),
         HUB_TEST(a_filesystem_without_links_or_locks_serves),
         HUB_TEST(two_processes_wait_for_the_lock_and_fetch_once),
+        HUB_TEST(named_chat_templates_come_with_the_tokenizer),
+        HUB_TEST(a_revision_is_a_branch_or_a_commit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -229,6 +229,22 @@ TEST(a_name_is_told_from_a_path) {
         assert_false(hub_names_data_set(paths[i]));
 }
 
+TEST(a_cached_data_set_serves_when_the_hub_turns_the_client_away) {
+    offer_shards();
+    assert_gives("acme/tiny", SHARDS);
+    static const char *const replies[] = {"401 No", "429 Slow down\r\nRetry-After: 300"};
+    for (size_t i = 0; i < COUNT_OF(replies); i++) {
+        hub->scene.fault = (MockFault){"revision", 100, .reply = replies[i]};
+        assert_gives("acme/tiny", SHARDS);
+    }
+    assert_int_equal(machine.pause_count, 0);
+
+    hub->scene.log[0] = '\0';
+    setenv("HF_DATASETS_OFFLINE", "1", 1);
+    assert_gives("acme/tiny", SHARDS);
+    assert_string_equal(hub->scene.log, "");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         HUB_TEST(shards_from_every_page_go_into_the_standard_cache),
@@ -243,6 +259,7 @@ int main(void) {
         HUB_TEST(a_listed_path_cannot_leave_the_snapshot),
         HUB_TEST(refusals_name_the_data_set_and_the_way_out),
         HUB_TEST(a_name_is_told_from_a_path),
+        HUB_TEST(a_cached_data_set_serves_when_the_hub_turns_the_client_away),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -69,7 +69,8 @@ TEST(a_refusal_says_what_to_do) {
         {"t", API, "404 Not Found\r\nX-Error-Code: RepoNotFound", "check the spelling"},
         {"t", API, "401 Unauthorized", "does not accept the token in HF_TOKEN; make a new one"},
         {"t", API, "403 Forbidden", "denies access (HTTP 403); set HF_TOKEN"},
-        {"", API, "404 Not Found\r\nX-Error-Code: RevisionNotFound", "no main branch"},
+        {"", API, "404 Not Found\r\nX-Error-Code: RevisionNotFound",
+         "no branch, tag or commit main"},
         {"", "/resolve/", "401 Unauthorized\r\nX-Error-Code: GatedRepo",
          "/acme/tiny, then set HF_TOKEN"},
         {"t", "/resolve/", "403 Forbidden\r\nx-error-code: GatedRepo",
@@ -95,12 +96,27 @@ TEST(failures_are_retried_with_growing_pauses) {
     assert_contains(notes(), "HTTP 503; trying again in 0.5 s");
 }
 
-TEST(retry_after_is_honoured_up_to_a_minute) {
-    answer_with(API, 1, "429 Too Many\r\nRetry-After: 7");
-    assert_ok(resolve(HUB_MODEL));
-    answer_with(API, 1, "429 Too Many\r\nRetry-After: 86400");
-    assert_ok(resolve(HUB_MODEL));
-    assert_memory_equal(machine.pauses, ((double[]){7, 60, 0}), 3 * sizeof(double));
+TEST(the_pause_that_the_hub_asks_for_is_kept) {
+    static const struct {
+        const char *reply;
+        double pause;
+    } cases[] = {
+        {"429 Too Many\r\nRetry-After: 7", 7},
+        {"503 Busy\r\nRetry-After: 7", 7},
+        {"429 Too Many\r\nRetry-After: 86400", 600},
+        {"429 Too Many\r\nRateLimit: \"api\";r=0;t=280\r\nRetry-After: 7", 281},
+        {"429 Too Many\r\nratelimit: \"resolvers\" ; r = 0 ; t = 2", 3},
+        {"429 Too Many\r\nRateLimit: \"api\";r=10;t=280\r\nRetry-After: 7", 7},
+        {"429 Too Many\r\nRateLimit-Policy: \"fixed window\";\"api\";q=500;w=300", 0.25},
+        {"500 Error\r\nRateLimit: \"api\";r=0;t=280", 0.25},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        fixture_reset(NULL);
+        answer_with(API, 1, cases[i].reply);
+        assert_ok(resolve(HUB_TOKENIZER));
+        assert_int_equal(machine.pause_count, 1);
+        assert_near(machine.pauses[0], cases[i].pause, 0);
+    }
 }
 
 TEST(a_description_that_breaks_off_is_asked_for_afresh) {
@@ -231,6 +247,38 @@ TEST(the_ca_bundle_variables_reach_libcurl) {
     assert_int_equal(machine.pause_count, 0);
 }
 
+TEST(a_cached_model_serves_when_the_hub_turns_the_client_away) {
+    static const char *const cases[][2] = {
+        {API, "401 Unauthorized"},
+        {API, "403 Forbidden"},
+        {API, "404 Not Found\r\nX-Error-Code: RepoNotFound"},
+        {API, "429 Too Many\r\nRateLimit: \"api\";r=0;t=280"},
+        {"/resolve/", "401 Unauthorized\r\nX-Error-Code: GatedRepo"},
+    };
+    assert_ok(resolve(HUB_MODEL));
+    hub->scene.commit = HASH_40("d");
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        answer_with(cases[i][0], ALWAYS, cases[i][1]);
+        assert_ok(resolve(HUB_MODEL));
+        assert_contains(snapshot.text, COMMIT);
+        assert_contains(notes(), "Using the cached copy of acme/tiny");
+    }
+    assert_int_equal(machine.pause_count, 0);
+    answer_with(API, ALWAYS, "404 Not Found\r\nX-Error-Code: RevisionNotFound");
+    assert_fails(resolve(HUB_MODEL), ERR_INPUT, "no branch, tag or commit main");
+}
+
+TEST(no_token_is_sent_when_the_user_forbids_it) {
+    assert_ok(folder_create(".cache/huggingface"));
+    assert_ok(file_write(".cache/huggingface", "token", str_from("stored")));
+    setenv("HF_TOKEN", "given", 1);
+    setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1", 1);
+    answer_with(API, 1, "401 Unauthorized");
+    assert_fails(resolve(HUB_MODEL), ERR_INPUT, "while HF_HUB_DISABLE_IMPLICIT_TOKEN is set");
+    assert_ok(resolve(HUB_MODEL));
+    assert_int_equal(requests("token="), 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         HUB_TEST(the_token_follows_redirects_within_the_hub_only),
@@ -238,7 +286,7 @@ int main(void) {
         HUB_TEST(bad_settings_are_refused_before_any_request),
         HUB_TEST(a_refusal_says_what_to_do),
         HUB_TEST(failures_are_retried_with_growing_pauses),
-        HUB_TEST(retry_after_is_honoured_up_to_a_minute),
+        HUB_TEST(the_pause_that_the_hub_asks_for_is_kept),
         HUB_TEST(a_description_that_breaks_off_is_asked_for_afresh),
         HUB_TEST(a_download_resumes_for_as_long_as_it_gains),
         HUB_TEST(a_server_that_ignores_ranges_gives_the_same_file),
@@ -250,6 +298,8 @@ int main(void) {
         HUB_TEST(an_unreachable_hub_falls_back_on_a_complete_snapshot),
         HUB_TEST(a_broken_update_leaves_the_earlier_snapshot_in_use),
         HUB_TEST(the_ca_bundle_variables_reach_libcurl),
+        HUB_TEST(a_cached_model_serves_when_the_hub_turns_the_client_away),
+        HUB_TEST(no_token_is_sent_when_the_user_forbids_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
