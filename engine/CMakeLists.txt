@@ -6,7 +6,7 @@ add_subdirectory(swap)
 add_library(quartet_engine
   average.c engine.c forward.c generate.c round.c runtime.c state.c
   model/block.c model/config.c model/embedding.c model/family.c model/head.c model/itinerary.c
-  model/layers.c model/model.c model/pass.c
+  model/layers.c model/model.c model/keys.c model/pass.c model/rope.c
   optim/adamw.c optim/loss_scale.c optim/schedule.c
   plan/plan.c plan/print.c
   weights/export.c weights/peft.c weights/pieces.c weights/weights.c

@@ -229,6 +229,10 @@ Status engine_update(Engine *engine, Update update) {
     return OK;
 }
 
+void engine_drop_gradient(Engine *engine) {
+    store_drop_gradients(engine->store);
+}
+
 Status engine_settle(Engine *engine) {
     store_settle(engine->store);
     return runtime_wait(engine->runtime, stream_mark(engine->runtime->streams.compute));
@@ -256,9 +260,11 @@ Status engine_save(Engine *engine, const char *folder, SaveOptions options) {
     return folder ? config_save(&model->config, &engine->config_files, changes, folder) : OK;
 }
 
-Status engine_save_adapter(Engine *engine, const char *folder, const char *base) {
-    return peft_save(&engine->model, engine->store, base,
-                     (Destination){folder, .type = engine->options.type});
+Status engine_save_adapter(Engine *engine, const char *folder, const char *base,
+                           const char *score_position) {
+    return peft_save(
+        &engine->model, engine->store, base,
+        (Destination){folder, .type = engine->options.type, .score_position = score_position});
 }
 
 Status engine_export(Engine *engine, const Tensor *tensor, StoreView view, float *values) {

@@ -132,6 +132,8 @@ typedef struct {
  * and no lower loss scale is left to try. */
 MUST_USE Status engine_measure(Engine *engine, Update *update);
 MUST_USE Status engine_update(Engine *engine, Update update);
+/* Instead of engine_update(), for a gradient that was only to be measured. No update is counted. */
+void engine_drop_gradient(Engine *engine);
 /* Waits for the step, which otherwise overlaps whatever another engine does next. */
 MUST_USE Status engine_settle(Engine *engine);
 int engine_skipped_updates(const Engine *engine);
@@ -156,7 +158,8 @@ typedef struct {
 MUST_USE Status engine_save(Engine *engine, const char *folder, SaveOptions options);
 
 /* Likewise for an engine with LoRA: all that it has trained, as a PEFT adapter for `base`. */
-MUST_USE Status engine_save_adapter(Engine *engine, const char *folder, const char *base);
+MUST_USE Status engine_save_adapter(Engine *engine, const char *folder, const char *base,
+                                    const char *score_position);
 
 /* With its tensors, all that an engine has come to hold by training. */
 typedef struct {

@@ -21,12 +21,14 @@ static bool writes_adapter(const Source *source, const Engine *engine) {
     return !obstacle;
 }
 
-static Status write_adapter(const Source *source, Engine *engine, int32_t pad, const char *fresh) {
+static Status write_adapter(const Source *source, Engine *engine, SaveOptions options,
+                            const char *fresh) {
     Path folder;
     TRY(path_join(&folder, fresh, ADAPTER_FOLDER));
     TRY(folder_create(folder.text));
-    TRY(tokenizer_save(source->encoder.tokenizer, folder.text, pad));
-    return engine_save_adapter(engine, folder.text, source->absolute_name.text);
+    TRY(tokenizer_save(source->encoder.tokenizer, folder.text, options.pad));
+    return engine_save_adapter(engine, folder.text, source->absolute_name.text,
+                               options.score_position);
 }
 
 /* DeepSpeed-Chat's critic loader sizes the table by the tokenizer, to which for Llama it adds a pad
@@ -57,7 +59,7 @@ Status model_write(const Source *source, Engine *engine, const Settings *setting
     if (folder)
         TRY(tokenizer_save(source->encoder.tokenizer, folder, options.pad));
     if (writes_adapter(source, engine))
-        TRY(folder ? write_adapter(source, engine, options.pad, folder)
-                   : engine_save_adapter(engine, NULL, NULL));
+        TRY(folder ? write_adapter(source, engine, options, folder)
+                   : engine_save_adapter(engine, NULL, NULL, NULL));
     return engine_save(engine, folder, options);
 }

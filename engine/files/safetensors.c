@@ -15,6 +15,8 @@
 #define INDEX "model.safetensors.index.json"
 #define SHARD "model-%05d-of-%05d.safetensors"
 #define ANY_SHARD "model-[0-9]*-of-[0-9]*.safetensors"
+#define METADATA "__metadata__"
+#define SCORE_POSITION "quartet_score_position"
 
 enum { MAX_HEADER_BYTES = 100000000 };
 
@@ -53,6 +55,25 @@ static Status add_tensor(TensorFiles *stored, const cJSON *entry, uint64_t data_
     return format_add_tensor(stored, str_from(entry->string), tensor);
 }
 
+static bool has_spaced_shape(const char *header) {
+    static const char start[] = "\"shape\":[";
+    for (const char *at = header; (at = strstr(at, start));) {
+        at += strlen(start);
+        at += strspn(at, "0123456789");
+        if (at[0] == ',')
+            return at[1] == ' ';
+    }
+    return false;
+}
+
+static void read_marks(WeightMarks *marks, const char *text, const cJSON *header) {
+    const char *position =
+        cJSON_GetStringValue(json_member(json_member(header, METADATA), SCORE_POSITION));
+    marks->spaced_shapes |= has_spaced_shape(text);
+    if (position)
+        snprintf(marks->score_position, sizeof marks->score_position, "%s", position);
+}
+
 static Status read_header(TensorFiles *stored, StoredFile file) {
     const char *path = file.path;
     uint64_t length = 0;
@@ -65,13 +86,14 @@ static Status read_header(TensorFiles *stored, StoredFile file) {
     const cJSON *entry;
     uint64_t data_start = sizeof length + length;
     Status status;
-    TRY(ALLOC(text, length));
+    TRY(ALLOC(text, length + 1));
     TRY_GOTO(file_read_at(file.descriptor, path, sizeof length, text, length));
     TRY_GOTO(json_parse((Str){text, length}, path, 1, &header));
     if (!cJSON_IsObject(header))
         TRY_GOTO(FAIL(ERR_INPUT, "%s: its header is not an object" DAMAGED, path));
+    read_marks(&stored->marks, text, header);
     cJSON_ArrayForEach(entry, header) {
-        if (strcmp(entry->string, "__metadata__") != 0)
+        if (strcmp(entry->string, METADATA) != 0)
             status = add_tensor(stored, entry, data_start, file.size - data_start);
         TRY_GOTO(AT(status, "%s", path));
     }
@@ -113,7 +135,10 @@ static int shard_end(const TensorSource *source, int first) {
 static Status write_header(const TensorSource *source, int first, int end, FileWriter *file) {
     Text header = {0};
     size_t offset = 0;
-    text_printf(&header, "{\"__metadata__\":{\"format\":\"pt\"}");
+    text_printf(&header, "{\"" METADATA "\":{\"format\":\"pt\"");
+    if (source->score_position)
+        text_printf(&header, ",\"" SCORE_POSITION "\":\"%s\"", source->score_position);
+    text_printf(&header, "}");
     for (int i = first; i < end; offset += source_bytes(source, i++)) {
         Shape shape;
         const char *name = source->describe(source->context, i, &shape);

@@ -38,12 +38,19 @@ typedef struct {
     uint64_t size;
 } StoredFile;
 
+/* What safetensors headers say about their writer. */
+typedef struct {
+    bool spaced_shapes;      /* "shape":[2, 3]: Quartet's; no Python library leaves that space */
+    char score_position[24]; /* as the metadata records it; otherwise empty */
+} WeightMarks;
+
 /* Zeroed, it is empty. */
 typedef struct {
     StoredTensor *tensors; /* sorted by name */
     size_t count, capacity;
     StoredFile *files;
     size_t file_count, file_capacity;
+    WeightMarks marks;
 } TensorFiles;
 
 /* For a format's reader, once it has added a file's tensors. */
@@ -68,6 +75,7 @@ typedef struct {
     Status (*write)(void *context, int tensor, FileWriter *file);
     /* NULL, or a second name for tensor 0, which a format that can share storage adds. */
     const char *alias;
+    const char *score_position; /* NULL, or a mark for a safetensors header */
 } TensorSource;
 
 MUST_USE Status tensor_write(FileWriter *file, DataType type, const float *values, size_t count);

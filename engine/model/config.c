@@ -2,10 +2,11 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/file.h"
-#include "base/json.h"
 #include "engine/model/family.h"
+#include "engine/model/keys.h"
 
 #define CONFIG "config.json"
 #define GENERATION "generation_config.json"
@@ -48,16 +49,32 @@ static Status read_dropout(const cJSON *json, ModelConfig *config) {
     return OK;
 }
 
+/* Keys that transformers honours in every family. */
+static Status check_common_keys(const cJSON *json) {
+    if (json_member(json, "quantization_config"))
+        return FAIL(ERR_INPUT, "\"quantization_config\" is not supported; use the model that this "
+                               "one was quantised from");
+    if (key_is_set(json, "per_layer_config"))
+        return FAIL(ERR_INPUT, "\"per_layer_config\" is not supported; all layers must be alike");
+    if (key_is_set(json, "configuration_files"))
+        return FAIL(ERR_INPUT,
+                    "\"configuration_files\" is not supported; make the one that is meant " CONFIG);
+    if (key_is_set(json, "transformers_weights"))
+        return FAIL(ERR_INPUT, "\"transformers_weights\" is not supported; remove it, and give the "
+                               "file its standard name");
+    return key_require_bool(json, "is_causal", true);
+}
+
 static Status read_config(const cJSON *json, ModelConfig *config) {
     const char *model_type = NULL;
     TRY(json_get_string(json, "model_type", &model_type));
     if (!model_type)
         return FAIL(ERR_INPUT, "unknown architecture: \"model_type\" is missing");
     TRY(family_find(model_type, &config->family));
-    if (json_member(json, "quantization_config"))
-        return FAIL(ERR_INPUT, "\"quantization_config\" is not supported; use the model that this "
-                               "one was quantised from");
+    TRY(check_common_keys(json));
     TRY(config->family->read(json, config));
+    if (config->family->rope)
+        TRY(rope_read(json, config->family->rope, config));
     if (config->heads.width > MAX_HEAD_WIDTH || config->heads.queries > MAX_HEADS ||
         config->layers > MAX_LAYERS)
         return FAIL(ERR_INPUT, "at most %d layers of %d heads, each %d wide, are supported",
@@ -69,6 +86,10 @@ static Status read_config(const cJSON *json, ModelConfig *config) {
     TRY(json_get_bool(json, "tie_word_embeddings", &config->tied));
     TRY(read_dropout(json, config));
     config->from_upstream = json_member(json, UPSTREAM_KEY) != NULL;
+    config->has_version = json_member(json, VERSION_KEY) != NULL;
+    if (cJSON_IsNull(cJSON_GetObjectItemCaseSensitive(json, "pad_token_id")))
+        config->pad = -1;
+    TRY(json_get_int(json, "pad_token_id", &config->pad));
     const char *position = "";
     TRY(json_get_string(json, SCORE_POSITION_KEY, &position));
     snprintf(config->score_position, sizeof config->score_position, "%s", position);
@@ -92,13 +113,24 @@ static Status read_file(const char *folder, const char *name, cJSON **json,
     return AT(status, "%s/%s", folder, name);
 }
 
+static Status recognise_release(const char *folder, ModelConfig *config) {
+    Path path;
+    Text contents = {0};
+    TRY(path_join(&path, folder, CONFIG));
+    Status status = file_read(path.text, &contents);
+    config->from_release_0_1 = !config->has_version && strstr(text_str(&contents).bytes, "\":\t");
+    text_free(&contents);
+    return status;
+}
+
 Status config_read(const char *folder, ConfigFiles *files, ModelConfig *config) {
     *files = (ConfigFiles){0};
-    *config = (ModelConfig){.init_deviation = 0.02};
+    *config = (ModelConfig){.pad = -1, .init_deviation = 0.02};
     if (!folder_has(folder, CONFIG))
         return FAIL(ERR_INPUT, "%s has no " CONFIG ", so it is not a model folder%s", folder,
                     folder_has(folder, "actor/" CONFIG) ? "; its actor/ and critic/ are" : "");
     TRY(read_file(folder, CONFIG, &files->model, read_config, config));
+    TRY(recognise_release(folder, config));
     if (!folder_has(folder, GENERATION))
         return OK;
     return read_file(folder, GENERATION, &files->generation, read_stops, config);
@@ -126,6 +158,7 @@ void config_grow(ModelConfig *config, int tokens) {
 static Status describe_scorer(cJSON *json, ConfigChanges changes) {
     if (changes.score_position)
         TRY(json_set(json, SCORE_POSITION_KEY, cJSON_CreateString(changes.score_position)));
+    cJSON_DeleteItemFromObjectCaseSensitive(json, "problem_type");
     cJSON_DeleteItemFromObjectCaseSensitive(json, "num_labels");
     cJSON_DeleteItemFromObjectCaseSensitive(json, "_num_labels");
     TRY(json_set(json, "id2label", cJSON_Parse("{\"0\": \"LABEL_0\"}")));
@@ -133,17 +166,21 @@ static Status describe_scorer(cJSON *json, ConfigChanges changes) {
     return json_set(json, "pad_token_id", cJSON_CreateNumber(changes.pad));
 }
 
-static Status change_config(cJSON *json, const Family *family, ConfigChanges changes) {
+static Status change_config(cJSON *json, const ModelConfig *config, ConfigChanges changes) {
+    const Family *family = config->family;
     static const char *const torch_types[] = {"float32", "bfloat16", "float16"};
     const char *class_name = changes.scorer ? family->scorer_class : family->language_class;
     cJSON_DeleteItemFromObjectCaseSensitive(json, "_name_or_path");
     cJSON_DeleteItemFromObjectCaseSensitive(json, UPSTREAM_KEY);
+    cJSON_DeleteItemFromObjectCaseSensitive(json, SCORE_POSITION_KEY);
     TRY(json_set(json, VERSION_KEY, cJSON_CreateString(QUARTET_VERSION)));
     TRY(json_set(json, "vocab_size", cJSON_CreateNumber(changes.vocabulary)));
     TRY(json_set(json, "architectures", cJSON_CreateStringArray(&class_name, 1)));
     /* transformers 5 reads the first, and 4 the second. */
     TRY(json_set(json, "dtype", cJSON_CreateString(torch_types[changes.type])));
     TRY(json_set(json, "torch_dtype", cJSON_CreateString(torch_types[changes.type])));
+    if (family->rope)
+        TRY(rope_write_separate_keys(json, family->rope, config));
     for (int place = 0; place < DROP_PLACES && changes.dropout >= 0; place++)
         if (family->dropout_keys[place])
             TRY(json_set(json, family->dropout_keys[place], json_create_float(changes.dropout)));
@@ -159,6 +196,17 @@ static Status change_generation(cJSON *json, StopTokens stops, int32_t terminato
                                      : cJSON_CreateIntArray(stops.ids, stops.count));
 }
 
+/* Without a file of its own, transformers takes these from config.json. */
+static Status inherit_generation(cJSON *generation, const cJSON *model) {
+    static const char *const keys[] = {"bos_token_id",      "pad_token_id", "do_sample",
+                                       "temperature",       "top_k",        "top_p",
+                                       "repetition_penalty"};
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        if (json_member(model, keys[i]))
+            TRY(json_set(generation, keys[i], cJSON_Duplicate(json_member(model, keys[i]), true)));
+    return OK;
+}
+
 Status config_save(const ModelConfig *config, const ConfigFiles *source, ConfigChanges changes,
                    const char *folder) {
     ConfigFiles files = {cJSON_Duplicate(source->model, true),
@@ -168,8 +216,10 @@ Status config_save(const ModelConfig *config, const ConfigFiles *source, ConfigC
     TRY_GOTO(files.model && files.generation
                  ? OK
                  : FAIL(ERR_SYSTEM, "out of memory while writing " CONFIG));
+    if (!source->generation)
+        TRY_GOTO(inherit_generation(files.generation, source->model));
     TRY_GOTO(change_generation(files.generation, config->stops, changes.terminator));
-    TRY_GOTO(change_config(files.model, config->family, changes));
+    TRY_GOTO(change_config(files.model, config, changes));
     TRY_GOTO(json_save(folder, GENERATION, files.generation));
     status = json_save(folder, CONFIG, files.model);
 done:

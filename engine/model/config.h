@@ -39,6 +39,9 @@ typedef struct {
     float dropout[DROP_PLACES];
     char score_position[24]; /* as a scorer that Quartet saved records it; otherwise empty */
     bool from_upstream;      /* DeepSpeed-Chat saved it */
+    bool has_version;        /* Quartet saved it, and recorded its release */
+    bool from_release_0_1;   /* which did not, but put a tab after each colon */
+    int pad;                 /* pad_token_id; -1 for none */
     double init_deviation;
     StopTokens stops; /* every eos_token_id of the two files */
 } ModelConfig;

@@ -1,7 +1,7 @@
 /* A family of models is a row of data: its names for things, and a reader of its config keys. */
 #pragma once
 
-#include "engine/model/config.h"
+#include "engine/model/rope.h"
 
 /* The modules of a branch. Several `in` modules are fused, in this order, into one matrix. */
 typedef struct {
@@ -25,6 +25,7 @@ struct Family {
     const TensorNames *names;
     const char *dropout_keys[DROP_PLACES]; /* NULL where the family has no dropout */
     Status (*read)(const cJSON *json, ModelConfig *config);
+    const RopeKeys *rope; /* NULL if positions are rows of a table */
 };
 
 MUST_USE Status family_find(const char *model_type, const Family **family);

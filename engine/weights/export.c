@@ -83,8 +83,9 @@ static Status deliver(const TensorSource *source, Destination to) {
 Status exports_write(const Model *model, Store *store, const Export *exports, int count,
                      Destination destination) {
     Saving saving = {store, exports, destination.type, NULL};
-    TensorSource source = {count,    destination.type, destination.shard_bytes, &saving,
-                           describe, write_tensor,     destination.alias};
+    TensorSource source = {
+        count,    destination.type, destination.shard_bytes, &saving,
+        describe, write_tensor,     destination.alias,       destination.score_position};
     TRY(piece_buffer_create(model, &saving.values));
     Status status = deliver(&source, destination);
     free(saving.values);

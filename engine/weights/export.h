@@ -18,7 +18,7 @@ typedef struct {
     bool as_torch;      /* then pytorch_model.bin instead */
     DataType type;
     uint64_t shard_bytes;
-    const char *alias; /* see TensorSource */
+    const char *alias, *score_position; /* see TensorSource */
 } Destination;
 
 /* Refuses to write a number that is not finite. */

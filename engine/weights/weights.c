@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/log.h"
 #include "base/random.h"
 #include "engine/files/safetensors.h"
 #include "engine/files/torch.h"
@@ -117,7 +116,8 @@ static Status check_tensor(const WeightSource *source, const Model *model, const
     return OK;
 }
 
-/* A head that this role does without, or a constant that older files keep. */
+/* A head that this role does without, or a buffer that older files keep and transformers ignores.
+ */
 static bool may_go_unused(const char *name) {
     static const char *const endings[] = {"lm_head.weight", "embed_out.weight",
                                           ".attn.bias",     ".attention.bias",
@@ -158,7 +158,7 @@ static Status check_tied(const WeightSource *source, const Model *model) {
     return OK;
 }
 
-static Status warn_of_unused(const WeightSource *source, const char *folder, const Model *model) {
+static Status check_all_used(const WeightSource *source, const char *folder, const Model *model) {
     const TensorFiles *files = &source->stored;
     const char *example = NULL;
     int unused = 0;
@@ -172,10 +172,12 @@ static Status warn_of_unused(const WeightSource *source, const char *folder, con
     for (size_t i = 0; i < files->count; i++)
         if (!used[i] && !may_go_unused(files->tensors[i].name) && unused++ == 0)
             example = files->tensors[i].name;
-    if (unused > 0)
-        log_warning("%s: this model has no place for %d of its tensors, such as %s", folder, unused,
-                    example);
     free(used);
+    if (unused > 0)
+        return FAIL(ERR_INPUT,
+                    "%s: config.json has no place for %d of the tensors, such as %s; use the "
+                    "config that belongs to these weights, or save the model without them",
+                    folder, unused, example);
     return OK;
 }
 
@@ -194,7 +196,7 @@ static Status check_tensors(const WeightSource *source, const char *folder, cons
     if (model->head == HEAD_SCALAR) /* a language model's adapter may start a reward model */
         peft_replacement(&source->adapter, HEAD_TENSOR);
     TRY(peft_check(&source->adapter, model));
-    return warn_of_unused(source, folder, model);
+    return check_all_used(source, folder, model);
 }
 
 Status weights_open(WeightSource *source, const char *folder, const char *adapter,
@@ -219,13 +221,25 @@ void weights_close(WeightSource *source) {
     peft_close(&source->adapter);
 }
 
+static Status open_folder(WeightSource *source, const char *folder) {
+    TRY(weights_present(folder) ? open_files(&source->stored, folder) : OK);
+    return folder_has(folder, PEFT_CONFIG) ? peft_open(&source->adapter, folder) : OK;
+}
+
 bool weights_hold_score(const char *folder) {
     WeightSource source = {0};
-    Status status = weights_present(folder) ? open_files(&source.stored, folder)
-                                            : peft_open(&source.adapter, folder);
-    bool holds = status == OK && holds_score(&source);
+    bool holds = open_folder(&source, folder) == OK && holds_score(&source);
     weights_close(&source);
     return holds;
+}
+
+WeightMarks weights_marks(const char *folder) {
+    WeightSource source = {0};
+    WeightMarks marks = {0};
+    if (open_folder(&source, folder) == OK)
+        marks = source.adapter.stored.count > 0 ? source.adapter.stored.marks : source.stored.marks;
+    weights_close(&source);
+    return marks;
 }
 
 bool weights_have_score(const WeightSource *source, const Model *model) {

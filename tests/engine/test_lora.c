@@ -106,7 +106,7 @@ static void check_against_merged(Runtime *runtime, EngineOptions options, Lora l
     const Model *model = engine_model(adapted);
     EngineOptions with_adapter = options;
     with_adapter.adapter = fresh_folder();
-    assert_ok(engine_save_adapter(adapted, with_adapter.adapter, options.folder));
+    assert_ok(engine_save_adapter(adapted, with_adapter.adapter, options.folder, NULL));
     options.folder = save(adapted);
     Engine *merged = adapt(runtime, options, (Lora){0}, 0),
            *reloaded = open_engine(runtime, with_adapter);
@@ -261,7 +261,7 @@ TEST(an_adapter_that_is_not_plain_lora_or_does_not_fit_is_refused_by_name) {
     for (size_t i = 0; i < COUNT_OF(changes); i++) {
         cJSON *config;
         options.adapter = fresh_folder();
-        assert_ok(engine_save_adapter(trained, options.adapter, "base"));
+        assert_ok(engine_save_adapter(trained, options.adapter, "base", NULL));
         if (i == 0) {
             EngineOptions other = options_of("gpt2", HEAD_TOKENS);
             other.adapter = options.adapter;

@@ -1,0 +1,20 @@
+/* Reading one key of config.json. Each leaves *value alone if the key is absent or null. */
+#pragma once
+
+#include "base/json.h"
+
+/* It must be there, unless *value holds a default. */
+MUST_USE Status key_size(const cJSON *json, const char *key, int *value);
+/* For a number that ends up in a float. */
+MUST_USE Status key_positive(const cJSON *json, const char *key, double *value);
+
+/* Each refuses any other value by name. */
+MUST_USE Status key_require_bool(const cJSON *json, const char *key, bool supported);
+MUST_USE Status key_require_number(const cJSON *json, const char *key, double supported);
+
+/* Whether Python takes it for true, numbers and strings aside. */
+static inline bool key_is_set(const cJSON *json, const char *key) {
+    const cJSON *value = json_member(json, key);
+    return value && !cJSON_IsFalse(value) &&
+           !((cJSON_IsObject(value) || cJSON_IsArray(value)) && !value->child);
+}
