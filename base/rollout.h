@@ -13,8 +13,8 @@ typedef struct {
     int answer_length; /* at least 1: a stop token is an action like any other */
     bool stopped;      /* the last token is a stop token; otherwise the answer was cut off */
     uint64_t key;      /* names the episode for sampling and dropout */
-    float score;       /* raw: the reward model's plus the checker's */
-    float checker_score;
+    double score;      /* raw: the reward model's plus the checker's */
+    double checker_score;
 
     /* [answer_length]. Entry k is about the choice of the answer's token k. */
     float *logprobs, *entropies; /* of the policy that answered */

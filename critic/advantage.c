@@ -15,6 +15,23 @@ void advantage_gae(Rollout *rollout, double gamma, double lambda) {
     }
 }
 
+void advantage_fit_baseline(Rollout *rollout) {
+    Episode *end = rollout->episodes + rollout->count;
+    double count = 0, mean_value = 0, mean_return = 0, squares = 0, products = 0;
+    for (const Episode *e = rollout->episodes; e < end; e++)
+        for (int k = 0; k < e->answer_length; k++) { /* Welford's running covariance */
+            double distance = e->values[k] - mean_value;
+            mean_value += distance / ++count;
+            mean_return += (e->returns[k] - mean_return) / count;
+            squares += distance * (e->values[k] - mean_value);
+            products += distance * (e->returns[k] - mean_return);
+        }
+    double slope = squares > 0 ? clamp(products / squares, 0, 1) : 0;
+    for (Episode *e = rollout->episodes; e < end; e++)
+        for (int k = 0; k < e->answer_length; k++)
+            e->advantages[k] = e->returns[k] - slope * e->values[k];
+}
+
 static double reward_of(const Episode *episode) {
     double total = 0;
     for (int k = 0; k < episode->answer_length; k++)

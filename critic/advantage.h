@@ -7,6 +7,11 @@
  * follows an answer's last token, whether it stopped or was cut off. */
 void advantage_gae(Rollout *rollout, double gamma, double lambda);
 
+/* After GAE at lambda 1, where the values are only a baseline, so that any multiple of them serves.
+ * This takes the one between 0 and 1 that leaves the least variance. A critic that is untrained, or
+ * on another scale than the scores, then adds no noise. The advantages' mean is left arbitrary. */
+void advantage_fit_baseline(Rollout *rollout);
+
 /* These two need no values. Each run of `samples` episodes answers one prompt; an answer's reward
  * is the sum of its tokens', and all its tokens get the same advantage. */
 

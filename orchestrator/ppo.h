@@ -18,7 +18,7 @@
 typedef struct {
     Run run;
     RunState state;
-    Keepsake keepsakes[16];
+    Keepsake keepsakes[24];
     Dataset data;
     Source actor, critic, ref,
         reward; /* a critic or a reward model that the run lacks has no name */
@@ -32,6 +32,7 @@ typedef struct {
     double smoothed_reward;
     int clean_steps;    /* that skipped no update */
     double best_reward; /* held out, of the actor that --keep_best_actor has kept */
+    double best_retest; /* the same, on other answers than those that chose it */
     int best_step;
 } Ppo;
 

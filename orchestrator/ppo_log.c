@@ -68,7 +68,7 @@ static Status record_step(Ppo *ppo, Lesson lesson, const PpoReport *report, doub
         {"epoch", lesson.epoch + 1},
         {"reward", report->reward},
         {"kl", report->kl},
-        {"kl_coef", ppo->quartet.kl.coefficient},
+        {"kl_coef", quartet_kl_weight(&ppo->quartet)},
         {"entropy", report->entropy},
         {"variety", variety},
         {"answer_length", report->answer_length},
@@ -98,9 +98,12 @@ static Status record_step(Ppo *ppo, Lesson lesson, const PpoReport *report, doub
         {0},
     };
     Metric metrics[MOST_PPO_METRICS], *end = metrics_copy(metrics, common);
-    _Static_assert(sizeof common + sizeof critic + 3 * sizeof *end <= sizeof metrics, "too many");
+    _Static_assert(sizeof common + sizeof critic + 4 * sizeof *end <= sizeof metrics, "too many");
     if (ppo->quartet.critic.engine)
         end = metrics_copy(end, critic);
+    if (ppo->texts.blocks.count > 0)
+        end =
+            metrics_copy(end, (Metric[]){{"unsup_coef", quartet_text_weight(&ppo->quartet)}, {0}});
     int samples = ppo->quartet.settings.samples;
     if (samples > 1)
         end = metrics_copy(
@@ -138,14 +141,16 @@ void ppo_print_algorithm(const Ppo *ppo, int answer_length) {
              "%d passes in updates of %d rows",
              course->steps, course->per_step, course->epochs, answer_length,
              ppo->run.settings->temperature, algorithm->epochs, ppo->quartet.update_rows);
-    log_note("PPO: KL weight %g, KL target %g, clips %g (score), %g (ratio) and %g (value), gamma "
-             "%g, lambda %g, no-EOS penalty %g, whitening %s, centring %s",
-             algorithm->kl_coef, algorithm->kl_target, algorithm->clip_reward, algorithm->cliprange,
-             algorithm->cliprange_value, algorithm->gamma, algorithm->lam,
-             algorithm->missing_eos_penalty,
-             algorithm->no_whiten_advantages || algorithm->estimator == ADVANTAGE_RLOO ? "off"
-                                                                                       : "on",
-             algorithm->no_center_rewards ? "off" : "on");
+    log_note(
+        "PPO: KL weight %g%s, KL target %g, clips %g (score), %g (ratio) and %g (value), gamma "
+        "%g, lambda %g, no-EOS penalty %g, whitening %s, centring %s",
+        algorithm->kl_coef,
+        algorithm->kl_follows_scores ? " (less for scores of a narrow range)" : "",
+        algorithm->kl_target, algorithm->clip_reward, algorithm->cliprange,
+        algorithm->cliprange_value, algorithm->gamma, algorithm->lam,
+        algorithm->missing_eos_penalty,
+        algorithm->no_whiten_advantages || algorithm->estimator == ADVANTAGE_RLOO ? "off" : "on",
+        algorithm->no_center_rewards ? "off" : "on");
     log_note("advantages: %s, with %d answers to each prompt%s",
              estimator_names[algorithm->estimator], algorithm->samples,
              ppo->critic.name ? ""

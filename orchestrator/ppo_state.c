@@ -4,6 +4,13 @@ static const char *on_off(bool on) {
     return on ? "on" : "off";
 }
 
+static void add_weight(Terms *terms, const char *flag, double value) {
+    if (value == AUTO)
+        terms_add(terms, false, flag, "auto");
+    else
+        terms_add_number(terms, flag, value);
+}
+
 static void list_terms(Ppo *ppo, RolloutLimits limits) {
     const Settings *settings = ppo->run.settings;
     const PpoSettings *algorithm = &ppo->quartet.settings;
@@ -15,7 +22,6 @@ static void list_terms(Ppo *ppo, RolloutLimits limits) {
         {"--ppo_epochs", algorithm->epochs},
         {"--num_samples_per_prompt", algorithm->samples},
         {"--temperature", settings->temperature},
-        {"--kl_coef", algorithm->kl_coef},
         {"--kl_target", algorithm->kl_target},
         {"--clip_reward", algorithm->clip_reward},
         {"--cliprange", algorithm->cliprange},
@@ -23,11 +29,12 @@ static void list_terms(Ppo *ppo, RolloutLimits limits) {
         {"--gamma", algorithm->gamma},
         {"--lam", algorithm->lam},
         {"--missing_eos_penalty", algorithm->missing_eos_penalty},
-        {"--unsup_coef", algorithm->unsup_coef},
     };
     terms_add_common(terms, &ppo->run, &ppo->data, &ppo->course);
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
         terms_add_number(terms, numbers[i].key, numbers[i].value);
+    add_weight(terms, "--kl_coef", settings->ppo.kl_coef);
+    add_weight(terms, "--unsup_coef", algorithm->unsup_coef);
     terms_add(terms, false, CHAT_TEMPLATE_FLAG, "%s", chat_name(&ppo->actor.encoder.chat));
     terms_add(terms, false, REWARD_TEMPLATE_FLAG, "%s", chat_name(&ppo->reward.encoder.chat));
     terms_add(terms, true, "--advantage", "%s", estimator_names[algorithm->estimator]);
@@ -39,6 +46,8 @@ static void list_terms(Ppo *ppo, RolloutLimits limits) {
     terms_add(terms, false, "--ignore_eos", "%s", on_off(settings->ignore_eos));
     terms_add(terms, false, "--no_whiten_advantages", "%s",
               on_off(algorithm->no_whiten_advantages));
+    terms_add(terms, false, "--no_clip_outliers", "%s", on_off(algorithm->no_clip_outliers));
+    terms_add(terms, false, "--no_fit_baseline", "%s", on_off(algorithm->no_fit_baseline));
     terms_add(terms, false, "--align_overflow", "%s", on_off(algorithm->align_overflow));
     terms_add(terms, true, "--no_center_rewards", "%s", on_off(algorithm->no_center_rewards));
     terms_add(terms, true, "--enable_ema", "%s", on_off(algorithm->enable_ema));
@@ -52,6 +61,13 @@ void ppo_describe(Ppo *ppo, RolloutLimits limits) {
         {"clean_steps", .count = &ppo->clean_steps},
         {"score_offset", .number = &quartet->score_offset},
         {"value_offset", .number = &quartet->critic.offset},
+        {"lowest_score", .number = &quartet->scores.lowest},
+        {"low_score", .number = &quartet->scores.low},
+        {"high_score", .number = &quartet->scores.high},
+        {"highest_score", .number = &quartet->scores.highest},
+        {"ranged_scores", .count = &quartet->scores.count},
+        {"policy_norms", .number = &quartet->policy_norms},
+        {"text_norms", .number = &quartet->text_norms},
         {"smoothed_reward", .number = &ppo->smoothed_reward},
         {"best_reward", .number = &ppo->best_reward},
         {"best_step", .count = &ppo->best_step},

@@ -40,11 +40,20 @@ Status quartet_play(Quartet *quartet, Rollout *rollout, PpoReport *report) {
     return OK;
 }
 
-/* A pairwise loss fixes only the differences between scores, and clipping needs a centre. */
+/* A pairwise loss fixes only the differences between scores, and a critic learns best near 0. The
+ * first step's mean is taken, and an outlier in it is undone once the range is known. */
 static void centre(Quartet *quartet, const Rollout *rollout) {
-    quartet->score_offset = reward_mean_score(rollout);
-    if (quartet->critic.engine && engine_has_score(quartet->critic.engine))
-        quartet->critic.offset = quartet->score_offset - reward_mean_checker_score(rollout);
+    if (quartet->steps == 0)
+        quartet->score_offset = reward_mean_score(rollout);
+    double model_mean = quartet->score_offset - reward_mean_checker_score(rollout);
+    if (!quartet->settings.no_clip_outliers)
+        quartet->score_offset = score_range_centre(&quartet->scores, quartet->score_offset);
+    if (!quartet->critic.engine || !engine_has_score(quartet->critic.engine))
+        return;
+    if (!quartet->checker.score)
+        quartet->critic.offset = quartet->score_offset;
+    else if (quartet->steps == 0)
+        quartet->critic.offset = model_mean;
 }
 
 /* GRPO puts the price of KL into the loss. The others take it out of the rewards. */
@@ -52,19 +61,36 @@ static bool kl_is_in_loss(const Quartet *quartet) {
     return quartet->settings.estimator == ADVANTAGE_GRPO;
 }
 
+/* Against scores that span far less than 1, the default weight would forbid any change. GRPO's
+ * scaling makes up for that by itself, but for a span near its epsilon. */
+double quartet_kl_weight(const Quartet *quartet) {
+    const PpoSettings *settings = &quartet->settings;
+    double ordinary = kl_is_in_loss(quartet) && !settings->no_whiten_advantages ? 1e-3 : 1;
+    double width = score_range_width(&quartet->scores);
+    bool narrow = settings->kl_follows_scores && width > 0 && width < ordinary;
+    return quartet->kl.coefficient * (narrow ? width / ordinary : 1);
+}
+
 static void hand_out_rewards(Quartet *quartet, Rollout *rollout) {
     const PpoSettings *settings = &quartet->settings;
-    if (quartet->steps == 0 && !settings->no_center_rewards)
+    score_range_add(&quartet->scores, rollout);
+    if (!settings->no_center_rewards)
         centre(quartet, rollout);
-    kl_charge(kl_is_in_loss(quartet) ? &(KlPenalty){0} : &quartet->kl, rollout);
-    reward_pay(
-        (Shaping){quartet->score_offset, settings->clip_reward, settings->missing_eos_penalty},
-        rollout);
+    kl_charge(&(KlPenalty){.coefficient = kl_is_in_loss(quartet) ? 0 : quartet_kl_weight(quartet)},
+              rollout);
+    reward_pay((Shaping){settings->no_clip_outliers ? (ScoreRange){0} : quartet->scores,
+                         quartet->score_offset, settings->clip_reward,
+                         settings->missing_eos_penalty},
+               rollout);
 }
 
 static void whiten(const Quartet *quartet, Rollout *rollout) {
-    if (!quartet->settings.no_whiten_advantages)
-        advantage_whiten(rollout);
+    const PpoSettings *settings = &quartet->settings;
+    if (settings->no_whiten_advantages)
+        return;
+    if (settings->lam == 1 && !settings->no_fit_baseline)
+        advantage_fit_baseline(rollout);
+    advantage_whiten(rollout);
 }
 
 static Status estimate_advantages(Quartet *quartet, Rollout *rollout) {
@@ -92,6 +118,7 @@ typedef struct {
     double weight; /* its share of the report's means */
     /* It is the step's first and covers all of it, so the models are still those that played. */
     bool fresh;
+    bool weighs_gradients;
 } Batches;
 
 /* Otherwise the values need a pass of their own. */
@@ -109,19 +136,46 @@ static Status teach_critic(Quartet *quartet, Batches *batches, double *loss) {
     return OK;
 }
 
+/* Adds to the sums of the gradients' norms, by a pass for each loss that leaves no gradient. */
+static Status weigh_gradients(Quartet *quartet, const Batches *batches, PolicyUpdate update) {
+    Update policy, text;
+    TRY(actor_learn(quartet->actor, &batches->rows, update, &(PolicyLoss){0}));
+    TRY(engine_measure(quartet->actor, &policy));
+    engine_drop_gradient(quartet->actor);
+    TRY(actor_imitate(quartet->actor, batches->texts, update.weight, &(double){0}));
+    TRY(engine_measure(quartet->actor, &text));
+    engine_drop_gradient(quartet->actor);
+    if (isfinite(policy.gradient_norm + text.gradient_norm)) {
+        quartet->policy_norms += policy.gradient_norm;
+        quartet->text_norms += text.gradient_norm;
+    }
+    return OK;
+}
+
+/* A ratio of sums, since either gradient may vanish for a while: when all scores tie, or when the
+ * text is known by heart. */
+double quartet_text_weight(const Quartet *quartet) {
+    if (quartet->settings.unsup_coef != AUTO)
+        return quartet->settings.unsup_coef;
+    bool measured = quartet->policy_norms > 0 && quartet->text_norms > 0;
+    return measured ? quartet->policy_norms / quartet->text_norms : 1;
+}
+
 /* With texts, the loss is the mean of PPO's and theirs. */
 static Status teach_actor(Quartet *quartet, const Batches *batches, PolicyLoss *policy,
                           double *text_loss) {
     const PpoSettings *settings = &quartet->settings;
     PolicyUpdate update = {settings->cliprange, .weight = batches->texts.count > 0 ? 0.5 : 1,
                            .unchanged = batches->fresh && !engine_drops_out(quartet->actor),
-                           .kl_coef = kl_is_in_loss(quartet) ? quartet->kl.coefficient : 0,
+                           .kl_coef = kl_is_in_loss(quartet) ? quartet_kl_weight(quartet) : 0,
                            .whole_answers = settings->estimator == ADVANTAGE_RLOO};
+    if (batches->weighs_gradients)
+        TRY(weigh_gradients(quartet, batches, update));
     TRY(actor_learn(quartet->actor, &batches->rows, update, policy));
     if (batches->texts.count == 0)
         return OK;
-    return actor_imitate(quartet->actor, batches->texts, update.weight * settings->unsup_coef,
-                         text_loss);
+    return actor_imitate(quartet->actor, batches->texts,
+                         update.weight * quartet_text_weight(quartet), text_loss);
 }
 
 /* The critic's step overlaps the actor's pass, unless it must wait to hear whether that overflows.
@@ -163,6 +217,12 @@ static Status update(Quartet *quartet, Batches batches, PpoReport *report) {
     return OK;
 }
 
+/* After 0, 1, 2, 4, 8 and so on steps, so that the extra passes soon cost nothing. */
+static bool weighs_gradients(const Quartet *quartet, Sequences texts) {
+    return texts.count > 0 && quartet->settings.unsup_coef == AUTO &&
+           (quartet->steps & (quartet->steps - 1)) == 0;
+}
+
 Status quartet_learn(Quartet *quartet, Rollout *rollout, Sequences texts, PpoReport *report) {
     double began = clock_seconds();
     bool whole = rollout->count <= quartet->update_rows;
@@ -180,9 +240,12 @@ Status quartet_learn(Quartet *quartet, Rollout *rollout, Sequences texts, PpoRep
             int first = i * quartet->update_rows;
             Rollout rows = rollout_slice(rollout, first, quartet->update_rows);
             Sequences own = texts.count > 0 ? (Sequences){texts.items + first, rows.count} : texts;
-            TRY(update(quartet, (Batches){rows, own, 1.0 / epochs / updates, whole && epoch == 0},
+            bool opening = epoch == 0 && i == 0;
+            TRY(update(quartet,
+                       (Batches){rows, own, 1.0 / epochs / updates, opening && whole,
+                                 opening && weighs_gradients(quartet, texts)},
                        report));
-            if (epoch == 0 && i == 0)
+            if (opening)
                 report->first_drift = report->last_drift;
         }
     }

@@ -13,14 +13,16 @@ typedef struct {
     RewardSource reward, checker; /* at least one of them */
 
     StopTokens stops;
-    PpoSettings settings;        /* with nothing left AUTO */
+    PpoSettings settings;        /* filled */
     int update_rows, batch_rows; /* in answers */
     uint64_t seed;
 
     /* The state of the run. */
     int steps;
     KlPenalty kl;
+    ScoreRange scores;
     double score_offset;
+    double policy_norms, text_norms; /* sums of the gradients' norms, for the texts' weight */
 } Quartet;
 
 typedef struct {
@@ -50,3 +52,7 @@ MUST_USE Status quartet_play(Quartet *quartet, Rollout *rollout, PpoReport *repo
  * each episode. */
 MUST_USE Status quartet_learn(Quartet *quartet, Rollout *rollout, Sequences texts,
                               PpoReport *report);
+
+/* The values in force of --kl_coef and --unsup_coef, whose defaults follow the run. */
+double quartet_kl_weight(const Quartet *quartet);
+double quartet_text_weight(const Quartet *quartet);

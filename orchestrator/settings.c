@@ -2,10 +2,8 @@
 
 #include <math.h>
 
-#include "base/json.h"
 #include "engine/optim/schedule.h"
 #include "engine/runtime.h"
-#include "reward/server.h"
 
 #define DEFAULT_MODEL                                                                              \
     {                                                                                              \
@@ -41,13 +39,13 @@ const Settings default_settings = {
     .ppo = {.generation_batches = 1,
             .epochs = 1,
             .samples = AUTO,
-            .kl_coef = 0.1,
+            .kl_coef = AUTO,
             .clip_reward = AUTO,
             .cliprange = 0.2,
             .cliprange_value = 0.2,
             .gamma = 1,
-            .lam = 0.95,
-            .unsup_coef = 27.8,
+            .lam = 1,
+            .unsup_coef = AUTO,
             .checker = {.timeout = AUTO}},
     .dpo = {.beta = 0.1},
     .talk = {.num_return_sequences = 1},
@@ -71,17 +69,13 @@ const Settings default_settings = {
 PpoSettings ppo_settings_filled(PpoSettings settings) {
     if (settings.samples == AUTO)
         settings.samples = settings.estimator == ADVANTAGE_GAE ? 1 : 4;
-    if (settings.clip_reward == AUTO) /* a checker's scale is the user's own choice */
-        settings.clip_reward = ppo_has_checker(&settings) ? INFINITY : 5;
+    if (settings.clip_reward == AUTO)
+        settings.clip_reward = INFINITY;
+    if (settings.kl_coef == AUTO) {
+        settings.kl_coef = 0.1;
+        settings.kl_follows_scores = true;
+    }
     if (settings.checker.timeout == AUTO && ppo_has_checker(&settings))
         settings.checker.timeout = 180;
     return settings;
-}
-
-Status settings_write_url(Text *json, const char *url) {
-    Text name = {0};
-    Status status = server_write_name(&name, url);
-    json_write_string(json, text_str(&name));
-    text_free(&name);
-    return status;
 }

@@ -60,14 +60,16 @@ extern const char *const estimator_names[]; /* until a NULL */
 
 typedef struct {
     int generation_batches, epochs;
-    int estimator; /* an Estimator */
-    int samples;   /* answers to each prompt, or AUTO */
-    double kl_coef, kl_target, clip_reward, cliprange, cliprange_value, gamma, lam;
+    int estimator;               /* an Estimator */
+    int samples;                 /* answers to each prompt, or AUTO */
+    double kl_coef, clip_reward; /* each may be AUTO */
+    bool kl_follows_scores;      /* no flag: kl_coef was AUTO */
+    double kl_target, cliprange, cliprange_value, gamma, lam;
     double missing_eos_penalty;
-    bool no_whiten_advantages, no_center_rewards, align_overflow;
+    bool no_whiten_advantages, no_center_rewards, no_clip_outliers, no_fit_baseline, align_overflow;
     bool enable_ema;
     const char *unsupervised_dataset, *unsupervised_config;
-    double unsup_coef;
+    double unsup_coef; /* AUTO, which stays, is the weight that balances the gradients */
     bool test_mode;
     int test_stop_step;
     bool keep_best_actor;
@@ -127,7 +129,7 @@ typedef struct {
     bool random_init, only_optimize_lora;
     bool add_eot_token;
     const char *eot_token;
-    bool upstream_defaults; /* started by the stand-in for the `deepspeed` launcher */
+    bool upstream_defaults; /* take all of DeepSpeed-Chat's defaults, the harmful ones too */
     const char *recipe, *deepspeed_config;
     bool print_settings;
     FlagRecord flag_record;
@@ -188,6 +190,3 @@ typedef struct {
 } Settings;
 
 extern const Settings default_settings;
-
-/* As a JSON string, without the parts that may be secret. */
-MUST_USE Status settings_write_url(Text *json, const char *url);

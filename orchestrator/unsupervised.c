@@ -47,8 +47,10 @@ Status unsupervised_open(Unsupervised *texts, const Settings *settings, Encoder 
         return OK;
     Status status = read_blocks(&texts->blocks, ppo, encoder, length);
     TRY(AT(status, "--unsupervised_dataset_name %s", ppo->unsupervised_dataset));
-    log_note("unsupervised text: %d blocks of %d tokens, at a weight of %g; each loss counts half",
-             texts->blocks.count, length, ppo->unsup_coef);
+    log_note("unsupervised text: %d blocks of %d tokens, at a weight %s%s; each loss counts half",
+             texts->blocks.count, length,
+             ppo->unsup_coef == AUTO ? "that balances the gradients" : "of ",
+             ppo->unsup_coef == AUTO ? "" : decimal(ppo->unsup_coef).text);
     TRY(ALLOC(texts->order, texts->blocks.count));
     return ALLOC(texts->sequences, step_rows);
 }

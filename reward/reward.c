@@ -1,6 +1,10 @@
 #include "reward/reward.h"
 
+#include <float.h>
 #include <math.h>
+
+/* With fewer of either, ordinary scores would often pass for outliers. */
+enum { FEWEST_SCORES = 8, OUTLIER_WIDTHS = 10 };
 
 Status reward_score(RewardSource model, Rollout *rollout) {
     TRY(model.score(model.context, rollout));
@@ -49,9 +53,35 @@ double reward_tied_groups(const Rollout *rollout, int group) {
     return (double)tied * group / rollout->count;
 }
 
+void score_range_add(ScoreRange *range, const Rollout *rollout) {
+    if (range->count == 0)
+        *range = (ScoreRange){DBL_MAX, DBL_MAX, -DBL_MAX, -DBL_MAX, 0};
+    for (const Episode *e = rollout->episodes; e < rollout->episodes + rollout->count; e++) {
+        range->low = fmin(range->low, fmax(range->lowest, e->score));
+        range->high = fmax(range->high, fmin(range->highest, e->score));
+        range->lowest = fmin(range->lowest, e->score);
+        range->highest = fmax(range->highest, e->score);
+        range->count += range->count < FEWEST_SCORES;
+    }
+}
+
+double score_range_width(const ScoreRange *range) {
+    return range->count < FEWEST_SCORES ? 0 : range->high - range->low;
+}
+
+double score_range_clip(const ScoreRange *range, double score) {
+    double margin = OUTLIER_WIDTHS * score_range_width(range);
+    return margin > 0 ? clamp(score, range->low - margin, range->high + margin) : score;
+}
+
+double score_range_centre(const ScoreRange *range, double mean) {
+    return range->count < 3 ? mean : clamp(mean, range->low, range->high);
+}
+
 void reward_pay(Shaping shaping, Rollout *rollout) {
     for (Episode *e = rollout->episodes; e < rollout->episodes + rollout->count; e++)
         e->rewards[e->answer_length - 1] +=
-            clamp(e->score - shaping.offset, -shaping.clip, shaping.clip) -
+            clamp(score_range_clip(&shaping.range, e->score) - shaping.offset, -shaping.clip,
+                  shaping.clip) -
             (e->stopped ? 0 : shaping.unfinished_penalty);
 }

@@ -19,8 +19,26 @@ double reward_mean_checker_score(const Rollout *rollout);
 /* The share of the runs of `group` episodes in which all have the same score. */
 double reward_tied_groups(const Rollout *rollout, int group);
 
+/* The two lowest and the two highest scores of a run. No single score can move the inner two, so
+ * they give the scores' scale; and a rare score counts in full once it has come twice. Zeroed, it
+ * is empty. */
 typedef struct {
-    double offset; /* taken off before clipping */
+    double lowest, low, high, highest;
+    int count; /* up to the number that it takes to be known */
+} ScoreRange;
+
+void score_range_add(ScoreRange *range, const Rollout *rollout);
+/* From `low` to `high`; 0 while there are too few scores to tell. */
+double score_range_width(const ScoreRange *range);
+/* Brings an outlier in to ten widths from the range. Among scores that all tie there is none: a
+ * first success looks just so. */
+double score_range_clip(const ScoreRange *range, double score);
+/* A mean that one score has pulled out of the range moves back to its edge. */
+double score_range_centre(const ScoreRange *range, double mean);
+
+typedef struct {
+    ScoreRange range; /* for clipping outliers, which comes first */
+    double offset;    /* taken off before `clip` */
     double clip;
     double unfinished_penalty; /* after clipping, so that it always tells */
 } Shaping;
