@@ -1,7 +1,8 @@
 /* The MPI module. Collectives advance only while someone is inside MPI, so a thread of their own
  * runs them. It mostly sleeps while the rank computes, and spins while the rank waits for it.
  *
- * That thread also settles who reports a failure: on rank 0 it lets the first who asks speak. */
+ * That thread also settles who reports a failure: on rank 0 it lets the first who asks speak. And
+ * it tells those who wait for rank 0 that it lives. */
 #include <mpi.h>
 #include <pthread.h>
 #include <sched.h>
@@ -12,12 +13,15 @@
 #include "base/memory.h"
 #include "engine/comm/world.h"
 
-enum { QUEUE_LENGTH = 64, PAGE_BYTES = 4096, TAG_MAY_I_SPEAK = 1, TAG_ANSWER };
+enum { QUEUE_LENGTH = 64, PAGE_BYTES = 4096, TAG_QUESTION = 1, TAG_ANSWER };
 
 /* In microseconds. A rank that has waited longer than PATIENCE is waiting for a slow peer, whom it
  * should leave the cores. */
 enum { NAP = 200, PATIENCE = 2000, IDLE = 20000, ANSWER_TIME = 5000000, SILENT_TIME = 10000000 };
 enum { POLLS_BETWEEN_NAPS = 16 };
+
+typedef enum { MAY_I_SPEAK, ARE_YOU_ALIVE } Question;
+enum { NO_ANSWER = -1 };
 
 typedef struct {
     World base;
@@ -37,37 +41,41 @@ static void nap(long microseconds) {
     nanosleep(&(struct timespec){microseconds / 1000000, microseconds % 1000000 * 1000}, NULL);
 }
 
-static void answer_claims(Mpi *mpi) {
+static void answer_questions(Mpi *mpi) {
     MPI_Status asker;
-    int asked = 0;
+    int asked = 0, question;
     if (mpi->base.rank == 0)
-        MPI_Iprobe(MPI_ANY_SOURCE, TAG_MAY_I_SPEAK, MPI_COMM_WORLD, &asked, &asker);
+        MPI_Iprobe(MPI_ANY_SOURCE, TAG_QUESTION, MPI_COMM_WORLD, &asked, &asker);
     if (!asked)
         return;
-    int first = !atomic_flag_test_and_set(&mpi->claimed);
-    MPI_Recv(NULL, 0, MPI_BYTE, asker.MPI_SOURCE, TAG_MAY_I_SPEAK, MPI_COMM_WORLD,
+    MPI_Recv(&question, 1, MPI_INT, asker.MPI_SOURCE, TAG_QUESTION, MPI_COMM_WORLD,
              MPI_STATUS_IGNORE);
-    MPI_Send(&first, 1, MPI_INT, asker.MPI_SOURCE, TAG_ANSWER, MPI_COMM_WORLD);
+    int yes = question == ARE_YOU_ALIVE || !atomic_flag_test_and_set(&mpi->claimed);
+    MPI_Send(&yes, 1, MPI_INT, asker.MPI_SOURCE, TAG_ANSWER, MPI_COMM_WORLD);
 }
 
-/* Without an answer, it speaks: rank 0 may be what failed. */
-static bool ask_to_speak(void) {
-    static int first = 1;
-    MPI_Request question, answer;
+/* Gives rank 0's yes or no, or NO_ANSWER. MPI then keeps the buffers, which are therefore static.
+ */
+static int ask_first(Question question, double microseconds) {
+    static const int questions[] = {MAY_I_SPEAK, ARE_YOU_ALIVE};
+    static int yes;
+    MPI_Request sending, answer;
     int answered = 0;
-    MPI_Irecv(&first, 1, MPI_INT, 0, TAG_ANSWER, MPI_COMM_WORLD, &answer);
-    MPI_Isend(NULL, 0, MPI_BYTE, 0, TAG_MAY_I_SPEAK, MPI_COMM_WORLD, &question);
-    MPI_Request_free(&question);
-    for (long waited = 0; !answered && waited < ANSWER_TIME; waited += IDLE) {
+    MPI_Irecv(&yes, 1, MPI_INT, 0, TAG_ANSWER, MPI_COMM_WORLD, &answer);
+    MPI_Isend(&questions[question], 1, MPI_INT, 0, TAG_QUESTION, MPI_COMM_WORLD, &sending);
+    MPI_Request_free(&sending);
+    for (long waited = 0; !answered && (double)waited < microseconds; waited += IDLE) {
         nap(IDLE);
         MPI_Test(&answer, &answered, MPI_STATUS_IGNORE);
     }
-    return first;
+    return answered ? yes : NO_ANSWER;
 }
 
-/* A rank that may not speak lingers, since leaving would end the job before the speaker has. */
+/* A rank that may not speak lingers, since leaving would end the job before the speaker has.
+ * Without an answer it speaks: rank 0 may be what failed. */
 static bool may_speak(Mpi *mpi) {
-    bool first = mpi->base.rank == 0 ? !atomic_flag_test_and_set(&mpi->claimed) : ask_to_speak();
+    bool first = mpi->base.rank == 0 ? !atomic_flag_test_and_set(&mpi->claimed)
+                                     : ask_first(MAY_I_SPEAK, ANSWER_TIME) != false;
     if (!first)
         nap(SILENT_TIME);
     return first;
@@ -83,16 +91,24 @@ static void give_up(Mpi *mpi, double timeout) {
     MPI_Abort(MPI_COMM_WORLD, 1);
 }
 
-static void complete(Mpi *mpi, MPI_Request *request, double timeout) {
+static bool first_is_alive(const Mpi *mpi, double timeout) {
+    return mpi->base.rank > 0 &&
+           ask_first(ARE_YOU_ALIVE, MAX(ANSWER_TIME, 1e6 * timeout)) != NO_ANSWER;
+}
+
+static void complete(Mpi *mpi, MPI_Request *request, double timeout, bool patient) {
     double began = MPI_Wtime();
     for (int done = 0;;) {
         for (int i = 0; i < POLLS_BETWEEN_NAPS && !done; i++)
             MPI_Test(request, &done, MPI_STATUS_IGNORE);
         if (done)
             return;
-        answer_claims(mpi);
-        if (timeout > 0 && MPI_Wtime() - began > timeout)
-            give_up(mpi, timeout);
+        answer_questions(mpi);
+        if (timeout > 0 && MPI_Wtime() - began > timeout) {
+            if (!patient || !first_is_alive(mpi, timeout))
+                give_up(mpi, timeout);
+            began = MPI_Wtime();
+        }
         if (mpi->awaited && MPI_Wtime() - began < PATIENCE * 1e-6)
             sched_yield();
         else
@@ -120,7 +136,7 @@ static void run(Mpi *mpi, Collective job, double timeout) {
         MPI_Ibcast(job.whole, count, type, job.root, MPI_COMM_WORLD, &request);
     else /* MPI's own reduce-scatter promises neither an order nor that each byte travels once */
         MPI_Ialltoall(job.whole, count, type, job.scratch, count, type, MPI_COMM_WORLD, &request);
-    complete(mpi, &request, timeout);
+    complete(mpi, &request, timeout, job.patient);
     if (job.kind == REDUCE_SCATTER)
         sum_shards((float *)((char *)job.whole + mpi->base.rank * job.shard_bytes), job.scratch,
                    job.shard_bytes / sizeof(float), mpi->base.size);
@@ -140,7 +156,7 @@ static void *serve(void *context) {
     pthread_mutex_lock(&mpi->lock);
     while (!mpi->dismissed) {
         if (mpi->done == mpi->started) {
-            answer_claims(mpi);
+            answer_questions(mpi);
             wait_for_work(mpi);
             continue;
         }

@@ -21,6 +21,7 @@ typedef struct {
     size_t shard_bytes;
     void *scratch; /* for MPI to reduce: as large as `whole` */
     int root;
+    bool patient; /* the others' timeout starts again for as long as rank 0 shows signs of life */
 } Collective;
 
 /* Names a collective that has been started. Zero names none. */
@@ -40,7 +41,7 @@ struct World {
     void (*leave)(World *world, int exit_code);
 };
 
-/* Starts MPI if a launcher started this process. */
+/* Starts MPI if a launcher started this process, and fails if it cannot join that one's others. */
 MUST_USE Status world_join(void);
 /* Until then, and without a launcher, it is a world of one. */
 World *world_joined(void);
@@ -70,8 +71,8 @@ static inline void world_barrier(World *world) {
     world_tally(world, 0);
 }
 
-/* A barrier without the timeout, for ranks that wait while one of them waits for something outside
- * the job: a checker, or room on a disk. A rank that dies meanwhile still ends the job. */
+/* A barrier at which the others wait for rank 0 as long as it lives, since it may be waiting for
+ * something outside the job: a checker, or room on a disk. */
 void world_barrier_untimed(World *world);
 
 enum { MAX_RANKS = 4096 };

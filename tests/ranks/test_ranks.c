@@ -90,6 +90,16 @@ TEST(only_the_first_rank_asks_a_checker_and_all_save_when_it_fails) {
     assert_same_lines(events("checked", "train"), events("unshared", "train"));
 }
 
+TEST(the_others_wait_for_a_slow_checker_as_long_as_the_first_rank_lives) {
+#define AFTER(action)                                                                              \
+    RANKS(2)                                                                                       \
+    GRPO "'" action "; exec sh checker -1' --collective_timeout 2 --overwrite --output_dir slow"
+    need_mpi();
+    succeed(AFTER("sleep 5"));
+    assert_same_lines(events("slow", "train"), events("unshared", "train"));
+    assert_failed(shell(AFTER("head -c 1 >/dev/null; kill -STOP $PPID")), 1, "has not answered");
+}
+
 /* Seven rows in updates of six, so the second update leaves ranks with none. */
 static Outcome pipeline(const char *launcher, int ranks, const char *flags, const char *ppo_flags) {
     int batch = 6 / ranks;
@@ -322,17 +332,33 @@ TEST(the_planner_shards_before_it_recomputes) {
     assert_refused(shell("quartet " SFT "--model_name_or_path llama --num_gpus 2"), 2, "mpirun");
 }
 
-TEST(slurm_tasks_that_mpi_does_not_see_are_refused) {
-    assert_refused(shell("SLURM_NTASKS=4 quartet " SFT "--model_name_or_path llama"), 2,
-                   "srun --mpi=pmix");
-    succeed("SLURM_NTASKS=4 SLURM_STEP_NUM_TASKS=1 quartet " SFT
-            "--model_name_or_path llama --dry_run");
+TEST(processes_that_cannot_join_are_refused_and_one_started_by_hand_runs) {
+#define PLAN " quartet " SFT "--model_name_or_path llama --dry_run"
+    static const char *const refused[][2] = {
+        {"SLURM_NTASKS=4 SLURM_STEP_NUM_TASKS=4 SLURM_PROCID=0", "srun --mpi=pmix"},
+        {"SLURM_NTASKS=4 SLURM_PROCID=3", "SLURM_PROCID is 3"},
+        {"WORLD_SIZE=2 RANK=0", "instead of PyTorch's launchers"},
+        {"MV2_COMM_WORLD_SIZE=2", "the MPI that Quartet was built with"},
+    };
+    static const char *const alone[] = {"SLURM_NTASKS=4",
+                                        "SLURM_NTASKS=4 SLURM_PROCID=0",
+                                        "SLURM_NTASKS=4 SLURM_STEP_NUM_TASKS=1",
+                                        "WORLD_SIZE=8",
+                                        "RANK=8",
+                                        "WORLD_SIZE=1 RANK=0"};
+    for (size_t i = 0; i < COUNT_OF(refused); i++)
+        assert_refused(shell("%s" PLAN, refused[i][0]), 2, refused[i][1]);
+    for (size_t i = 0; i < COUNT_OF(alone); i++)
+        succeed("%s" PLAN, alone[i]);
+    need_mpi();
+    assert_refused(shell("PMI_SIZE=2 PMI_RANK=0" PLAN), 2, "PMI_SIZE is 2");
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_selftest_passes_on_two_and_three_ranks),
         cmocka_unit_test(only_the_first_rank_asks_a_checker_and_all_save_when_it_fails),
+        cmocka_unit_test(the_others_wait_for_a_slow_checker_as_long_as_the_first_rank_lives),
         cmocka_unit_test(a_pipeline_on_two_and_three_ranks_matches_one_and_speaks_once),
         cmocka_unit_test(one_row_on_two_ranks_is_counted_once),
         cmocka_unit_test(greedy_answers_at_stage_3_are_those_of_one_rank_with_a_tied_head_or_not),
@@ -346,7 +372,7 @@ int main(void) {
         cmocka_unit_test(ranks_with_different_rows_weights_or_folders_are_refused),
         cmocka_unit_test(ranks_on_a_node_share_its_cores_and_its_budget),
         cmocka_unit_test(the_planner_shards_before_it_recomputes),
-        cmocka_unit_test(slurm_tasks_that_mpi_does_not_see_are_refused),
+        cmocka_unit_test(processes_that_cannot_join_are_refused_and_one_started_by_hand_runs),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);
 }
