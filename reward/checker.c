@@ -1,12 +1,19 @@
 #include "reward/checker.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdio.h>
 
 #include "base/interrupt.h"
 #include "base/json.h"
+#include "base/log.h"
+#include "reward/public_name.h"
 
 enum { SHOWN_BYTES = 120 };
+
+static Status at_program(const Checker *checker, Status status) {
+    return AT(status, "--reward_command %s", public_name_of_command(checker->options.command).text);
+}
 
 Status checker_open(Checker *checker, CheckerOptions options, const Encoder *policy, World *world,
                     int episodes) {
@@ -25,7 +32,7 @@ Status checker_start(Checker *checker) {
     const char *command = checker->options.command;
     Status status =
         command && checker->world->rank == 0 ? child_start(&checker->child, command) : OK;
-    return AT(status, "--reward_command %s", command);
+    return at_program(checker, status);
 }
 
 void checker_close(Checker *checker) {
@@ -51,9 +58,9 @@ static Status parse_row(Str columns, cJSON **row) {
 }
 
 /* A verdict of true or false counts as 1 or 0. */
-static bool add_score(const cJSON *value, float *score) {
-    *score += (float)(cJSON_IsBool(value) ? cJSON_IsTrue(value) : cJSON_GetNumberValue(value));
-    return isfinite(*score);
+static bool add_score(const cJSON *value, double *score) {
+    *score += cJSON_IsBool(value) ? cJSON_IsTrue(value) : cJSON_GetNumberValue(value);
+    return fabs(*score) <= FLT_MAX;
 }
 
 /* Gives the reply's start as a JSON string, in the place of the request. */
@@ -73,9 +80,37 @@ static Status refuse_reply(Checker *checker, Str reply, const char *wanted) {
                 culprit, wanted);
 }
 
-/* *parsed is NULL if the reply is not JSON, as Python's NaN is not. */
-static Status parse_reply(Str reply, cJSON **parsed) {
-    Status status = json_parse(reply, "reply", 1, parsed);
+static bool take(Str *text, const char *start) {
+    size_t length = strlen(start);
+    if (length > text->length || memcmp(text->bytes, start, length) != 0)
+        return false;
+    *text = (Str){text->bytes + length, text->length - length};
+    return true;
+}
+
+/* Python's json module writes more than JSON: NaN and the infinities, which become null here, and
+ * half of a surrogate pair, which stops being an escape. No text of a reply is used. */
+static void write_strict(Text *json, Str reply) {
+    for (bool quoted = false; reply.length > 0;) {
+        if (quoted && (take(&reply, "\\ud") || take(&reply, "\\\\") || take(&reply, "\\\""))) {
+            text_add(json, "?");
+        } else if (!quoted &&
+                   (take(&reply, "NaN") || take(&reply, "Infinity") || take(&reply, "-Infinity"))) {
+            text_add(json, "null");
+        } else {
+            quoted ^= reply.bytes[0] == '"';
+            text_append(json, (Str){reply.bytes, 1});
+            reply = (Str){reply.bytes + 1, reply.length - 1};
+        }
+    }
+}
+
+/* *parsed is NULL if the reply is not JSON. */
+static Status parse_reply(Checker *checker, Str reply, cJSON **parsed) {
+    write_strict(&checker->words, reply);
+    TRY(text_status(&checker->words));
+    Status status = json_parse(text_str(&checker->words), "reply", 1, parsed);
+    text_clear(&checker->words);
     if (status != OK)
         *parsed = NULL;
     return status == ERR_INPUT ? OK : status;
@@ -116,15 +151,44 @@ static Status write_line(Checker *checker, const Episode *episode) {
     return text_status(request);
 }
 
-static Status ask_program(Checker *checker, const Episode *episode, float *score) {
+static Status ask_program(Checker *checker, const Episode *episode, double *score) {
     Str reply;
     cJSON *parsed;
     TRY(write_line(checker, episode));
     TRY(child_ask(&checker->child, text_str(&checker->request), checker->options.timeout, &reply));
-    TRY(parse_reply(reply, &parsed));
+    TRY(parse_reply(checker, reply, &parsed));
     bool sound = add_score(json_member(parsed, "score"), score);
     cJSON_Delete(parsed);
     return sound ? OK : refuse_reply(checker, reply, "{\"score\": x} with a finite x");
+}
+
+/* Not ERR_CHECKER, since the steps that were made on its scores are not to be saved. */
+static Status doubt_earlier_scores(void) {
+    return FAIL(ERR_INPUT, "it wrote more lines than it was given, so scores that were trained on "
+                           "may have been other answers', and the run is not saved; it must write "
+                           "one line for each, and anything else to stderr");
+}
+
+static Status score_by_program(Checker *checker, const Rollout *rollout) {
+    for (int i = 0; i < rollout->count; i++) {
+        Status status = ask_program(checker, &rollout->episodes[i], &checker->scores[i]);
+        if (checker->child.surplus && i == 0 && checker->has_scored)
+            return doubt_earlier_scores();
+        TRY(status);
+    }
+    checker->has_scored = true;
+    return OK;
+}
+
+/* A last word that is no score does no harm. */
+static Status finish_program(Checker *checker) {
+    Str rest;
+    cJSON *parsed;
+    TRY(child_drain(&checker->child, &rest));
+    TRY(parse_reply(checker, (Str){rest.bytes, strcspn(rest.bytes, "\n")}, &parsed));
+    bool scored = json_member(parsed, "score");
+    cJSON_Delete(parsed);
+    return scored ? doubt_earlier_scores() : OK;
 }
 
 /* ---- A server ---- */
@@ -179,7 +243,7 @@ static Status write_row(Checker *checker, const Episode *episode) {
     return OK;
 }
 
-static Status write_body(Checker *checker, const Rollout *rollout) {
+static Status write_body(Checker *checker, const Episode *episodes, int count) {
     static const struct {
         const char *key;
         Status (*write)(Checker *checker, const Episode *episode);
@@ -191,73 +255,119 @@ static Status write_body(Checker *checker, const Rollout *rollout) {
     text_clear(request);
     for (size_t list = 0; list < COUNT_OF(lists); list++) {
         text_printf(request, "%s\"%s\": [", list ? "], " : "{", lists[list].key);
-        for (int i = 0; i < rollout->count; i++) {
+        for (int i = 0; i < count; i++) {
             text_add(request, i ? ", " : "");
-            TRY(lists[list].write(checker, &rollout->episodes[i]));
+            TRY(lists[list].write(checker, &episodes[i]));
         }
     }
     text_add(request, "]}");
     return text_status(request);
 }
 
-static Status add_rewards(Checker *checker, Str reply, const cJSON *rewards, int count) {
+/* *answered is how many rewards the reply has, and 0 if the server gave none. */
+static Status add_rewards(Checker *checker, Str reply, const cJSON *parsed, double *scores,
+                          int count, int *answered) {
     const char *wanted = "{\"rewards\": [...]} with a finite number for each query";
-    if (!cJSON_IsArray(rewards))
+    const cJSON *rewards = cJSON_IsNumber(parsed) ? parsed : json_member(parsed, "rewards");
+    if (!rewards)
         return refuse_reply(checker, reply, wanted);
-    if (cJSON_GetArraySize(rewards) != count)
-        return FAIL(ERR_CHECKER, "it gave %d rewards for %d queries; it must give one for each",
-                    cJSON_GetArraySize(rewards), count);
-    float *score = checker->scores;
-    for (const cJSON *reward = rewards->child; reward; reward = reward->next)
-        if (!add_score(reward, score++))
+    const cJSON *reward = cJSON_IsArray(rewards) ? rewards->child : rewards;
+    *answered = cJSON_IsArray(rewards) ? cJSON_GetArraySize(rewards) : 1;
+    if (*answered != count)
+        return FAIL(ERR_CHECKER, "it gave %d reward%s for %d quer%s; it must give one for each",
+                    *answered, *answered == 1 ? "" : "s", count, count == 1 ? "y" : "ies");
+    for (int i = 0; i < count; i++, reward = reward->next)
+        if (!add_score(reward, &scores[i]))
             return refuse_reply(checker, reply, wanted);
     return OK;
 }
 
-static Status ask_server(Checker *checker, const Rollout *rollout) {
+/* A server's complaint may repeat the address that it was asked at. */
+static void add_complaint(Checker *checker, Str reply) {
+    text_append(&checker->words, reply);
+    public_name_mask(checker->options.url, &checker->words);
+    status_set_message("%s; it said %s", status_message(),
+                       quote(checker, text_str(&checker->words)));
+    text_clear(&checker->words);
+}
+
+static Status ask_server(Checker *checker, const Rollout *rollout, int first, int count,
+                         int *answered) {
     Str reply;
     cJSON *parsed;
-    TRY(write_body(checker, rollout));
+    *answered = 0;
+    TRY(write_body(checker, rollout->episodes + first, count));
     Status status = server_ask(checker->server, text_str(&checker->request), &reply);
-    if (status == ERR_CHECKER && reply.length > 0)
-        status_set_message("%s; it said %s", status_message(), quote(checker, reply));
+    if (status != OK && reply.length > 0)
+        add_complaint(checker, reply);
     TRY(status);
-    TRY(parse_reply(reply, &parsed));
-    status = add_rewards(checker, reply, json_member(parsed, "rewards"), rollout->count);
+    TRY(parse_reply(checker, reply, &parsed));
+    status = add_rewards(checker, reply, parsed, checker->scores + first, count, answered);
     cJSON_Delete(parsed);
     return status;
+}
+
+/* OpenRLHF's client once sent batches, which a model scores faster, and now sends single queries.
+ * There are servers for each, and the first batch tells which this is. */
+static Status score_by_server(Checker *checker, const Rollout *rollout) {
+    int answered;
+    if (checker->batches != BATCHES_REFUSED && rollout->count > 1) {
+        Status status = ask_server(checker, rollout, 0, rollout->count, &answered);
+        if (status == OK)
+            checker->batches = BATCHES_TAKEN;
+        if (status != ERR_CHECKER || checker->batches == BATCHES_TAKEN || answered > 1)
+            return status;
+        log_note("scores: the server gets one query at a time, since it failed on a batch: %s",
+                 status_message());
+        checker->batches = BATCHES_REFUSED;
+    }
+    for (int i = 0; i < rollout->count; i++)
+        TRY(ask_server(checker, rollout, i, 1, &answered));
+    return OK;
 }
 
 /* ---- All ranks ---- */
 
 static Status ask(Checker *checker, const Rollout *rollout) {
-    const char *command = checker->options.command;
+    const CheckerOptions *options = &checker->options;
     memset(checker->scores, 0, rollout->count * sizeof *checker->scores);
-    for (int i = 0; i < rollout->count && command; i++) {
-        Status status = ask_program(checker, &rollout->episodes[i], &checker->scores[i]);
-        TRY(AT(status, "--reward_command %s", command));
-    }
-    Status status = checker->server ? ask_server(checker, rollout) : OK;
-    return AT(status, "--reward_url %s", server_name(checker->server));
+    if (options->command)
+        TRY(at_program(checker, score_by_program(checker, rollout)));
+    Status status = options->url ? score_by_server(checker, rollout) : OK;
+    return AT(status == ERR_NETWORK ? ERR_CHECKER : status, "--reward_url %s",
+              public_name_of_url(options->url).text);
+}
+
+/* The others wait for the first rank's outcome, however long it takes, and make it theirs. */
+static Status share_outcome(World *world, Status status) {
+    struct {
+        Status status;
+        char message[1024];
+    } outcome = {status, ""};
+    if (status != OK)
+        snprintf(outcome.message, sizeof outcome.message, "%s", status_message());
+    world_barrier_untimed(world);
+    world_broadcast(world, &outcome, sizeof outcome, 0);
+    return outcome.status == OK ? OK : FAIL(outcome.status, "%s", outcome.message);
 }
 
 static Status score(void *context, Rollout *rollout) {
     Checker *checker = context;
-    struct {
-        Status status;
-        char message[1024];
-    } outcome = {OK, ""};
-    if (checker->world->rank == 0 && (outcome.status = ask(checker, rollout)) != OK)
-        snprintf(outcome.message, sizeof outcome.message, "%s", status_message());
-    if (outcome.status == ERR_CHECKER && interrupt_wanted()) /* a scheduler signals the whole job */
-        outcome.status = ERR_STOPPED;
-    world_broadcast(checker->world, &outcome, sizeof outcome, 0);
-    if (outcome.status != OK)
-        return FAIL(outcome.status, "%s", outcome.message);
+    Status status = checker->world->rank == 0 ? ask(checker, rollout) : OK;
+    if (status == ERR_CHECKER && interrupt_wanted()) /* a scheduler signals the whole job */
+        status = ERR_STOPPED;
+    TRY(share_outcome(checker->world, status));
     world_broadcast(checker->world, checker->scores, rollout->count * sizeof *checker->scores, 0);
     for (int i = 0; i < rollout->count; i++)
         rollout->episodes[i].score = checker->scores[i];
     return OK;
+}
+
+Status checker_finish(Checker *checker) {
+    if (!checker->options.command)
+        return OK;
+    Status status = checker->world->rank == 0 ? finish_program(checker) : OK;
+    return share_outcome(checker->world, at_program(checker, status));
 }
 
 RewardSource checker_source(Checker *checker) {

@@ -17,7 +17,9 @@ typedef struct {
     World *world;
     Child child;
     Server *server;
-    float *scores; /* [episodes] */
+    enum { BATCHES_UNTRIED, BATCHES_TAKEN, BATCHES_REFUSED } batches; /* by the server */
+    bool has_scored;
+    double *scores; /* [episodes] */
     Text request, words;
 } Checker;
 
@@ -28,6 +30,9 @@ MUST_USE Status checker_open(Checker *checker, CheckerOptions options, const Enc
 MUST_USE Status checker_check_rows(const Checker *checker, const Examples *prompts);
 /* Starts the program, which a dry run leaves out. */
 MUST_USE Status checker_start(Checker *checker);
+/* On all ranks, after the last step and before the models are saved: ends the program, and fails if
+ * it still had a score to give. */
+MUST_USE Status checker_finish(Checker *checker);
 void checker_close(Checker *checker);
 
 RewardSource checker_source(Checker *checker);

@@ -13,8 +13,10 @@
 #include "base/file.h"
 #include "base/interrupt.h"
 #include "base/log.h"
+#include "base/memory.h"
 
 enum { LONGEST_REPLY = 1 << 20, GLANCE_MILLISECONDS = 50 };
+enum { HELD_BACK = 2 }; /* the brace too, since a parser of streams would answer at once */
 #define PARTING_SECONDS 1.0
 
 /* Gives an errno. A file's name stays one word, whatever it holds. */
@@ -72,8 +74,9 @@ Status child_check(const char *command) {
 
 Status child_start(Child *child, const char *command) {
     int input[2] = {-1, -1}, output[2] = {-1, -1};
+    /* The smallest pipe has one buffer, so it polls as writable only when all has been read. */
     bool piped = pipe2(input, O_CLOEXEC) == 0 && pipe2(output, O_CLOEXEC) == 0 &&
-                 fcntl(input[1], F_SETFL, O_NONBLOCK) == 0;
+                 fcntl(input[1], F_SETFL, O_NONBLOCK) == 0 && fcntl(input[1], F_SETPIPE_SZ, 1) > 0;
     *child = (Child){.input = input[1], .output = output[0]};
     int error = piped ? spawn(&child->pid, command, input[0], output[1]) : errno;
     close(input[0]);
@@ -111,20 +114,28 @@ static Status explain_end(const Child *child) {
     return FAIL(ERR_CHECKER, "it exited with status %d%s", end.si_status, meaning);
 }
 
-/* A child that has gone must be an error, and not the end of this process by SIGPIPE. */
-static Status send_some(const Child *child, Str *line) {
+/* A child that has gone must be an error, and not the end of this process by SIGPIPE. Gives the
+ * bytes written, or -1 if it has gone. */
+static ssize_t write_quietly(int pipe, Str bytes) {
     sigset_t pipe_signal, before;
     sigemptyset(&pipe_signal);
     sigaddset(&pipe_signal, SIGPIPE);
     pthread_sigmask(SIG_BLOCK, &pipe_signal, &before);
-    ssize_t sent = write(child->input, line->bytes, line->length);
+    ssize_t sent = write(pipe, bytes.bytes, bytes.length);
     bool gone = sent < 0 && errno != EAGAIN && errno != EINTR;
     if (gone)
         sigtimedwait(&pipe_signal, NULL, &(struct timespec){0});
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (sent > 0)
-        *line = (Str){line->bytes + sent, line->length - sent};
-    return gone ? explain_end(child) : OK;
+    return gone ? -1 : MAX(sent, 0);
+}
+
+static Status send_some(const Child *child, Str *line) {
+    size_t held = line->length > HELD_BACK ? HELD_BACK : 0;
+    ssize_t sent = write_quietly(child->input, (Str){line->bytes, line->length - held});
+    if (sent < 0)
+        return explain_end(child);
+    *line = (Str){line->bytes + sent, line->length - sent};
+    return OK;
 }
 
 static Status receive_some(Child *child) {
@@ -138,41 +149,77 @@ static Status receive_some(Child *child) {
     return text_status(&child->reply);
 }
 
-static Status too_many_lines(void) {
-    return FAIL(ERR_CHECKER, "it wrote more lines than it was given, so its latest scores may have "
-                             "gone to the wrong answers; it must write one for each, and anything "
-                             "else to stderr");
+static Status refuse_surplus(Child *child) {
+    child->surplus = true;
+    return FAIL(ERR_CHECKER, "it wrote more lines than it was given; it must write one for each, "
+                             "and anything else to stderr");
 }
 
-Status child_ask(Child *child, Str line, double timeout, Str *reply) {
+/* Leaves in `line` what has not been sent. */
+static Status exchange(Child *child, Str *line, double timeout) {
     double deadline = clock_seconds() + timeout;
-    const char *end = NULL;
-    text_clear(&child->reply);
-    while (!end) {
-        struct pollfd ends[] = {{child->output, POLLIN, 0}, {child->input, POLLOUT, 0}};
+    while (!memchr(text_str(&child->reply).bytes, '\n', child->reply.length)) {
+        /* In this order, what it wrote before it read is seen no later than that it has read. */
+        struct pollfd ends[] = {{line->length > 0 ? child->input : -1, POLLOUT, 0},
+                                {child->output, POLLIN, 0}};
         if (interrupt_wanted())
             return FAIL(ERR_STOPPED, "stopped while waiting for it");
-        bool gone = leaves_within(child, 0, &(siginfo_t){0}); /* its children may hold the pipes */
-        if (poll(ends, line.length > 0 ? 2 : 1, GLANCE_MILLISECONDS) == 0 && gone)
-            return explain_end(child);
-        if (ends[0].revents)
-            TRY(receive_some(child));
-        else if (ends[1].revents)
-            TRY(send_some(child, &line));
-        end = memchr(text_str(&child->reply).bytes, '\n', child->reply.length);
-        if (!end && clock_seconds() >= deadline)
+        if (clock_seconds() >= deadline)
             return FAIL(ERR_CHECKER,
                         "it gave no line in %g s; have it flush its output after each, or raise "
                         "--reward_timeout",
                         timeout);
+        bool gone = leaves_within(child, 0, &(siginfo_t){0}); /* its children may hold the pipes */
+        if (poll(ends, COUNT_OF(ends), GLANCE_MILLISECONDS) == 0 && gone)
+            return explain_end(child);
+        if (ends[1].revents)
+            TRY(receive_some(child));
+        else if (ends[0].revents)
+            TRY(send_some(child, line));
     }
-    *reply = (Str){child->reply.bytes, end - child->reply.bytes};
-    return line.length > 0 || reply->length + 1 < child->reply.length ? too_many_lines() : OK;
+    return OK;
+}
+
+Status child_ask(Child *child, Str line, double timeout, Str *reply) {
+    double began = clock_seconds();
+    size_t length = line.length;
+    text_clear(&child->reply);
+    Status status = exchange(child, &line, timeout);
+    bool whole = line.length == 0;
+    if (!whole && line.length < length) /* half a line would make it fail too, and hide the cause */
+        write_quietly(child->input, line);
+    TRY(status);
+    child->slowest = MAX(child->slowest, clock_seconds() - began);
+    Str all = text_str(&child->reply);
+    *reply = (Str){all.bytes, (const char *)memchr(all.bytes, '\n', all.length) - all.bytes};
+    return !whole || reply->length + 1 < all.length ? refuse_surplus(child) : OK;
+}
+
+static void end_input(Child *child) {
+    if (child->input >= 0)
+        close(child->input);
+    child->input = -1;
+}
+
+Status child_drain(Child *child, Str *rest) {
+    double deadline = clock_seconds() + PARTING_SECONDS + 2 * child->slowest;
+    char bytes[4096];
+    end_input(child);
+    text_clear(&child->reply);
+    for (ssize_t count = -1; count && clock_seconds() < deadline;) {
+        struct pollfd output = {child->output, POLLIN, 0};
+        if (poll(&output, 1, GLANCE_MILLISECONDS) > 0 &&
+            (count = read(child->output, bytes, sizeof bytes)) > 0 &&
+            child->reply.length < LONGEST_REPLY)
+            text_append(&child->reply, (Str){bytes, count});
+    }
+    *rest = text_str(&child->reply);
+    return text_status(&child->reply);
 }
 
 void child_stop(Child *child) {
     if (child->pid > 0) {
-        close(child->input);
+        end_input(child);
         leaves_within(child, PARTING_SECONDS, &(siginfo_t){0});
         close(child->output);
         kill(-child->pid, SIGKILL);

@@ -82,3 +82,17 @@ PublicName public_name_of_url(const char *url) {
     curl_url_cleanup(parsed);
     return name;
 }
+
+void public_name_mask(const char *url, Text *text) {
+    enum { SHORTEST_SECRET = 4 };
+    static const char marks[] = "/:@?&=#;";
+    PublicName name = public_name_of_url(url);
+    for (size_t length; *(url += strspn(url, marks)); url += length) {
+        length = strcspn(url, marks);
+        if (length < SHORTEST_SECRET || memmem(name.text, strlen(name.text), url, length))
+            continue;
+        for (size_t at = 0; at + length <= text->length; at++)
+            if (memcmp(text->bytes + at, url, length) == 0)
+                memset(text->bytes + at, '*', length);
+    }
+}

@@ -2,6 +2,8 @@
  * or a URL, and can look like anything, so these keep only what is known to be none. */
 #pragma once
 
+#include "base/text.h"
+
 typedef struct {
     char text[256];
 } PublicName;
@@ -11,3 +13,6 @@ PublicName public_name_of_command(const char *command);
 
 /* Its scheme, host and port, and OpenRLHF's path /get_reward; "..." stands for any other. */
 PublicName public_name_of_url(const char *url);
+
+/* Stars out whatever `text` repeats of the parts of `url` that its name leaves out. */
+void public_name_mask(const char *url, Text *text);

@@ -13,6 +13,7 @@ void server_close(Server *server);
 MUST_USE Status server_write_name(Text *name, const char *url);
 const char *server_name(const Server *server);
 
-/* A lost connection or a server's own error is tried again, twice. The reply lasts until the next
- * call. Whatever the server does wrong is ERR_CHECKER, with a message that calls it "it". */
+/* A lost connection or a server's own error is tried again, after the pause that Retry-After asks
+ * for. The reply lasts until the next call. A server that stays absent or busy is ERR_NETWORK, and
+ * whatever else it does wrong ERR_CHECKER, with a message that calls it "it". */
 MUST_USE Status server_ask(Server *server, Str json, Str *reply);

@@ -20,11 +20,15 @@ static void read_request(MockRewards *mock, FILE *client) {
 
 static void send_rewards(const MockRewards *mock, int client) {
     cJSON *request = cJSON_Parse(mock->body);
-    const cJSON *query, *prompt = json_member(request, "prompts")->child;
-    dprintf(client, "HTTP/1.1 200 OK\r\n\r\n{\"rewards\": [");
-    cJSON_ArrayForEach(query, json_member(request, "query")) {
-        dprintf(client, "%zu%s", strlen(prompt->valuestring), query->next ? ", " : "]}");
-        prompt = prompt->next;
+    const cJSON *prompt = json_member(request, "prompts")->child;
+    if (mock->refusal && prompt->next) {
+        dprintf(client, "HTTP/1.1 %s", mock->refusal);
+    } else if (mock->refusal) {
+        dprintf(client, "HTTP/1.1 200 OK\r\n\r\n{\"rewards\": %zu}", strlen(prompt->valuestring));
+    } else {
+        dprintf(client, "HTTP/1.1 200 OK\r\n\r\n{\"extra_logs\": [NaN], \"rewards\": [");
+        for (; prompt; prompt = prompt->next)
+            dprintf(client, "%zu%s", strlen(prompt->valuestring), prompt->next ? ", " : "]}");
     }
     cJSON_Delete(request);
 }

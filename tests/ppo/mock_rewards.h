@@ -11,6 +11,8 @@ typedef struct {
      * for so many, the server sends `fault` after "HTTP/1.1 "; or if that is empty, nothing. */
     int faulty, faults;
     const char *fault; /* a string literal */
+    /* If not NULL, a reward is a number and no list, and a batch gets this as its fault. */
+    const char *refusal;
 } MockRewards;
 
 MockRewards *mock_rewards_start(void);

@@ -1,4 +1,6 @@
 /* Rewards from a program or a server, from the command line. A token is a byte here. */
+#include "base/log.h"
+#include "reward/public_name.h"
 #include "tests/cli/program.h"
 #include "tests/ppo/mock_rewards.h"
 
@@ -137,6 +139,7 @@ TEST(a_program_that_fails_leaves_a_checkpoint_that_ends_with_the_same_bits) {
         {"exit 0", "it must go on until its input ends"},
         {"kill -9 $$", "killed by signal 9"},
         {"echo '{\"score\": NaN}'; continue", "it answered \"{\\\"score\\\": NaN}\""},
+        {"echo '{\"score\": -Infinity}'; continue", "with an Infinity"},
         {"echo '{\"score\": 1e39}'; continue", "with a finite x"},
         {"echo '{\"score\": \"1\"}'; continue", "with a finite x"},
         {"echo 0.5; continue", "it answered \"0.5\""},
@@ -150,6 +153,53 @@ TEST(a_program_that_fails_leaves_a_checkpoint_that_ends_with_the_same_bits) {
         assert_saved_and_resumes(shell(FRESH "--reward_command ./faulty"), faults[i][1],
                                  "--reward_command ./length");
     }
+}
+
+TEST(a_slow_program_s_line_too_many_is_never_another_answer_s_score) {
+#define TWICE_AT(n)                                                                                \
+    "sleep 0.02; " SCORE_LENGTH "; [ $n != " #n " ] || { sleep 0.05; " SCORE_ONE "; }"
+    write_checker("twice", TWICE_AT(8));
+    assert_saved_and_resumes(shell(FRESH "--reward_command ./twice"),
+                             "more lines than it was given", "--reward_command ./length");
+    write_checker("twice", TWICE_AT(6)); /* a step's last */
+    assert_failed(shell(PPO "--output_dir late --reward_command ./twice"), 1, "is not saved");
+    write_checker("twice", TWICE_AT(11));
+    assert_failed(shell(PPO "--output_dir relayed --reward_command 'cat | ./twice'"), 1,
+                  "more lines than it was given");
+    succeed("test -z \"$(find late relayed -name '*.safetensors')\"");
+    succeed(FRESH "--reward_command 'cat | ./length; echo bye'");
+}
+
+TEST(what_python_writes_beyond_json_may_stand_in_a_key_that_is_ignored) {
+    write_checker("python", "printf '%s\\n' '{\"a\": NaN, \"b\": [Infinity, -Infinity], "
+                            "\"c\": \"\\\" NaN \\ud83d \\\\\", \"score\": 2, \"d\": NaN}'");
+    succeed(FRESH "--reward_command ./python");
+    assert_near(number_at(events("out", "train"), 3, "reward"), 2, 0);
+}
+
+TEST(a_command_is_named_without_its_secrets) {
+    static const char *const names[][2] = {
+        {"KEY=hush sh /bin/sh --key hush", "... sh /bin/sh ..."},
+        {"KEY='a hush b' B=$(echo hush) judge -H \"Bearer hush\"", "... judge ..."},
+        {"env KEY=hush /bin/sh https://me:hush@host/hush", "env ... /bin/sh ..."},
+        {"KEY=a\\ hush", "..."},
+    };
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        assert_string_equal(public_name_of_command(names[i][0]).text, names[i][1]);
+
+#define SECRETIVE "--reward_command 'KEY=hush ./brief --token hush' "
+    write_checker("brief", "[ $n != 8 ] || exit 3\n" SCORE_ONE);
+    const char *script =
+        "'" SOURCE_DIR "/scripts/run_step3.sh' model '' '' '' public --random_init "
+        "--data_path rows --max_answer_seq_len 4 --max_steps 4 --enable_tensorboard "
+        "--tensorboard_path public " SECRETIVE;
+    assert_failed(shell("%s", script), 1, "--reward_command ... ./brief ...: it exited");
+    succeed("%s --resume && " PPO SECRETIVE "--print_settings >public/settings", script);
+    succeed(
+        "quartet pipeline --model_name_or_path model --random_init --data_path pairs --step 1 3 "
+        "--eval_data_path pairs --step3_args \"" SECRETIVE "\" --output_dir public/all "
+        ">public/pipeline.log 2>&1");
+    assert_int_equal(shell("grep -r hush public").exit, 1);
 }
 
 TEST(a_program_that_hangs_times_out_and_is_killed_with_its_own_children) {
@@ -233,14 +283,43 @@ TEST(a_server_that_fails_leaves_a_checkpoint_that_ends_with_the_same_bits) {
     succeed("cmp out/actor/model.safetensors unbroken/actor/model.safetensors");
 }
 
-TEST(a_server_that_is_not_there_is_named_without_its_secrets) {
+TEST(a_server_for_single_queries_gives_the_same_run) {
+    static const char *const refusals[] = {REPLY "{\"rewards\": 1}", REPLY "{\"rewards\": [1]}",
+                                           "422 No\r\n\r\n"};
+    for (size_t i = 0; i < COUNT_OF(refusals); i++) {
+        int requests = server->requests;
+        server->refusal = refusals[i];
+        Outcome run = shell(FRESH "--reward_url %s", server->url);
+        server->refusal = NULL;
+        assert_int_equal(run.exit, 0);
+        assert_contains(run.err, "one query at a time");
+        assert_int_equal(server->requests - requests, 1 + 4 * ROWS);
+        succeed("cmp out/actor/model.safetensors unbroken/actor/model.safetensors");
+    }
+}
+
+TEST(retry_after_is_honoured) {
+    double began = clock_seconds();
+    spoil(0, 1, "429 Slow\r\nRetry-After: 2\r\n\r\n");
+    assert_contains(succeed(FRESH "--reward_url %s", server->url).err, "trying again in 2 s");
+    assert_below(2, clock_seconds() - began);
+    spoil(0, 1, "503 Busy\r\nRetry-After: Fri, 01 Jan 2100 00:00:00 GMT\r\n\r\n");
+    assert_failed(shell(FRESH "--reward_url %s", server->url), 1, "raise --reward_timeout to wait");
+}
+
+TEST(a_server_is_named_without_its_secrets) {
+#define SECRET_URL "--reward_url 'http://me:hush@%s/hush/score?key=hush#hush' "
     const char *host = server->closed_url + strlen("http://");
-    Outcome run = shell(FRESH "--reward_url 'http://me:hush@%s/score?key=hush'", host);
-    assert_failed(run, 1, lasting_text("--reward_url http://%s/score: ", host));
+    Outcome run = shell(FRESH SECRET_URL, host);
+    assert_failed(run, 1, lasting_text("--reward_url http://%s/...: ", host));
     assert_null(strstr(run.err, "hush"));
-    run = succeed(FRESH "--reward_url 'http://me:hush@%s/score?key=hush' --print_settings", host);
-    assert_contains(run.out, lasting_text("\"reward_url\": \"http://%s/score\"", host));
+    run = succeed(FRESH SECRET_URL "--print_settings", host);
+    assert_contains(run.out, lasting_text("\"reward_url\": \"http://%s/...\"", host));
     assert_null(strstr(run.out, "hush"));
+    spoil(1, 1, "403 No\r\n\r\nthe key hush is old");
+    run = shell(FRESH SECRET_URL, server->url + strlen("http://"));
+    assert_failed(run, 1, "it said \"the key **** is old\"");
+    assert_null(strstr(run.err, "hush"));
     assert_refused(
         shell(FRESH "--advantage grpo --reward_model_name_or_path any --reward_timeout 5"), 2,
         "--reward_timeout is for a");
@@ -260,12 +339,17 @@ int main(void) {
         cmocka_unit_test(the_scores_of_a_model_a_program_and_a_server_add_up),
         cmocka_unit_test(a_checker_s_scores_are_clipped_only_on_request),
         cmocka_unit_test(a_program_that_fails_leaves_a_checkpoint_that_ends_with_the_same_bits),
+        cmocka_unit_test(a_slow_program_s_line_too_many_is_never_another_answer_s_score),
+        cmocka_unit_test(what_python_writes_beyond_json_may_stand_in_a_key_that_is_ignored),
+        cmocka_unit_test(a_command_is_named_without_its_secrets),
         cmocka_unit_test(a_program_that_hangs_times_out_and_is_killed_with_its_own_children),
         cmocka_unit_test(a_signal_ends_the_wait_for_a_program),
         cmocka_unit_test(a_program_that_cannot_run_is_named),
         cmocka_unit_test(a_server_gets_queries_prompts_and_labels),
         cmocka_unit_test(a_server_that_fails_leaves_a_checkpoint_that_ends_with_the_same_bits),
-        cmocka_unit_test(a_server_that_is_not_there_is_named_without_its_secrets),
+        cmocka_unit_test(a_server_for_single_queries_gives_the_same_run),
+        cmocka_unit_test(retry_after_is_honoured),
+        cmocka_unit_test(a_server_is_named_without_its_secrets),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);
 }
