@@ -14,7 +14,7 @@ static Status find_files(const PpoSettings *settings, DataFiles *files) {
     if (!config)
         return FAIL(ERR_USAGE, "there is no such file, and a data set on the Hub needs "
                                "--unsupervised_dataset_config_name, which is often \"default\"");
-    return hub_resolve_data_set((HubDataSet){name, config, "train", ""}, files);
+    return hub_resolve_data_set((HubDataSet){name, config, "train", .test_split = ""}, files);
 }
 
 static Status read_blocks(Blocks *blocks, const PpoSettings *settings, Encoder *encoder,
