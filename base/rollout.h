@@ -11,6 +11,7 @@ typedef struct {
     int32_t *ids; /* the prompt, then the answer */
     int prompt_length;
     int answer_length; /* at least 1: a stop token is an action like any other */
+    int answer_limit;  /* a long prompt may leave less than the rollout allows */
     bool stopped;      /* the last token is a stop token; otherwise the answer was cut off */
     uint64_t key;      /* names the episode for sampling and dropout */
     double score;      /* raw: the reward model's plus the checker's */

@@ -59,6 +59,7 @@ typedef struct {
     CallSizes calls;
     RolloutLimits generation; /* a rank decodes `episodes` together; 0 if it never generates */
     Listener listener;        /* optional, and only if that is 1 */
+    int usual_prompt;         /* few prompts are longer, so it sizes the KV cache; 0 for all */
     const Training *training; /* NULL for a frozen model */
     Arrangement arrangement;
     bool only_planned; /* it will never load, so the folder needs only its config */
@@ -91,6 +92,8 @@ EngineNeeds engine_needs(const Engine *engine);
 SharedNeeds engine_shared_needs(EngineNeeds needs);
 /* Until it is reserved. */
 void engine_arrange(Engine *engine, Arrangement arrangement);
+/* Likewise: changes generation.episodes. */
+void engine_set_lanes(Engine *engine, int lanes);
 MUST_USE Status engine_reserve(Engine *engine);
 
 const EngineOptions *engine_options(const Engine *engine);

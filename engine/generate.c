@@ -1,9 +1,10 @@
 /* Batched decoding over a KV cache.
  *
- * The cache has a fixed number of rooms for prompts, and as many for answers. Each prompt but for
- * its last token is prefilled into a room, which equal prompts in a row share. Its episode gets a
- * lane, which starts from that last token. Now and then the host reads the lanes, takes the answers
- * that have ended, closes up the rest, and gives the free rooms to episodes that are waiting.
+ * The cache has a fixed number of rooms for answers, and at least as many for prompts. Each prompt
+ * but for its last token is prefilled into a room, which equal prompts in a row share; an unusually
+ * long one waits for several adjacent rooms. Its episode gets a lane, which starts from that last
+ * token. Now and then the host reads the lanes, takes the answers that have ended, closes up the
+ * rest, and gives the free rooms to episodes that are waiting.
  *
  * Ranks decode their own episodes, and exchange the draws at the end. Only if the weights are
  * sharded and cannot be pinned must they keep in step, pass by pass. */
@@ -25,14 +26,15 @@ typedef struct {
     const Engine *engine;
     StopTokens stops;
     int rooms, prompt_room, limit; /* the last two are the slots in a room of each kind */
-    Rollout rollout;               /* this rank's episodes */
+    int prompt_rooms;
+    Rollout rollout; /* this rank's episodes */
     int admitted, lane_count;
     int latest_prompt; /* the first slot of the prompt that was admitted last */
 
     /* [rooms] on the host. A lane's `output` is its answer's room. */
-    Episode **tenants; /* of the answers' rooms; NULL where one is free */
-    bool *prompt_taken;
-    Sequence *prompts; /* that wait to be prefilled; a key is the first slot */
+    Episode **tenants;  /* of the answers' rooms; NULL where one is free */
+    bool *prompt_taken; /* [prompt_rooms] */
+    Sequence *prompts;  /* that wait to be prefilled; a key is the first slot */
     int prompt_count;
 
     Lanes host, device;
@@ -56,17 +58,19 @@ static Lanes carve_lanes(Arena *arena, int count) {
 static Decoder carve_decoder(const Engine *engine, Arena pinned, Arena device) {
     const ModelConfig *config = &engine->model.config;
     RolloutLimits limits = engine->options.generation;
-    Decoder decoder = {engine, .rooms = limits.episodes, limits.prompt_length,
-                       limits.answer_length};
+    int usual = engine->options.usual_prompt,
+        prompt_room = usual > 0 ? usual : limits.prompt_length;
+    Decoder decoder = {engine, .rooms = limits.episodes, prompt_room, limits.answer_length,
+                       limits.episodes + (limits.prompt_length - 1) / prompt_room};
     size_t rooms = limits.episodes, draws = size_multiply(rooms, limits.answer_length);
     decoder.tenants = arena_take(&pinned, rooms, sizeof(void *));
-    TAKE(&pinned, decoder.prompt_taken, rooms);
+    TAKE(&pinned, decoder.prompt_taken, decoder.prompt_rooms);
     TAKE(&pinned, decoder.prompts, rooms);
     decoder.host = carve_lanes(&pinned, limits.episodes);
     TAKE(&pinned, decoder.host_draws, size_multiply(engine_world(engine)->size, draws));
 
     DataType type = engine_pass(engine, PASS_DECODE).type;
-    size_t slots = size_add(size_multiply(rooms, limits.prompt_length), draws);
+    size_t slots = size_add(size_multiply(decoder.prompt_rooms, prompt_room), draws);
     size_t slot_size = (size_t)config->layers * 2 * config->heads.kv_heads * config->heads.width;
     decoder.device = carve_lanes(&device, limits.episodes);
     TAKE(&device, decoder.draws, draws);
@@ -128,6 +132,11 @@ static void *take_weights(const Engine *engine, Arena *arena) {
         arena, pins(engine) ? store_needs(engine->store, placement).whole_weight_bytes : 0, 1);
 }
 
+void engine_set_lanes(Engine *engine, int lanes) {
+    assert(!engine->reserved);
+    engine->options.generation.episodes = lanes;
+}
+
 ArenaSizes engine_generation_needs(const Engine *engine) {
     RolloutLimits limits = engine->options.generation;
     if (limits.episodes == 0)
@@ -169,38 +178,56 @@ static bool same_prompt(const Episode *a, const Episode *b) {
     return first.count == second.count && tokens_common_prefix(first, second) == first.count;
 }
 
-static int free_prompt_room(const Decoder *decoder) {
-    int room = 0;
-    while (decoder->prompt_taken[room])
-        room++;
-    return room * decoder->prompt_room;
+static int prompt_rooms_for(const Decoder *decoder, int prefilled) {
+    return prefilled / decoder->prompt_room + 1;
+}
+
+/* The first slot of enough free rooms in a row, or -1. */
+static int find_prompt_rooms(const Decoder *decoder, int prefilled) {
+    int needed = prompt_rooms_for(decoder, prefilled);
+    for (int room = 0, free_rooms = 0; room < decoder->prompt_rooms; room++) {
+        free_rooms = decoder->prompt_taken[room] ? 0 : free_rooms + 1;
+        if (free_rooms == needed)
+            return (room + 1 - needed) * decoder->prompt_room;
+    }
+    return -1;
+}
+
+static void take_prompt_rooms(const Decoder *decoder, const Lane *lane) {
+    for (int i = 0; i < prompt_rooms_for(decoder, lane->parent_length); i++)
+        decoder->prompt_taken[lane->parent_slot / decoder->prompt_room + i] = true;
 }
 
 /* Gives waiting episodes the free lanes. The latest prompt is still in its room, even if all that
  * shared it have ended. */
 static void admit(Decoder *decoder) {
     Lane *lanes = decoder->host.lanes;
-    memset(decoder->prompt_taken, 0, decoder->rooms * sizeof *decoder->prompt_taken);
+    memset(decoder->prompt_taken, 0, decoder->prompt_rooms * sizeof *decoder->prompt_taken);
     for (int i = 0; i < decoder->lane_count; i++)
-        decoder->prompt_taken[lanes[i].parent_slot / decoder->prompt_room] = true;
+        take_prompt_rooms(decoder, &lanes[i]);
     for (int room = 0; room < decoder->rooms && decoder->admitted < decoder->rollout.count;
          room++) {
         if (decoder->tenants[room])
             continue;
-        Episode *episode = decoder->tenants[room] = &decoder->rollout.episodes[decoder->admitted++];
-        Lane *lane = &lanes[decoder->lane_count++];
+        Episode *episode = &decoder->rollout.episodes[decoder->admitted];
         int prefilled = episode->prompt_length - 1;
-        bool shares = decoder->admitted > 1 && same_prompt(episode, episode - 1);
-        assert(prefilled < decoder->prompt_room);
-        if (!shares)
-            decoder->latest_prompt = free_prompt_room(decoder);
-        decoder->prompt_taken[decoder->latest_prompt / decoder->prompt_room] = true;
-        *lane = (Lane){.parent_slot = decoder->latest_prompt,
+        bool shares = decoder->admitted > 0 && same_prompt(episode, episode - 1);
+        assert(prefilled < decoder->engine->options.generation.prompt_length);
+        int slot = shares ? decoder->latest_prompt : find_prompt_rooms(decoder, prefilled);
+        if (slot < 0)
+            return;
+        decoder->latest_prompt = slot;
+        decoder->tenants[room] = episode;
+        decoder->admitted++;
+        Lane *lane = &lanes[decoder->lane_count++];
+        *lane = (Lane){.parent_slot = slot,
                        .parent_length = prefilled,
-                       .first_slot = decoder->rooms * decoder->prompt_room + room * decoder->limit,
+                       .first_slot =
+                           decoder->prompt_rooms * decoder->prompt_room + room * decoder->limit,
                        .output = room,
                        .token = episode->ids[prefilled],
                        .key = episode->key};
+        take_prompt_rooms(decoder, lane);
         if (prefilled > 0 && !shares)
             decoder->prompts[decoder->prompt_count++] = (Sequence){
                 episode->ids, prefilled, .first_output = prefilled, .key = lane->parent_slot};
@@ -226,6 +253,22 @@ static Status prefill(Decoder *decoder) {
         first += part.count;
     }
     return OK;
+}
+
+static int answer_limit(const Decoder *decoder, const Episode *episode) {
+    return MIN(decoder->limit, episode->answer_limit);
+}
+
+/* The device knows only the common limit, so the host ends a lane that has a lower one. Gives the
+ * tokens until the first of those is reached. */
+static int tokens_until_cut(const Decoder *decoder) {
+    int least = INT32_MAX;
+    for (const Lane *lane = decoder->host.lanes; lane < decoder->host.lanes + decoder->lane_count;
+         lane++) {
+        int limit = answer_limit(decoder, decoder->tenants[lane->output]);
+        least = limit < decoder->limit ? MIN(least, limit - lane->length) : least;
+    }
+    return least;
 }
 
 /* Gives the tokens after which all of them have ended. */
@@ -312,6 +355,12 @@ static Status retire(Decoder *decoder) {
     return OK;
 }
 
+/* As if the lane had ended with its latest token. */
+static void cut_off(Lane *lane) {
+    lane->state = LANE_FULL;
+    lane->length--;
+}
+
 /* Reads the lanes, and gives the number that are running. */
 static Status look(const Decoder *decoder, int *running) {
     Listener listener = decoder->engine->options.listener;
@@ -319,13 +368,15 @@ static Status look(const Decoder *decoder, int *running) {
     TRY(runtime_download(decoder->engine->runtime, lanes, decoder->device.lanes,
                          decoder->lane_count * sizeof(Lane)));
     if (listener.hear && lanes->state == LANE_RUNNING &&
-        !listener.hear(listener.context, lanes->token)) {
-        lanes->state = LANE_FULL;
-        lanes->length--; /* as if it had ended with that token */
-    }
+        !listener.hear(listener.context, lanes->token))
+        cut_off(lanes);
     *running = 0;
-    for (int i = 0; i < decoder->lane_count; i++)
-        *running += lanes[i].state == LANE_RUNNING;
+    for (Lane *lane = lanes; lane < lanes + decoder->lane_count; lane++) {
+        if (lane->state == LANE_RUNNING &&
+            lane->length == answer_limit(decoder, decoder->tenants[lane->output]))
+            cut_off(lane);
+        *running += lane->state == LANE_RUNNING;
+    }
     return OK;
 }
 
@@ -343,7 +394,7 @@ static Status decode(Decoder *decoder) {
     enum { TOKENS_BETWEEN_LOOKS = 16 };
     const Engine *engine = decoder->engine;
     bool patient = engine->runtime->device->replay && !engine->options.listener.hear;
-    for (int age = 0, most_left = 0, running;;) {
+    for (int age = 0, most_left = 0, cut_at = 0, running;;) {
         if (age == 0 && is_worth_refilling(decoder, decoder->lane_count))
             admit(decoder);
         TRY(prefill(decoder));
@@ -355,15 +406,18 @@ static Status decode(Decoder *decoder) {
             sit_out(decoder, PASS_DECODE);
             continue;
         }
-        if (age == 0)
+        if (age == 0) {
             most_left = send_lanes(decoder);
+            cut_at = tokens_until_cut(decoder);
+        }
         queue_token(decoder, age++);
-        bool due = !patient || age % TOKENS_BETWEEN_LOOKS == 0 || age == most_left;
+        bool due = !patient || age % TOKENS_BETWEEN_LOOKS == 0 || age == most_left || age == cut_at;
         if (!due && !streams(engine))
             continue;
         TRY(look(decoder, &running));
         bool thinned = running <= (patient ? lanes / 2 : lanes - 1);
-        if (running == 0 || (due && (thinned || is_worth_refilling(decoder, running)))) {
+        if (running == 0 || age == cut_at ||
+            (due && (thinned || is_worth_refilling(decoder, running)))) {
             TRY(retire(decoder));
             age = 0;
         }
@@ -388,7 +442,8 @@ static Status exchange(const Decoder *decoder, Rollout *all, int share) {
         for (int rank = 0; rank < world->size; rank++)
             for (int i = 0, at = rank * share + first; i < count && at + i < all->count; i++)
                 TRY(take_answer(decoder, decoder->host_draws + rank * each + i * limit,
-                                decoder->limit, &all->episodes[at + i]));
+                                answer_limit(decoder, &all->episodes[at + i]),
+                                &all->episodes[at + i]));
     }
     return OK;
 }

@@ -14,6 +14,7 @@ add_library(quartet_orchestrator
   hardware.c
   inference.c
   inspect.c
+  lengths.c
   manifest.c
   model_writer.c
   output.c
@@ -25,6 +26,7 @@ add_library(quartet_orchestrator
   ppo_log.c
   ppo_setup.c
   ppo_state.c
+  probe.c
   quartet.c
   rehearsal.c
   reward.c

@@ -4,31 +4,9 @@
 
 #include "base/json.h"
 #include "base/log.h"
+#include "orchestrator/lengths.h"
 
-enum { DEFAULT_LENGTH = 256, DEFAULT_NEW_TOKENS = 128, SHOWN_BYTES = 150 };
-
-Status answers_fit(const Settings *settings, const Source *const *models, int count,
-                   RolloutLimits *limits) {
-    const Source *shortest = models[0];
-    for (int i = 1; i < count; i++)
-        if (models[i]->config.context < shortest->config.context)
-            shortest = models[i];
-    /* A default leaves room for the terminator that a cut-off answer gets before it is scored. */
-    int context = shortest->config.context, room = context - 1;
-    int prompt = settings->max_prompt_seq_len, answer = settings->max_answer_seq_len;
-    if (answer == AUTO)
-        answer = (int)clamp(prompt == AUTO ? room >> 1 : room - prompt, 1, DEFAULT_LENGTH);
-    if (prompt == AUTO)
-        prompt = (int)clamp(room - answer, 1, DEFAULT_LENGTH);
-    if ((int64_t)prompt + answer > context)
-        return FAIL(ERR_INPUT,
-                    "--max_prompt_seq_len %d plus --max_answer_seq_len %d is beyond the "
-                    "context of %s, which is %d tokens; lower one of them",
-                    prompt, answer, shortest->name, context);
-    limits->prompt_length = prompt;
-    limits->answer_length = answer;
-    return OK;
-}
+enum { SHOWN_BYTES = 150 };
 
 Status answers_length(const Source *policy, const Settings *settings, int *new_tokens) {
     if (source_has_score(policy))
@@ -37,25 +15,15 @@ Status answers_length(const Source *policy, const Settings *settings, int *new_t
                     "a model from sft, dpo or ppo's actor folder",
                     policy->name);
     return source_length(policy, "--max_new_tokens", settings->max_answer_seq_len,
-                         MIN(DEFAULT_NEW_TOKENS, CEIL_DIV(policy->config.context, 2)), new_tokens);
-}
-
-Status answers_make_prompts(Examples *prompts, const Rows *rows, Source *policy, int new_tokens) {
-    int context = policy->config.context;
-    TRY(examples_make(prompts, rows, EXAMPLE_PROMPT, &policy->encoder, context - new_tokens));
-    if (!prompts->first_over_limit.file)
-        return OK;
-    return FAIL(ERR_INPUT,
-                "%s:%zu: the prompt plus --max_new_tokens %d is beyond the context of %s, which is "
-                "%d tokens; shorten one of them",
-                prompts->first_over_limit.file, prompts->first_over_limit.line, new_tokens,
-                policy->name, context);
+                         LONGEST_DEFAULT_ANSWER, new_tokens);
 }
 
 void answers_ask(Rollout *rollout, const Examples *prompts, size_t index, uint64_t key) {
     int row = prompts->items[index].row;
     rollout_add(rollout, example_prompt(prompts, index), rows_prompt(prompts->rows, row), key);
-    rollout->episodes[rollout->count - 1].columns = rows_columns(prompts->rows, row);
+    Episode *episode = &rollout->episodes[rollout->count - 1];
+    episode->columns = rows_columns(prompts->rows, row);
+    episode->answer_limit = MIN(episode->answer_limit, prompts->items[index].room);
 }
 
 void answers_ask_from(Rollout *rollout, const Examples *prompts, int first, uint64_t seed) {

@@ -5,17 +5,8 @@
 #include "data/examples/examples.h"
 #include "orchestrator/source.h"
 
-/* Sets the two lengths of `limits` from --max_prompt_seq_len and --max_answer_seq_len. Defaults
- * shrink to fit the model's context; values that were given are refused beyond it. */
-MUST_USE Status answers_fit(const Settings *settings, const Source *const *models, int count,
-                            RolloutLimits *limits);
-
 /* The value of --max_new_tokens. Refuses a reward model, which was not trained to answer. */
 MUST_USE Status answers_length(const Source *policy, const Settings *settings, int *new_tokens);
-
-/* Refuses a prompt that leaves the policy no room for `new_tokens`. */
-MUST_USE Status answers_make_prompts(Examples *prompts, const Rows *rows, Source *policy,
-                                     int new_tokens);
 
 /* Names what is drawn for the prompt of this index, outside training. */
 static inline uint64_t answers_key(uint64_t seed, int index) {

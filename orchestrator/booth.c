@@ -24,6 +24,7 @@ Status booth_answer(Booth *booth, const Source *policy, Seat seat, Attempt *atte
     const Rollout *all = &attempt->rollout;
     EngineOptions options = source_engine(policy, &booth->run, "model", HEAD_TOKENS);
     options.generation = all->limits;
+    options.usual_prompt = attempt->usual_prompt;
     options.generation.episodes = MIN(all->count, settings->generation_batch_size);
     TRY(admit(booth, &options, seat));
 
@@ -38,6 +39,18 @@ Status booth_answer(Booth *booth, const Source *policy, Seat seat, Attempt *atte
     return OK;
 }
 
+/* Of the answers that are there, and of the prompts in the reward model's tokens. */
+static Status measure(Source *reward, const Rollout *rollout, RolloutLimits *limits) {
+    *limits = (RolloutLimits){.episodes = rollout->count};
+    for (const Episode *e = rollout->episodes; e < rollout->episodes + rollout->count; e++) {
+        int length;
+        TRY(judge_prompt_length(&reward->encoder, e->prompt, &length));
+        limits->prompt_length = MAX(limits->prompt_length, length);
+        limits->answer_length = MAX(limits->answer_length, e->answer_length);
+    }
+    return OK;
+}
+
 Status booth_score(Booth *booth, Source *reward, Seat seat, Attempt *attempts, int count) {
     Judge judges[MAX_ATTEMPTS] = {0};
     EngineOptions options = source_engine(reward, &booth->run, "reward model", HEAD_SCALAR);
@@ -45,8 +58,10 @@ Status booth_score(Booth *booth, Source *reward, Seat seat, Attempt *attempts, i
     Status status;
     for (int i = 0; i < count; i++) {
         const Rollout *rollout = &attempts[i].rollout;
+        RolloutLimits limits;
+        TRY_GOTO(measure(reward, rollout, &limits));
         TRY_GOTO(judge_create(&judges[i], &reward->encoder, reward->config.context,
-                              &attempts[i].asker->encoder, rollout->limits));
+                              &attempts[i].asker->encoder, limits));
         calls->longest_group = MAX(calls->longest_group, judges[i].limit);
         calls->most_tokens = MAX(calls->most_tokens, (int64_t)judges[i].limit * rollout->count);
     }

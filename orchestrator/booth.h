@@ -14,6 +14,7 @@ void booth_close(Booth *booth);
 /* A policy's answers. */
 typedef struct {
     Rollout rollout;
+    int usual_prompt;    /* see EngineOptions */
     const Source *asker; /* whose tokenizer and template wrote the prompts, and end the answers */
 } Attempt;
 

@@ -9,8 +9,9 @@
 #include "orchestrator/inference.h"
 #include "orchestrator/speech.h"
 
-/* Memory is reserved for the longest conversation, and some contexts would take gigabytes. */
-enum { DEFAULT_CONVERSATION_TOKENS = 4096 };
+/* Some contexts would take gigabytes, so memory is reserved for a prompt of this many tokens, and
+ * doubled when the conversation outgrows it. */
+enum { FIRST_RESERVED_TOKENS = 2048 };
 
 #define RULE "------------------------------"
 
@@ -22,7 +23,9 @@ static const char *const no_endings[] = {NULL};
 typedef struct {
     Inference job;
     bool interactive;
-    char *line; /* getline()'s */
+    int tokens, new_tokens; /* the most of a prompt with its answer, and of an answer */
+    int wanted_room;        /* old rounds are forgotten to leave an answer this much */
+    char *line;             /* getline()'s */
     size_t line_capacity, line_number;
     Text message; /* that line as valid UTF-8 */
 
@@ -60,23 +63,44 @@ static bool hear(void *context, int32_t id) {
     return talk->status == OK && !talk->speech.ended;
 }
 
+/* A run plans its memory once, so a longer prompt takes a new one. */
+static Status reserve(Talk *talk, int prompt_length) {
+    Inference *job = &talk->job;
+    const Settings *settings = job->run.settings;
+    int64_t reserved = FIRST_RESERVED_TOKENS;
+    if (prompt_length <= job->rollout.limits.prompt_length)
+        return OK;
+    if (job->engine) {
+        rollout_free(&job->rollout);
+        engine_destroy(job->engine);
+        job->engine = NULL;
+        run_close(&job->run);
+        TRY(run_open(&job->run, settings));
+    }
+    while (reserved < prompt_length)
+        reserved *= 2;
+    RolloutLimits limits = {1, (int)MIN(reserved, talk->tokens - 1), talk->new_tokens};
+    TRY(rollout_create(&job->rollout, limits));
+    return inference_load_writer(job, limits, (Listener){hear, talk});
+}
+
 static Status talk_open(Talk *talk, const Settings *settings) {
     Inference *job = &talk->job;
     const Encoder *encoder = &job->source.encoder;
-    int new_tokens, tokens;
     TRY(run_open(&job->run, settings));
     TRY(inference_open_source(job));
-    TRY(answers_length(&job->source, settings, &new_tokens));
-    int roomy = (int)clamp(2.0 * new_tokens, DEFAULT_CONVERSATION_TOKENS, INT32_MAX);
-    TRY(source_length(&job->source, "--max_seq_len", settings->max_seq_len, roomy, &tokens));
-    if (new_tokens >= tokens)
+    TRY(answers_length(&job->source, settings, &talk->new_tokens));
+    TRY(source_length(&job->source, "--max_seq_len", settings->max_seq_len, INT32_MAX,
+                      &talk->tokens));
+    talk->wanted_room = settings->max_answer_seq_len != AUTO
+                            ? talk->new_tokens
+                            : MIN(talk->new_tokens, CEIL_DIV(talk->tokens, 4));
+    if (talk->wanted_room >= talk->tokens)
         return FAIL(ERR_INPUT,
                     "--max_new_tokens %d leaves no room for a message in a conversation of %d "
                     "tokens; lower it, or raise --max_seq_len",
-                    new_tokens, tokens);
-    RolloutLimits limits = {1, tokens - new_tokens, new_tokens};
-    TRY(rollout_create(&job->rollout, limits));
-    TRY(inference_load_writer(job, limits, (Listener){hear, talk}));
+                    talk->new_tokens, talk->tokens);
+    TRY(reserve(talk, 1));
 
     const char *form = encoder->chat.form ? chat_name(&encoder->chat) : PLAIN_CHAT;
     talk->speech = (Speech){.tokenizer = encoder->tokenizer,
@@ -107,7 +131,7 @@ static Status encode(Talk *talk, Str turns, bool *fits) {
     TRY(text_status(&talk->prompt));
     talk->prompt_ids.count = 0;
     TRY(encode_prompt(&talk->job.source.encoder, text_str(&talk->prompt), &talk->prompt_ids));
-    *fits = talk->prompt_ids.count <= (size_t)talk->job.rollout.limits.prompt_length;
+    *fits = talk->prompt_ids.count <= (size_t)(talk->tokens - talk->wanted_room);
     return OK;
 }
 
@@ -128,11 +152,13 @@ static Status take_message(Talk *talk, Str message, bool *fits) {
     TRY(encode(talk, kept, fits));
     for (; !*fits && drop_round(&kept); dropped++)
         TRY(encode(talk, kept, fits));
+    if (talk->job.run.settings->max_answer_seq_len == AUTO)
+        *fits = talk->prompt_ids.count < (size_t)talk->tokens;
     if (!*fits) {
         talk->turns.length = earlier;
     } else if (dropped > 0) {
         log_note("the conversation is over %d tokens, so the model forgets its %d oldest round%s",
-                 talk->job.rollout.limits.prompt_length, dropped, dropped == 1 ? "" : "s");
+                 talk->tokens - talk->wanted_room, dropped, dropped == 1 ? "" : "s");
         memmove(talk->turns.bytes, kept.bytes, kept.length);
         talk->turns.length = kept.length;
     }
@@ -141,12 +167,17 @@ static Status take_message(Talk *talk, Str message, bool *fits) {
 
 /* A person can try again, but a script would take the next answer for this one. */
 static Status refuse_message(const Talk *talk) {
-    RolloutLimits limits = talk->job.rollout.limits;
-    Status status = FAIL(ERR_INPUT,
-                         "the message takes %zu tokens with its template%s, and only %d fit beside "
-                         "--max_new_tokens %d; shorten one of them",
-                         talk->prompt_ids.count, talk->system.length ? " and --system" : "",
-                         limits.prompt_length, limits.answer_length);
+    const char *with = talk->system.length ? " and --system" : "";
+    Status status =
+        talk->job.run.settings->max_answer_seq_len == AUTO
+            ? FAIL(ERR_INPUT,
+                   "the message takes %zu tokens with its template%s, which leaves no room for an "
+                   "answer in %d; shorten it",
+                   talk->prompt_ids.count, with, talk->tokens)
+            : FAIL(ERR_INPUT,
+                   "the message takes %zu tokens with its template%s, and only %d fit beside "
+                   "--max_new_tokens %d; shorten one of them",
+                   talk->prompt_ids.count, with, talk->tokens - talk->new_tokens, talk->new_tokens);
     if (!talk->interactive)
         return AT(status, "stdin:%zu", talk->line_number);
     log_warning("%s", status_message());
@@ -156,11 +187,13 @@ static Status refuse_message(const Talk *talk) {
 static Status answer(Talk *talk) {
     Inference *job = &talk->job;
     const Settings *settings = job->run.settings;
-    const Episode *episode = job->rollout.episodes;
+    TRY(reserve(talk, (int)talk->prompt_ids.count));
+    Episode *episode = job->rollout.episodes;
     job->rollout.count = talk->heard = 0;
     speech_free(&talk->speech);
     rollout_add(&job->rollout, (Tokens){talk->prompt_ids.ids, (int)talk->prompt_ids.count},
                 text_str(&talk->prompt), answers_key(settings->seed, talk->answers++));
+    episode->answer_limit = MIN(talk->new_tokens, talk->tokens - episode->prompt_length);
     TRY(engine_generate(job->engine, &job->rollout, source_stops(&job->source, settings)));
     if (talk->heard < episode_words(episode).count) /* the last of an answer that was cut off */
         hear(talk, episode_words(episode).ids[talk->heard]);
@@ -169,10 +202,10 @@ static Status answer(Talk *talk) {
     text_add(&job->line, "\n");
     TRY(flush_shown(&job->line));
     if (!episode->stopped && !talk->speech.ended)
-        log_note("(cut off at --max_new_tokens %d)", episode->answer_length);
+        log_note("(cut off at %d tokens)", episode->answer_length);
 
     conversation_open_turn(&talk->turns, SPEAKER_ASSISTANT);
-    chat_read_answer(&job->source.encoder.chat, episode->prompt, speech_words(&talk->speech),
+    chat_read_answer(&job->source.encoder.chat, episode->prompt, speech_words(&talk->speech), false,
                      &talk->turns);
     return text_status(&talk->turns);
 }

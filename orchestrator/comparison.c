@@ -8,7 +8,7 @@
 #include "orchestrator/answers.h"
 #include "orchestrator/booth.h"
 #include "orchestrator/dataset.h"
-#include "orchestrator/speech.h"
+#include "orchestrator/lengths.h"
 #include "reward/reward.h"
 
 typedef struct {
@@ -47,18 +47,21 @@ static Status open_models(Comparison *job, Source *policy) {
 }
 
 /* A prompt's episodes are neighbours, and the first is the one that `generate` draws. */
-static Status ask(const Settings *settings, Side *side, const Rows *rows, int new_tokens,
-                  Attempt *attempt) {
+static Status ask(Comparison *job, Side *side, const Rows *rows, Attempt *attempt) {
+    const Settings *settings = job->settings;
     const Examples *prompts = &side->prompts;
     int tries = settings->talk.num_return_sequences;
+    Readers readers = {side->source, side->source, job->reward.name ? &job->reward : NULL};
+    RolloutLimits limits;
     TRY(dataset_show_first_row(rows, &side->source->encoder));
-    TRY(answers_make_prompts(&side->prompts, rows, side->source, new_tokens));
+    TRY(lengths_make_prompts(&side->prompts, rows, readers, settings, &limits));
     if ((int64_t)prompts->count * tries > INT32_MAX / 2)
         return FAIL(ERR_USAGE, "--num_return_sequences %d is too many for %d prompts; lower it",
                     tries, prompts->count);
     attempt->asker = side->source;
-    TRY(rollout_create(&attempt->rollout,
-                       (RolloutLimits){prompts->count * tries, prompts->longest, new_tokens}));
+    attempt->usual_prompt = examples_usual_prompt(prompts);
+    limits.episodes = prompts->count * tries;
+    TRY(rollout_create(&attempt->rollout, limits));
     for (int i = 0; i < prompts->count; i++) {
         uint64_t key = answers_key(settings->seed, i);
         for (int n = 0; n < tries; n++)
@@ -75,11 +78,20 @@ static Status print_episode(Comparison *job, const Source *policy, const Episode
     if (policy->encoder.chat.form || is_conversation(episode->prompt))
         text_add(words, "\n");
     TRY(answers_spell(words, policy, episode));
-    speech_write_printable(&job->line, str_trim(text_str(words)));
+    text_append_printable(&job->line, str_trim(text_str(words)));
+    if (!episode->stopped)
+        text_printf(&job->line, "\n\n(cut off at %d tokens)", episode->answer_length);
     if (job->settings->reward.name_or_path)
         text_printf(&job->line, "\n\nscore: %s", decimal(episode->score).text);
     text_add(&job->line, "\n");
     return answers_print_line(&job->line);
+}
+
+static void print_cut_answers(const Side *side, const Rollout *rollout) {
+    int cut = 0;
+    for (int i = 0; i < rollout->count; i++)
+        cut += !rollout->episodes[i].stopped;
+    log_result("%s answers cut off: %d of %d", side->label, cut, rollout->count);
 }
 
 static Status print_answers(Comparison *job) {
@@ -94,6 +106,8 @@ static Status print_answers(Comparison *job) {
         }
         log_result("====================prompt end=============================\n");
     }
+    for (int i = 0; i < job->count; i++)
+        print_cut_answers(&job->sides[i], &job->attempts[i].rollout);
     return OK;
 }
 
@@ -104,7 +118,7 @@ static void print_win_rate(const Rollout *baseline, const Rollout *policy, int t
     for (int first = 0; first < policy->count; first += tries) {
         double share = 0;
         for (int n = first; n < first + tries; n++) {
-            float ours = policy->episodes[n].score, theirs = baseline->episodes[n].score;
+            double ours = policy->episodes[n].score, theirs = baseline->episodes[n].score;
             wins += ours > theirs;
             ties += ours == theirs;
             share += (ours > theirs ? 1 : ours == theirs ? 0.5 : 0) / tries;
@@ -121,15 +135,10 @@ static void print_win_rate(const Rollout *baseline, const Rollout *policy, int t
 static Status compare(Comparison *job, Source *policy, const Rows *rows) {
     const Settings *settings = job->settings;
     Seat seat = {.model = &settings->model, ""};
-    int new_tokens = INT32_MAX;
     TRY(open_models(job, policy));
-    for (int i = 0, length; i < job->count; i++) {
-        TRY(answers_length(job->sides[i].source, settings, &length));
-        new_tokens = MIN(new_tokens, length);
-    }
     TRY(run_open(&job->booth.run, settings));
     for (int i = 0; i < job->count; i++)
-        TRY(ask(settings, &job->sides[i], rows, new_tokens, &job->attempts[i]));
+        TRY(ask(job, &job->sides[i], rows, &job->attempts[i]));
     for (int i = 0; i < job->count; i++)
         TRY(booth_answer(&job->booth, job->sides[i].source, seat, &job->attempts[i]));
     if (!settings->reward.name_or_path)

@@ -8,6 +8,7 @@
 typedef struct {
     Corpus rows;
     Examples train, eval;
+    bool limit_given, joint_tokenization; /* by the flags */
 } Dataset;
 
 /* Reads the rows of --data_path and --eval_data_path. It comes before any model is opened, so that
@@ -17,8 +18,8 @@ MUST_USE Status dataset_read(Dataset *data, const Settings *settings, Stage stag
 
 /* Says how many rows are used, cut and skipped, and fails if none is left to train on.
  * `limit_flag` set the limit. A dry run without data or a tokenizer gets only the counts: one step
- * of `step_rows` rows, each as long as it may be. A model without a template that trains only on
- * conversations takes the Human/Assistant form as its own. */
+ * of `step_rows` rows, each as long as a given limit, or else of a usual length. A model without a
+ * template that trains only on conversations takes the Human/Assistant form as its own. */
 MUST_USE Status dataset_encode(Dataset *data, ExampleKind kind, Encoder *encoder, int limit,
                                const char *limit_flag, int64_t step_rows);
 

@@ -10,10 +10,12 @@
 #include "data/hub/hub.h"
 #include "orchestrator/answers.h"
 #include "orchestrator/commands.h"
+#include "orchestrator/lengths.h"
 
 Status inference_open_source(Inference *job) {
     const Settings *settings = job->run.settings;
     TRY(source_open(&job->source, settings->model.name_or_path, settings));
+    job->source.encoder.joint = settings->joint_tokenization;
     return source_use_template(&job->source, settings->model.chat_template, CHAT_TEMPLATE_FLAG);
 }
 
@@ -57,6 +59,7 @@ Status inference_load_reader(Inference *job, const Examples *texts, HeadKind hea
 Status inference_load_writer(Inference *job, RolloutLimits limits, Listener listener) {
     EngineOptions options = source_engine(&job->source, &job->run, "model", HEAD_TOKENS);
     options.generation = limits;
+    options.usual_prompt = examples_usual_prompt(&job->data.train);
     options.listener = listener;
     return load(job, &options);
 }
@@ -81,6 +84,7 @@ static Status print_episode(Inference *job, const Episode *episode) {
     answers_write_prompt(line, episode->prompt);
     text_printf(line, ", \"answer\": ");
     TRY(answers_write(line, &job->source, episode));
+    text_printf(line, ", \"finish_reason\": \"%s\"", episode->stopped ? "stop" : "length");
     text_printf(line, ", \"token_ids\": ");
     answers_write_ids(line, episode_answer(episode));
     text_printf(line, ", \"logprobs\": [");
@@ -95,12 +99,11 @@ static Status print_episode(Inference *job, const Episode *episode) {
 static Status generate(Inference *job) {
     const Settings *settings = job->run.settings;
     Examples *prompts = &job->data.train;
-    int new_tokens;
-    TRY(answers_length(&job->source, settings, &new_tokens));
-    TRY(answers_make_prompts(prompts, &job->data.rows.train, &job->source, new_tokens));
-
-    RolloutLimits limits = {MIN(prompts->count, settings->generation_batch_size), prompts->longest,
-                            new_tokens};
+    RolloutLimits limits;
+    int cut = 0;
+    TRY(lengths_make_prompts(prompts, &job->data.rows.train,
+                             (Readers){&job->source, .shortest = &job->source}, settings, &limits));
+    limits.episodes = MIN(prompts->count, settings->generation_batch_size);
     RolloutLimits all_ranks = limits;
     all_ranks.episodes = (int)MIN(prompts->count, run_rows(&job->run, limits.episodes));
     TRY(rollout_create(&job->rollout, all_ranks));
@@ -109,10 +112,16 @@ static Status generate(Inference *job) {
     for (int first = 0; first < prompts->count; first += job->rollout.count) {
         answers_ask_from(&job->rollout, prompts, first, settings->seed);
         TRY(engine_generate(job->engine, &job->rollout, source_stops(&job->source, settings)));
-        for (int i = 0; i < job->rollout.count; i++)
+        for (int i = 0; i < job->rollout.count; i++) {
             TRY(print_episode(job, &job->rollout.episodes[i]));
+            cut += !job->rollout.episodes[i].stopped;
+        }
         progress_update(first + job->rollout.count);
     }
+    progress_end();
+    if (cut > 0 && !settings->ignore_eos)
+        log_note("%d of %d answers were cut off; their finish_reason is \"length\"", cut,
+                 prompts->count);
     return OK;
 }
 

@@ -6,6 +6,8 @@
 #include "orchestrator/answers.h"
 #include "orchestrator/commands.h"
 #include "orchestrator/dataset.h"
+#include "orchestrator/lengths.h"
+#include "orchestrator/scorer.h"
 
 enum { PROMPT, CHOSEN, REJECTED, FIELDS };
 static const char *const field_names[FIELDS] = {"prompt", "chosen", "rejected"};
@@ -131,16 +133,18 @@ done:
 static Status inspect_with_model(Inspection *job) {
     const Settings *settings = job->settings;
     Settings without_weights = *settings;
-    const Source *source = &job->source;
-    RolloutLimits limits;
+    Source *source = &job->source;
+    Allowance allowance;
     int limit;
     without_weights.dry_run = true;
     TRY(source_open(&job->source, settings->model.name_or_path, &without_weights));
     if (!source->encoder.tokenizer)
         return FAIL(ERR_INPUT, "the tokenizer of %s is needed to count tokens", source->name);
     TRY(source_use_template(&job->source, settings->model.chat_template, CHAT_TEMPLATE_FLAG));
-    TRY(source_length(source, "--max_seq_len", settings->max_seq_len, DEFAULT_MAX_SEQ_LEN, &limit));
-    TRY(answers_fit(settings, &source, 1, &limits));
+    TRY(source_length(source, "--max_seq_len", settings->max_seq_len, INT32_MAX, &limit));
+    TRY(lengths_allow(settings, (Readers){source, .shortest = source}, &allowance));
+    source->encoder.joint = settings->joint_tokenization;
+    scorer_train_position(source, settings);
     TRY(dataset_show_first_row(&job->corpus.train, &job->source.encoder));
     TRY(print_rows(job));
 
@@ -150,7 +154,7 @@ static Status inspect_with_model(Inspection *job) {
     cpu_use_threads(MAX(0, settings->threads));
     TRY(note_limit(job, "sft", EXAMPLE_ANSWER, "--max_seq_len", limit));
     TRY(note_limit(job, "reward", EXAMPLE_PAIR_ENDS, "--max_seq_len", limit));
-    return note_limit(job, "ppo", EXAMPLE_PROMPT, "--max_prompt_seq_len", limits.prompt_length);
+    return note_limit(job, "ppo", EXAMPLE_PROMPT, "--max_prompt_seq_len", allowance.prompt);
 }
 
 Status inspect_run(const Settings *settings) {

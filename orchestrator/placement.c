@@ -114,6 +114,8 @@ static void print_plan(const Run *run, const Problem *problem, const Plan *plan,
         print("to fit the memory budget, the plan adds:%s", changes->bytes);
     if (options->staging_depth < DEEPEST_STAGING)
         print("to fit the memory budget, less is read ahead");
+    if (plan->fewer_lanes > 0)
+        print("to fit the memory budget, answers are decoded %d at a time", plan->fewer_lanes);
     if (problem->updates_per_step == 0 && !settings->dry_run)
         return;
     print("device: %s; %s weights, micro-batches of %d tokens, seed %d",

@@ -5,11 +5,21 @@
 #define DEFAULT_ACTOR_RATE_AT_82M 4e-5
 #define DEFAULT_CRITIC_RATE_AT_82M 4e-5
 
+/* A long prompt's answer gets only what the context leaves. */
+static int longest_episode(const Ppo *ppo) {
+    RolloutLimits limits = ppo->rollout.limits;
+    return MIN(limits.prompt_length + limits.answer_length, ppo->actor.config.context);
+}
+
 static EngineOptions reader(const Ppo *ppo, const Source *source, const char *name, HeadKind head,
                             int longest) {
     EngineOptions options = source_engine(source, &ppo->run, name, head);
     const Settings *settings = ppo->run.settings;
     int shortest_answer = settings->ignore_eos ? ppo->rollout.limits.answer_length : 1;
+    const Examples *parts[] = {&ppo->data.train, &ppo->data.eval};
+    for (size_t part = 0; part < COUNT_OF(parts); part++)
+        for (int i = 0; parts[part]->items && i < parts[part]->count; i++)
+            shortest_answer = MIN(shortest_answer, parts[part]->items[i].room);
     options.calls = (CallSizes){longest, dataset_shortest(&ppo->data) + shortest_answer - 1,
                                 (int64_t)longest * ppo->rollout.limits.episodes};
     return options;
@@ -20,7 +30,7 @@ enum { ACTOR, CRITIC, REF, REWARD, EMA };
 static Status create_trained(Ppo *ppo, const Settings *settings, Seat *seats) {
     Quartet *quartet = &ppo->quartet;
     RolloutLimits limits = ppo->rollout.limits;
-    int longest = limits.prompt_length + limits.answer_length;
+    int longest = longest_episode(ppo);
     int64_t updates = ppo_updates(ppo);
 
     Training training = course_training(settings, &settings->model, "actor", ppo->actor.parameters,
@@ -28,6 +38,7 @@ static Status create_trained(Ppo *ppo, const Settings *settings, Seat *seats) {
     EngineOptions options =
         reader(ppo, &ppo->actor, "actor", HEAD_TOKENS, MAX(longest, ppo->texts.blocks.length));
     options.generation = limits;
+    options.usual_prompt = examples_usual_prompt(&ppo->data.train);
     options.generation.episodes =
         (int)MIN(CEIL_DIV(limits.episodes, ppo->run.world->size),
                  (int64_t)settings->generation_batch_size * quartet->settings.samples);
@@ -50,9 +61,7 @@ static Status create_trained(Ppo *ppo, const Settings *settings, Seat *seats) {
 static Status create_frozen(Ppo *ppo, const Settings *settings, Seat *seats) {
     Run *run = &ppo->run;
     Quartet *quartet = &ppo->quartet;
-    RolloutLimits limits = ppo->rollout.limits;
-    EngineOptions options = reader(ppo, &ppo->ref, "reference", HEAD_TOKENS,
-                                   limits.prompt_length + limits.answer_length);
+    EngineOptions options = reader(ppo, &ppo->ref, "reference", HEAD_TOKENS, longest_episode(ppo));
     options.lender = run_lender(run, seats[ACTOR], seats[REF], &options);
     TRY(run_create_engine(run, &options, &seats[REF], &quartet->ref));
 

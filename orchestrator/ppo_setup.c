@@ -1,6 +1,9 @@
 #include "base/log.h"
 #include "orchestrator/answers.h"
 #include "orchestrator/ppo.h"
+#include "orchestrator/probe.h"
+#include "orchestrator/scorer.h"
+#include "reward/public_name.h"
 
 /* The published controller's; a short run gets a shorter one, or it would never act. */
 #define LONGEST_KL_HORIZON 10000
@@ -74,17 +77,6 @@ static Status open_sources(Ppo *ppo, const Settings *settings) {
     return source_check_reference(&ppo->ref, &ppo->actor);
 }
 
-static Status fit_lengths(const Ppo *ppo, const Settings *settings, RolloutLimits *limits) {
-    enum { MODELS = 4 };
-    const Source *models[MODELS] = {&ppo->actor, ppo->critic.name ? &ppo->critic : &ppo->actor,
-                                    &ppo->ref, ppo->reward.name ? &ppo->reward : &ppo->actor};
-    TRY(answers_fit(settings, models, MODELS, limits));
-    if (limits->answer_length < SHORT_ANSWER && settings->max_answer_seq_len == AUTO)
-        log_warning("the context leaves answers only %d tokens; lower --max_prompt_seq_len",
-                    limits->answer_length);
-    return OK;
-}
-
 static Status check_held_out(const Ppo *ppo, const Settings *settings) {
     const char *needy = settings->ppo.keep_best_actor ? "--keep_best_actor"
                         : settings->eval_interval > 0 ? "--eval_interval"
@@ -94,8 +86,62 @@ static Status check_held_out(const Ppo *ppo, const Settings *settings) {
     return FAIL(ERR_USAGE, "%s needs held-out prompts; pass --eval_data_path", needy);
 }
 
+/* What a run's lengths come to. */
+typedef struct {
+    RolloutLimits rollout;
+    int scored_prompt; /* the longest, for the reward model */
+} Lengths;
+
+static Status choose_answer_length(const Ppo *ppo, const Settings *settings, int allowed,
+                                   int *length) {
+    *length = allowed;
+    if (settings->max_answer_seq_len != AUTO)
+        return OK;
+    if (allowed < SHORT_ANSWER)
+        log_warning("the context leaves answers only %d tokens; lower --max_prompt_seq_len",
+                    allowed);
+    *length = MIN(allowed, USUAL_LENGTH);
+    if (allowed <= USUAL_LENGTH || settings->ignore_eos)
+        return OK;
+    if (!settings->dry_run)
+        return probe_answer_length(settings, &ppo->actor, &ppo->data.train, allowed, length);
+    log_note("the plan assumes answers of --max_answer_seq_len %d; a run measures them", *length);
+    return OK;
+}
+
+/* Makes the prompts, and sets all of `lengths` but the episodes. */
+static Status fit_lengths(Ppo *ppo, const Settings *settings, int64_t step_prompts,
+                          Lengths *lengths) {
+    Dataset *data = &ppo->data;
+    Readers readers = {&ppo->actor, shorter_context(&ppo->actor, &ppo->ref),
+                       ppo->reward.name ? &ppo->reward : NULL};
+    Allowance allowance;
+    if (ppo->critic.name)
+        readers.shortest = shorter_context(readers.shortest, &ppo->critic);
+    TRY(lengths_allow(settings, readers, &allowance));
+    TRY(dataset_encode(data, EXAMPLE_PROMPT, &ppo->actor.encoder, allowance.prompt,
+                       "--max_prompt_seq_len", step_prompts));
+    TRY(lengths_keep_answerable(&data->train, readers, allowance, &lengths->scored_prompt));
+    TRY(lengths_keep_answerable(&data->eval, readers, allowance, &lengths->scored_prompt));
+    if (data->train.count == 0)
+        return FAIL(ERR_INPUT,
+                    "no prompt fits the context of %s with an answer; shorten them, or use a "
+                    "reward model with a longer one",
+                    ppo->reward.name);
+    TRY(check_held_out(ppo, settings));
+    lengths->rollout.prompt_length = dataset_longest(data);
+    return choose_answer_length(ppo, settings, allowance.answer, &lengths->rollout.answer_length);
+}
+
+/* DeepSpeed-Chat's is that of a prompt and an answer. */
+static int block_length(const Ppo *ppo, const Settings *settings, int answer_length) {
+    int prompt = settings->max_prompt_seq_len;
+    return MIN((prompt == AUTO ? USUAL_LENGTH : prompt) + answer_length, ppo->actor.config.context);
+}
+
 /* A step takes whole generation batches, and at least one update's prompts. */
-static Status plan_steps(Ppo *ppo, const Settings *settings, RolloutLimits *limits) {
+static Status plan_steps(Ppo *ppo, const Settings *settings, Lengths *lengths) {
+    RolloutLimits *limits = &lengths->rollout;
     Quartet *quartet = &ppo->quartet;
     const PpoSettings *algorithm = &quartet->settings;
     Course *course = &ppo->course;
@@ -103,19 +149,18 @@ static Status plan_steps(Ppo *ppo, const Settings *settings, RolloutLimits *limi
     int64_t update_prompts = run_rows(&ppo->run, (int64_t)settings->train_batch_size *
                                                      settings->gradient_accumulation_steps);
     int64_t prompts = batch * MAX(algorithm->generation_batches, CEIL_DIV(update_prompts, batch));
-    TRY(fit_lengths(ppo, settings, limits));
-    TRY(dataset_encode(&ppo->data, EXAMPLE_PROMPT, &ppo->actor.encoder, limits->prompt_length,
-                       "--max_prompt_seq_len", prompts));
-    TRY(check_held_out(ppo, settings));
-    if (ppo->critic.name)
+    TRY(fit_lengths(ppo, settings, prompts, lengths));
+    if (ppo->critic.name) {
         TRY(source_use_template(&ppo->critic, chat_name(&ppo->actor.encoder.chat),
                                 CHAT_TEMPLATE_FLAG));
+        scorer_train_position(&ppo->critic, settings);
+    }
     TRY(course_create(course, settings, ppo->data.train.count, prompts));
     if (course->per_step > INT_MAX / algorithm->samples)
         return FAIL(ERR_USAGE, "a step has too many answers; lower --num_samples_per_prompt");
     limits->episodes = course->per_step * algorithm->samples;
     TRY(unsupervised_open(&ppo->texts, settings, &ppo->actor.encoder,
-                          limits->prompt_length + limits->answer_length, limits->episodes));
+                          block_length(ppo, settings, limits->answer_length), limits->episodes));
 
     double episodes = (double)course->steps * limits->episodes;
     quartet->stops = source_stops(&ppo->actor, settings);
@@ -131,7 +176,8 @@ static Status plan_steps(Ppo *ppo, const Settings *settings, RolloutLimits *limi
     return OK;
 }
 
-static Status open_scorers(Ppo *ppo, RolloutLimits limits) {
+static Status open_scorers(Ppo *ppo, Lengths lengths) {
+    RolloutLimits limits = lengths.rollout;
     Quartet *quartet = &ppo->quartet;
     CheckerOptions options = quartet->settings.checker;
     TRY(checker_open(&ppo->checker, options, &ppo->actor.encoder, ppo->run.world, limits.episodes));
@@ -140,27 +186,28 @@ static Status open_scorers(Ppo *ppo, RolloutLimits limits) {
     if (ppo_has_checker(&quartet->settings))
         quartet->checker = checker_source(&ppo->checker);
     if (options.command)
-        log_note("scores: from the program %s", options.command);
+        log_note("scores: from the program %s", public_name_of_command(options.command).text);
     if (options.url)
-        log_note("scores: from the server %s", server_name(ppo->checker.server));
+        log_note("scores: from the server %s", public_name_of_url(options.url).text);
     ppo->watch.expects_sameness = !ppo->reward.name;
     if (!ppo->reward.name) {
         log_note("reference: %s; no reward model, which --reward_model_name_or_path would add",
                  ppo->ref.name);
         return OK;
     }
+    limits.prompt_length = lengths.scored_prompt;
     TRY(judge_create(&ppo->judge, &ppo->reward.encoder, ppo->reward.config.context,
                      &ppo->actor.encoder, limits));
     quartet->reward = judge_source(&ppo->judge);
     log_note("reference: %s; reward model: %s%s", ppo->ref.name, ppo->reward.name,
-             ppo->judge.policy
+             ppo->judge.foreign
                  ? ", which has its own tokenizer or chat template, and reads the answers as text"
                  : "");
     return OK;
 }
 
 Status ppo_open(Ppo *ppo, const Settings *settings) {
-    RolloutLimits allowed;
+    Lengths lengths = {0};
     *ppo = (Ppo){.quartet.settings = ppo_settings_filled(settings->ppo),
                  .best_reward = NO_BEST_REWARD};
     TRY(check_algorithm(settings, &ppo->quartet.settings));
@@ -169,17 +216,19 @@ Status ppo_open(Ppo *ppo, const Settings *settings) {
         return OK;
     TRY(dataset_read(&ppo->data, settings, STAGE_PPO, EXAMPLE_PROMPT));
     TRY(open_sources(ppo, settings));
-    TRY(plan_steps(ppo, settings, &allowed));
-    RolloutLimits limits = {allowed.episodes, dataset_longest(&ppo->data), allowed.answer_length};
-    TRY(rollout_create(&ppo->rollout, limits));
-    TRY(watch_create(&ppo->watch, limits));
-    TRY(open_scorers(ppo, limits));
+    TRY(plan_steps(ppo, settings, &lengths));
+    TRY(rollout_create(&ppo->rollout, lengths.rollout));
+    TRY(watch_create(&ppo->watch, lengths.rollout));
+    TRY(open_scorers(ppo, lengths));
     TRY(ppo_plan_memory(ppo, settings));
     if (settings->dry_run)
         return OK;
 
-    ppo_describe(ppo, allowed);
+    ppo_describe(ppo, (RolloutLimits){lengths.rollout.episodes, settings->max_prompt_seq_len,
+                                      lengths.rollout.answer_length});
     TRY(routine_begin(&ppo->run, &ppo->state));
+    if (ppo->run.finished)
+        return OK;
     TRY(checker_start(&ppo->checker));
     return ppo_load(ppo);
 }

@@ -1,19 +1,64 @@
 #include "orchestrator/scorer.h"
 
-Status scorer_find_position(Source *source, const Settings *settings __attribute__((unused))) {
-    source->encoder.scores_as_upstream =
-        source->config.from_upstream && weights_hold_score(source->folder.text);
-    return OK;
+/* Release 0.1.0 read at the end of turn and recorded nothing, so it is known by how it spelled its
+ * files. An adapter with a head speaks for itself, whoever wrote its base. */
+static const char *trained_position(const Source *source, WeightMarks *marks) {
+    const ModelConfig *config = &source->config;
+    bool adapted = source->adapter.text[0] && weights_hold_score(source->adapter.text);
+    *marks = weights_marks(adapted ? source->adapter.text : source->folder.text);
+    const char *recorded = adapted ? marks->score_position : config->score_position;
+    bool old = adapted ? marks->spaced_shapes
+                       : config->from_release_0_1 || (marks->spaced_shapes && !config->has_version);
+    if (recorded[0])
+        return recorded;
+    return score_position_names[old ? SCORE_AT_END_OF_TURN : SCORE_AT_LAST_TOKEN];
 }
 
-void scorer_train_position(Source *source, const Settings *settings __attribute__((unused))) {
-    source->encoder.scores_as_upstream = false;
+static ScoredText text_for(int position) {
+    return position == SCORE_AT_END_OF_TURN ? SCORED_TO_TERMINATOR : SCORED_WHOLE;
 }
 
-const char *scorer_position_name(const Source *source __attribute__((unused))) {
-    return score_position_names[SCORE_AT_END_OF_TURN];
+Status scorer_find_position(Source *source, const Settings *settings) {
+    Encoder *encoder = &source->encoder;
+    encoder->pad = source->config.pad;
+    encoder->scored = text_for(settings->score_position);
+    if (source->config.from_upstream && weights_hold_score(source->folder.text)) {
+        encoder->scored = SCORED_BEFORE_TERMINATOR;
+        return OK;
+    }
+    if (settings->score_position != AUTO || !source_has_score(source))
+        return OK;
+    WeightMarks marks;
+    const char *name = trained_position(source, &marks);
+    for (int position = 0; score_position_names[position]; position++) {
+        encoder->scored = text_for(position);
+        if (strcmp(name, score_position_names[position]) == 0)
+            return OK;
+    }
+    return FAIL(ERR_INPUT,
+                "%s records the score position \"%s\", which this release does not know; upgrade "
+                "Quartet, or pass --score_position",
+                source->name, name);
+}
+
+/* A pad that is the terminator hides it from the scorer, so another is saved. But a head that was
+ * trained with that pad goes on where it was, and an adapter is served with its base's config. */
+void scorer_train_position(Source *source, const Settings *settings) {
+    Encoder *encoder = &source->encoder;
+    bool adapted = settings->model.lora_dim > 0 || settings->critic.lora_dim > 0;
+    bool goes_on = encoder->scored == SCORED_WHOLE && source_has_score(source);
+    encoder->scored = text_for(settings->score_position);
+    bool keeps_pad = source->config.pad == encoder->chat.terminator &&
+                     encoder->scored == SCORED_WHOLE && (adapted || goes_on);
+    if (encoder->tokenizer && !keeps_pad)
+        encoder->pad = tokenizer_spare_pad(encoder->tokenizer, encoder->chat.terminator);
+}
+
+const char *scorer_position_name(const Source *source) {
+    return score_position_names[source->encoder.scored == SCORED_WHOLE ? SCORE_AT_LAST_TOKEN
+                                                                       : SCORE_AT_END_OF_TURN];
 }
 
 int32_t scorer_pad(const Source *source) {
-    return tokenizer_spare_pad(source->encoder.tokenizer, source->encoder.chat.terminator);
+    return source->encoder.pad;
 }

@@ -5,7 +5,7 @@
 
 /* For a model that is used as it was trained. */
 MUST_USE Status scorer_find_position(Source *source, const Settings *settings);
-/* For a model that this run trains. */
+/* For a model that this run trains, once it has its template. */
 void scorer_train_position(Source *source, const Settings *settings);
 
 /* One of score_position_names, for a checkpoint and for config.json. */

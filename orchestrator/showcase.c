@@ -4,6 +4,7 @@
 #include "orchestrator/answers.h"
 #include "orchestrator/booth.h"
 #include "orchestrator/dataset.h"
+#include "orchestrator/lengths.h"
 #include "reward/reward.h"
 
 enum { SCORED_PROMPTS = 32, SHOWN_PROMPTS = 3 };
@@ -33,13 +34,20 @@ done:
     return status;
 }
 
+static Status make_prompts(Examples *prompts, const Rows *rows, Readers readers,
+                           Allowance allowance) {
+    TRY(examples_make(prompts, rows, EXAMPLE_PROMPT, &readers.policy->encoder, allowance.prompt));
+    TRY(lengths_set_rooms(prompts, readers, NULL));
+    examples_skip_prompts(prompts, allowance.least_room);
+    return OK;
+}
+
 static Status present(Showcase *show, const Settings *settings, const Contestant *contestants,
                       int count) {
     Dataset *data = &show->data;
-    const Source *models[MAX_ATTEMPTS + 1] = {&show->reward};
     Source *last = &show->policies[count - 1]; /* all descend from one model, and are asked alike */
-    Encoder *encoder = &last->encoder;
-    RolloutLimits limits;
+    Readers readers = {last, last, &show->reward};
+    Allowance allowance;
     TRY(run_open(&show->booth.run, settings));
     log_mute(true); /* step 3 has said it */
     Status status = dataset_read(data, settings, STAGE_PPO, EXAMPLE_PROMPT);
@@ -47,25 +55,24 @@ static Status present(Showcase *show, const Settings *settings, const Contestant
     TRY(status);
     TRY(source_open(&show->reward, settings->reward.name_or_path, settings));
     TRY(source_use_template(&show->reward, settings->reward.chat_template, REWARD_TEMPLATE_FLAG));
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < count; i++)
         TRY(source_open(&show->policies[i], contestants[i].model, settings));
-        models[i + 1] = &show->policies[i];
-    }
+    for (int i = 0; i < count; i++)
+        readers.shortest = shorter_context(readers.shortest, &show->policies[i]);
     TRY(source_use_template(last, NULL, CHAT_TEMPLATE_FLAG));
-    TRY(answers_fit(settings, models, count + 1, &limits));
-    TRY(examples_make(&data->eval, &data->rows.eval, EXAMPLE_PROMPT, encoder,
-                      limits.prompt_length));
+    TRY(lengths_allow(settings, readers, &allowance));
+    TRY(make_prompts(&data->eval, &data->rows.eval, readers, allowance));
     if (data->eval.count == 0)
-        TRY(examples_make(&data->train, &data->rows.train, EXAMPLE_PROMPT, encoder,
-                          limits.prompt_length));
+        TRY(make_prompts(&data->train, &data->rows.train, readers, allowance));
     const Examples *prompts = data->eval.count > 0 ? &data->eval : &data->train;
-    limits.episodes = MIN(prompts->count, SCORED_PROMPTS);
-    limits.prompt_length = prompts->longest;
+    RolloutLimits limits = {MIN(prompts->count, SCORED_PROMPTS), prompts->longest,
+                            allowance.answer};
 
     /* Each model is placed as step 3's flags place its like. */
     for (int i = 0; i < count; i++) {
         Attempt *attempt = &show->attempts[i];
         attempt->asker = last;
+        attempt->usual_prompt = examples_usual_prompt(prompts);
         TRY(rollout_create(&attempt->rollout, limits));
         answers_ask_from(&attempt->rollout, prompts, 0, settings->seed);
         TRY(booth_answer(&show->booth, &show->policies[i],

@@ -4,19 +4,6 @@
 
 #define REPLACEMENT_CHARACTER "\xEF\xBF\xBD"
 
-void speech_write_printable(Text *shown, Str words) {
-    const unsigned char *bytes = (const unsigned char *)words.bytes;
-    for (size_t i = 0; i < words.length; i++) {
-        bool c0 = bytes[i] < ' ' && bytes[i] != '\n' && bytes[i] != '\t';
-        bool c1 = bytes[i] == 0xC2 && bytes[i + 1] < 0xA0; /* U+0080 to U+009F */
-        i += c1;
-        if (c0 || c1 || bytes[i] == 0x7F)
-            text_printf(shown, "\\x%02x", bytes[i]);
-        else
-            text_append(shown, (Str){words.bytes + i, 1});
-    }
-}
-
 /* Unless they stop within a character, which the next tokens may complete. */
 static Status spell_pending(Speech *speech, bool last) {
     TokenList *pending = &speech->pending;
@@ -51,7 +38,7 @@ static Status tell(Speech *speech, bool last, Text *shown) {
     words.length -= last || speech->ended ? 0 : doubtful;
     words = str_trim(words);
     if (words.length > speech->told) {
-        speech_write_printable(shown, str_onward(words, words.bytes + speech->told));
+        text_append_printable(shown, str_onward(words, words.bytes + speech->told));
         speech->told = words.length;
     }
     return text_status(shown);

@@ -23,7 +23,3 @@ MUST_USE Status speech_finish(Speech *speech, Text *shown);
 Str speech_words(const Speech *speech);
 
 void speech_free(Speech *speech);
-
-/* Appends valid UTF-8 so that it cannot drive a terminal: control characters other than line feeds
- * and tabs are spelled as \x1b is. */
-void speech_write_printable(Text *shown, Str words);

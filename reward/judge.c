@@ -2,22 +2,35 @@
 
 #include "base/log.h"
 
-/* Tokens that a template may add to a text, its default system prompt included. */
-enum { TEMPLATE_ROOM = 256 };
+/* The most tokens that are planned for one of the policy's. A byte that is no whole character
+ * becomes the three of U+FFFD; and a tokenizer of bytes takes about four for a word. */
+enum { RESPELLED_GROWTH = 3, FOREIGN_GROWTH = 8 };
+
+Status judge_prompt_length(Encoder *encoder, Str prompt, int *length) {
+    TokenList ids = {0};
+    Fit fit = {0};
+    Status status = encode_scored(encoder, prompt, str_from(""), INT32_MAX, &ids, &fit);
+    token_list_free(&ids);
+    *length = (int)fit.uncut;
+    return status;
+}
+
+/* Transformers scores a text, whose tokens need not be those that the policy drew. */
+static bool reads_text(const Judge *judge) {
+    return judge->foreign || judge->encoder->scored == SCORED_WHOLE;
+}
 
 Status judge_create(Judge *judge, Encoder *encoder, int context, const Encoder *policy,
                     RolloutLimits limits) {
     bool same = encoders_agree(encoder, policy) && (!encoder->tokenizer || !policy->tokenizer ||
                                                     encoder->chat.form == policy->chat.form);
-    int longest = limits.prompt_length + limits.answer_length + 1;
-    /* Another tokenizer may take several tokens for one; a text of bytes about four. */
-    int64_t needed =
-        same ? longest : 8 * (int64_t)longest + (encoder->chat.form ? TEMPLATE_ROOM : 0);
-    *judge = (Judge){
-        .encoder = encoder, .policy = same ? NULL : policy, .limit = (int)MIN(context, needed)};
+    *judge = (Judge){.encoder = encoder, .policy = policy, .foreign = !same};
+    int64_t growth = !same ? FOREIGN_GROWTH : reads_text(judge) ? RESPELLED_GROWTH : 1;
+    /* The tokens at the seam may change too. */
+    judge->limit = (int)MIN(context, limits.prompt_length + growth * (limits.answer_length + 1));
     TRY(ALLOC(judge->sequences, limits.episodes));
     TRY(ALLOC(judge->ids, (size_t)limits.episodes * judge->limit));
-    return GROW(judge->text_ids.ids, judge->text_ids.capacity, longest);
+    return GROW(judge->text_ids.ids, judge->text_ids.capacity, judge->limit);
 }
 
 void judge_free(Judge *judge) {
@@ -35,25 +48,25 @@ static Status read_answer(Judge *judge, const Episode *episode) {
     TRY(tokenizer_decode(judge->policy->tokenizer, episode_words(episode), AS_ANSWER,
                          &judge->written));
     chat_read_answer(&judge->policy->chat, episode->prompt, text_str(&judge->written),
-                     &judge->answer);
+                     judge->encoder->chat.form == judge->policy->chat.form, &judge->answer);
     return text_status(&judge->answer);
 }
 
 /* Sets judge->text_ids. */
-static Status spell(Judge *judge, const Episode *episode) {
+static Status spell(Judge *judge, const Episode *episode, Fit *fit) {
     TokenList *ids = &judge->text_ids;
     Tokens words = episode_words(episode);
     ids->count = 0;
-    if (judge->policy) {
+    if (reads_text(judge)) {
         TRY(read_answer(judge, episode));
-        return encode_text(judge->encoder, episode->prompt, text_str(&judge->answer), ids,
-                           &(int){0});
+        return encode_scored(judge->encoder, episode->prompt, text_str(&judge->answer),
+                             judge->limit, ids, fit);
     }
     /* The policy's table may have rows beyond the tokenizer, and they spell nothing. */
     for (int i = 0; i < episode->prompt_length + words.count; i++)
         if (episode->ids[i] < judge->encoder->vocabulary)
             TRY(token_list_push(ids, episode->ids[i]));
-    return token_list_push(ids, judge->encoder->chat.terminator);
+    return encode_close_scored(judge->encoder, episode->prompt_length, judge->limit, ids, fit);
 }
 
 static void keep_score(void *episodes, Reading reading) {
@@ -63,18 +76,18 @@ static void keep_score(void *episodes, Reading reading) {
 static Status score(void *context, Rollout *rollout) {
     Judge *judge = context;
     const TokenList *text = &judge->text_ids;
-    for (int i = 0; i < rollout->count; i++) {
-        TRY(spell(judge, &rollout->episodes[i]));
-        judge->text_ids.count -= judge->encoder->scores_as_upstream && text->count > 1;
-        int length = (int)MIN(text->count, (size_t)judge->limit);
-        if ((size_t)length < text->count && !judge->warned) {
-            log_warning("a text of %zu tokens is too long for the reward model, which scores the "
-                        "last %d of such texts; lower --max_prompt_seq_len or --max_answer_seq_len",
-                        text->count, length);
+    int32_t *ids = judge->ids;
+    for (int i = 0; i < rollout->count; i++, ids += text->count) {
+        Fit fit;
+        TRY(spell(judge, &rollout->episodes[i], &fit));
+        if (fit.uncut > (size_t)judge->limit && !judge->warned) {
+            log_warning("an answer makes a text of %zu tokens for the reward model, which takes "
+                        "%d; it scores the prompt and the start of such answers",
+                        fit.uncut, judge->limit);
             judge->warned = true;
         }
-        int32_t *ids = judge->ids + (size_t)i * judge->limit;
-        memcpy(ids, text->ids + text->count - length, length * sizeof *ids);
+        int length = (int)text->count;
+        memcpy(ids, text->ids, length * sizeof *ids);
         judge->sequences[i] = (Sequence){.ids = ids, .length = length, .first_output = length - 1};
     }
     return engine_evaluate(judge->engine, (Sequences){judge->sequences, rollout->count},

@@ -1,6 +1,5 @@
-/* A reward model as a source of scores. It reads the prompt, the answer's words and its own
- * terminator, however the answer ended; and the score is its output at that terminator. One of
- * DeepSpeed-Chat's gets none, as in that program. */
+/* A reward model as a source of scores. It reads the prompt and the answer's words as it would read
+ * them in a row, closed however the answer ended. */
 #pragma once
 
 #include "data/examples/encoder.h"
@@ -10,18 +9,22 @@
 typedef struct {
     Engine *engine;
     Encoder *encoder; /* the reward model's */
-    /* NULL if it has the same vocabulary and template; otherwise answers go through text. */
     const Encoder *policy;
-    int limit; /* tokens; a longer text loses its start */
+    bool foreign; /* it has another vocabulary or template than the policy */
+    int limit;    /* tokens; a longer text loses the end of its answer */
     bool warned;
 
     Sequence *sequences; /* [episodes] */
-    int32_t *ids;        /* [episodes, limit] */
+    int32_t *ids;        /* [episodes * limit] the texts, end to end */
     TokenList text_ids;
     Text written, answer;
 } Judge;
 
-/* Fills in all but `engine`, whose longest group must be judge->limit. Borrows the encoders. */
+/* The tokens of a reward model's text for this prompt and an empty answer. */
+MUST_USE Status judge_prompt_length(Encoder *encoder, Str prompt, int *length);
+
+/* Fills in all but `engine`, whose longest group must be judge->limit. `limits.prompt_length` is
+ * the most that judge_prompt_length() gives. Borrows the encoders. */
 MUST_USE Status judge_create(Judge *judge, Encoder *encoder, int context, const Encoder *policy,
                              RolloutLimits limits);
 void judge_free(Judge *judge);

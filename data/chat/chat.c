@@ -12,6 +12,10 @@ const char *chat_name(const Chat *chat) {
     return chat->form ? chat->form->name : NONE;
 }
 
+const char *chat_tail(const Chat *chat) {
+    return chat->form ? chat->form->gap : "";
+}
+
 static Str end_of_turn(const ChatForm *form, const Tokenizer *tokenizer, int32_t eos) {
     return form->end_of_turn ? str_from(form->end_of_turn) : tokenizer_spelling(tokenizer, eos);
 }

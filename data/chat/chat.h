@@ -29,6 +29,9 @@ MUST_USE Status chat_open(Chat *chat, Tokenizer *tokenizer, int32_t eos, const c
 /* As chat_open() takes it. */
 const char *chat_name(const Chat *chat);
 
+/* What the template puts after the last end of turn. */
+const char *chat_tail(const Chat *chat);
+
 /* Fails unless chat_open() knows the name. */
 MUST_USE Status chat_check_name(const char *name, const char *flag);
 
@@ -43,7 +46,7 @@ typedef struct {
     /* Whether the template made the text, which then has its BOS and its terminator. Otherwise it
      * is the prompt and the answer, joined. */
     bool framed;
-    const char *tail; /* what the template puts after the last terminator, and no model reads */
+    const char *tail; /* what the template puts after the last terminator, for scorers only */
     /* What the assistant says, through each end of turn, unlearned turns aside. The last is the
      * answer, if there is one. */
     Passage *answers;
@@ -56,5 +59,6 @@ MUST_USE Status chat_render(const Chat *chat, Str prompt, Str answer, Rendering 
 void rendering_free(Rendering *rendering);
 
 /* Appends what a model wrote after a rendered prompt as the answer that a row would hold: without
- * the template's spacing or a <think> block. Another model's template can then render it. */
-void chat_read_answer(const Chat *chat, Str prompt, Str written, Text *answer);
+ * the template's spacing. Without a <think> block too, unless `keep_thought`, so that another
+ * model's template can render it. */
+void chat_read_answer(const Chat *chat, Str prompt, Str written, bool keep_thought, Text *answer);

@@ -182,12 +182,12 @@ void rendering_free(Rendering *rendering) {
     *rendering = (Rendering){0};
 }
 
-void chat_read_answer(const Chat *chat, Str prompt, Str written, Text *answer) {
+void chat_read_answer(const Chat *chat, Str prompt, Str written, bool keep_thought, Text *answer) {
     const ChatForm *form = chat->form ? chat->form : plain_form;
     if (is_framed(chat, prompt)) {
         written = str_without_start(written, str_from(form->assistant.before));
         written = str_without_end(written, str_from(form->assistant.after));
-        written = form->thinks ? split_reply(written).said : written;
+        written = form->thinks && !keep_thought ? split_reply(written).said : written;
         text_append(answer, answer_spacing(prompt));
     }
     text_append(answer, written);

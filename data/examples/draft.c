@@ -42,21 +42,27 @@ static Status draft_text(Draft *draft, const Row *row, ExampleKind kind, Encoder
     return OK;
 }
 
-/* DeepSpeed-Chat's step 2 ends a text with these letters, whatever tokens they make, and reads the
- * score before the first EOS. */
-static Status encode_side(Draft *draft, const Row *row, int side, Encoder *encoder,
-                          int *answer_start) {
+static Status encode_side(Draft *draft, const Row *row, int side, ExampleKind kind,
+                          Encoder *encoder, int limit, Fit *fit) {
     Str answer = side == 0 ? row->chosen : row->rejected;
     TokenList *text = &draft->texts[side];
-    if (!encoder->scores_as_upstream)
-        return encode_text(encoder, row->prompt, answer, text, answer_start);
-    text_clear(&draft->answer);
-    text_append(&draft->answer, answer);
-    text_append(&draft->answer, str_from("<|endoftext|>"));
-    TRY(text_status(&draft->answer));
-    TRY(encode_text(encoder, row->prompt, text_str(&draft->answer), text, answer_start));
-    text->count -= text->count > 1;
-    return OK;
+    if (kind == EXAMPLE_PREFERENCE) {
+        int answer_start;
+        TRY(encode_text(encoder, row->prompt, answer, text, &answer_start));
+        *fit = (Fit){text->count, .answer_left = answer_start < limit};
+        text->count = MIN(text->count, (size_t)limit);
+        return OK;
+    }
+    /* DeepSpeed-Chat's step 2 ends a text with these letters, whatever tokens they make, and reads
+     * the score before the first EOS. */
+    if (encoder->scored == SCORED_BEFORE_TERMINATOR) {
+        text_clear(&draft->answer);
+        text_append(&draft->answer, answer);
+        text_append(&draft->answer, str_from("<|endoftext|>"));
+        TRY(text_status(&draft->answer));
+        answer = text_str(&draft->answer);
+    }
+    return encode_scored(encoder, row->prompt, answer, limit, text, fit);
 }
 
 static Sequence compared_side(Tokens text, ExampleKind kind, int shared, int shorter) {
@@ -74,16 +80,10 @@ static Status draft_pair(Draft *draft, const Row *row, ExampleKind kind, Encoder
     draft->count = row->rejected.bytes ? 2 : 1;
     for (int side = 0; side < draft->count; side++) {
         TokenList *text = &draft->texts[side];
-        int answer_start;
-        TRY(encode_side(draft, row, side, encoder, &answer_start));
-        if (text->count > (size_t)limit) {
-            bool terminated = kind != EXAMPLE_PREFERENCE && !encoder->scores_as_upstream;
-            text->count = limit;
-            if (terminated)
-                text->ids[limit - 1] = encoder->chat.terminator;
-            cut = true;
-            answer_left &= answer_start < limit - terminated;
-        }
+        Fit fit;
+        TRY(encode_side(draft, row, side, kind, encoder, limit, &fit));
+        cut |= fit.uncut > (size_t)limit;
+        answer_left &= fit.answer_left;
         sides[side] = (Tokens){text->ids, (int)text->count};
     }
     int shared = tokens_common_prefix(sides[0], sides[1]);

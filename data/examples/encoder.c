@@ -5,7 +5,9 @@
 Status encoder_fork(const Encoder *encoder, Encoder *fork) {
     *fork = (Encoder){.chat = encoder->chat,
                       .vocabulary = encoder->vocabulary,
-                      .scores_as_upstream = encoder->scores_as_upstream};
+                      .joint = encoder->joint,
+                      .scored = encoder->scored,
+                      .pad = encoder->pad};
     return tokenizer_fork(encoder->tokenizer, &fork->tokenizer);
 }
 
@@ -13,6 +15,7 @@ void encoder_free(Encoder *encoder) {
     tokenizer_free(encoder->tokenizer);
     rendering_free(&encoder->rendering);
     text_free(&encoder->head);
+    text_free(&encoder->piece);
     token_list_free(&encoder->head_ids);
     token_list_free(&encoder->window);
     *encoder = (Encoder){0};
@@ -26,6 +29,16 @@ static Tokens tokens_from(const TokenList *list, size_t start) {
     return (Tokens){list->ids + start, (int)(list->count - start)};
 }
 
+static Status check_rows(const Encoder *encoder, Tokens tokens) {
+    for (int i = 0; i < tokens.count; i++)
+        if (tokens.ids[i] >= encoder->vocabulary)
+            return FAIL(ERR_INPUT,
+                        "the tokenizer gives token %d, but the model has only %d; use the "
+                        "tokenizer that the model was trained with",
+                        tokens.ids[i], encoder->vocabulary);
+    return OK;
+}
+
 /* `text` is part of the rendering. A template writes its own BOS. */
 static Status encode(const Encoder *encoder, Str text, TokenList *ids) {
     const Chat *chat = &encoder->chat;
@@ -33,13 +46,7 @@ static Status encode(const Encoder *encoder, Str text, TokenList *ids) {
                    (chat->form && chat->bos.length > 0 && str_begins(text, chat->bos));
     size_t start = ids->count;
     TRY(tokenizer_encode(encoder->tokenizer, text, has_bos ? ADD_NOTHING : ADD_PREFIX, ids));
-    for (size_t i = start; i < ids->count; i++)
-        if (ids->ids[i] >= encoder->vocabulary)
-            return FAIL(ERR_INPUT,
-                        "the tokenizer gives token %d, but the model has only %d; use the "
-                        "tokenizer that the model was trained with",
-                        ids->ids[i], encoder->vocabulary);
-    return OK;
+    return check_rows(encoder, tokens_from(ids, start));
 }
 
 Status encode_prompt(Encoder *encoder, Str prompt, TokenList *ids) {
@@ -67,7 +74,46 @@ static bool are_glued(Str prompt, Str answer) {
            isalnum((unsigned char)answer.bytes[0]);
 }
 
-Status encode_text(Encoder *encoder, Str prompt, Str answer, TokenList *ids, int *answer_start) {
+/* Sets encoder->window to the tokens of `text` where it follows `lead`. If a token spans the two,
+ * the window is left empty. */
+static Status encode_after(Encoder *encoder, Str lead, Str text) {
+    TokenList *window = &encoder->window;
+    window->count = 0;
+    text_clear(&encoder->piece);
+    text_append(&encoder->piece, lead);
+    text_append(&encoder->piece, text);
+    TRY(text_status(&encoder->piece));
+    TRY(tokenizer_encode(encoder->tokenizer, lead, ADD_NOTHING, window));
+    size_t count = window->count;
+    TRY(tokenizer_encode(encoder->tokenizer, text_str(&encoder->piece), ADD_NOTHING, window));
+    Tokens alone = {window->ids, (int)count}, both = tokens_from(window, count);
+    bool parted = tokens_common_prefix(alone, both) == alone.count;
+    window->count = parted ? (size_t)(both.count - alone.count) : 0;
+    if (window->count > 0)
+        memmove(window->ids, both.ids + count, window->count * sizeof *window->ids);
+    return check_rows(encoder, tokens_from(window, 0));
+}
+
+/* Replaces the text at `start` by the head's own tokens and those of the rest. Many tokenizers put
+ * a space before a text, so the rest is tokenized after a character that it does not merge with. */
+static Status part_at_seam(Encoder *encoder, TokenList *ids, size_t start) {
+    static const char *const leads[] = {"0", "\n", "\x01"};
+    Str whole = text_str(&encoder->rendering.text);
+    for (size_t i = 0; i < COUNT_OF(leads); i++) {
+        TRY(encode_after(encoder, str_from(leads[i]),
+                         str_onward(whole, whole.bytes + encoder->head.length)));
+        if (encoder->window.count == 0)
+            continue;
+        ids->count = start;
+        TRY(token_list_append(ids, tokens_from(&encoder->head_ids, 0)));
+        return token_list_append(ids, tokens_from(&encoder->window, 0));
+    }
+    return OK;
+}
+
+/* As encode_text(). An empty prompt gets a terminator to stand for it only if `leads` is set. */
+static Status encode_answered(Encoder *encoder, Str prompt, Str answer, bool joint, bool leads,
+                              TokenList *ids, int *answer_start) {
     const Rendering *rendering = &encoder->rendering;
     int32_t terminator = encoder->chat.terminator;
     size_t start = ids->count;
@@ -75,20 +121,63 @@ Status encode_text(Encoder *encoder, Str prompt, Str answer, TokenList *ids, int
     Str whole = text_str(&rendering->text);
     TRY(encode_head(encoder,
                     (Str){whole.bytes, rendering->answers[rendering->answer_count - 1].start}));
-    if (encoder->head_ids.count == 0)
+    Tokens head = tokens_from(&encoder->head_ids, 0);
+    if (head.count == 0 && leads)
         TRY(token_list_push(ids, terminator));
     TRY(encode(encoder, whole, ids));
+    if (!joint && tokens_common_prefix(tokens_from(ids, start), head) < head.count)
+        TRY(part_at_seam(encoder, ids, start));
 
     Tokens text = tokens_from(ids, start);
-    int shared =
-        tokens_common_prefix(text, (Tokens){encoder->head_ids.ids, (int)encoder->head_ids.count});
-    *answer_start = MAX(1, shared);
-    if (!rendering->framed && !encoder->chat.form) {
-        encoder->seams.straddled += (size_t)shared < encoder->head_ids.count;
-        encoder->seams.glued += are_glued(prompt, answer);
-    }
+    *answer_start = MAX(1, tokens_common_prefix(text, head));
+    encoder->glued += !rendering->framed && !encoder->chat.form && are_glued(prompt, answer);
     bool ended = text.count > *answer_start && text.ids[text.count - 1] == terminator;
     return ended ? OK : token_list_push(ids, terminator);
+}
+
+Status encode_text(Encoder *encoder, Str prompt, Str answer, TokenList *ids, int *answer_start) {
+    return encode_answered(encoder, prompt, answer, encoder->joint, true, ids, answer_start);
+}
+
+/* `tail` follows the terminator. */
+static Status close_scored(Encoder *encoder, Str tail, int answer_start, int limit, TokenList *ids,
+                           Fit *fit) {
+    TokenList *closing = &encoder->window;
+    size_t ends = encoder->scored != SCORED_BEFORE_TERMINATOR || ids->count == 0;
+    closing->count = 0;
+    if (tail.length > 0)
+        TRY(encode_after(encoder, encoder->chat.end, tail));
+    size_t room = (size_t)limit - MIN((size_t)limit, ends + closing->count);
+    *fit = (Fit){ids->count + ends + closing->count,
+                 .answer_left = ids->count <= room || (size_t)answer_start < room};
+    ids->count = MIN(ids->count, room);
+    if (ends)
+        TRY(token_list_push(ids, encoder->chat.terminator));
+    TRY(token_list_append(ids, tokens_from(closing, 0)));
+    ids->count = MIN(ids->count, (size_t)limit);
+    while (encoder->scored == SCORED_WHOLE && ids->count > 1 &&
+           ids->ids[ids->count - 1] == encoder->pad)
+        ids->count--;
+    return OK;
+}
+
+Status encode_close_scored(Encoder *encoder, int answer_start, int limit, TokenList *ids,
+                           Fit *fit) {
+    return close_scored(encoder, (Str){0}, answer_start, limit, ids, fit);
+}
+
+Status encode_scored(Encoder *encoder, Str prompt, Str answer, int limit, TokenList *ids,
+                     Fit *fit) {
+    bool whole = encoder->scored == SCORED_WHOLE;
+    Str tail = str_from(whole && prompt.length > 0 ? chat_tail(&encoder->chat) : "");
+    int answer_start;
+    /* A row that is written in the template may have its ending already. */
+    if (tail.length > 0 && str_ends(str_without_end(answer, tail), encoder->chat.end))
+        answer = str_without_end(answer, tail);
+    ids->count = 0;
+    TRY(encode_answered(encoder, prompt, answer, true, !whole, ids, &answer_start));
+    ids->count--; /* the terminator */
+    return close_scored(encoder, tail, answer_start, limit, ids, fit);
 }
 
 /* Where a token starts that nothing before it can change: the text's start, or an end of turn.

@@ -51,7 +51,7 @@ static Status add_draft(Examples *examples, const Draft *draft, const Row *row, 
         return OK;
 
     examples->items[examples->count++] =
-        (Example){(int)index, examples->sequence_count, draft->count};
+        (Example){(int)index, examples->sequence_count, draft->count, INT32_MAX};
     for (int i = 0; i < draft->count; i++) {
         Sequence sequence = draft->sequences[i];
         examples->sequences[examples->sequence_count++] = sequence;
@@ -153,8 +153,7 @@ Status examples_make(Examples *examples, const Rows *rows, ExampleKind kind, Enc
     point_into_pools(examples, kind);
 done:
     for (int i = 0; i < threads; i++) {
-        encoder->seams.straddled += workers[i].encoder.seams.straddled;
-        encoder->seams.glued += workers[i].encoder.seams.glued;
+        encoder->glued += workers[i].encoder.glued;
         worker_free(&workers[i]);
     }
     free(workers);
@@ -168,6 +167,32 @@ void examples_free(Examples *examples) {
     token_list_free(&examples->ids);
     text_free(&examples->masks);
     *examples = (Examples){0};
+}
+
+int examples_skip_prompts(Examples *prompts, int least_room) {
+    int given = prompts->count;
+    prompts->count = prompts->longest = 0;
+    for (int i = 0; i < given; i++) {
+        int length = example_prompt(prompts, i).count;
+        if (prompts->items[i].room < least_room)
+            continue;
+        prompts->items[prompts->count++] = prompts->items[i];
+        prompts->longest = MAX(prompts->longest, length);
+    }
+    prompts->too_long += given - prompts->count;
+    return given - prompts->count;
+}
+
+int examples_usual_prompt(const Examples *prompts) {
+    enum { SHORT_PROMPT = 256, RARE = 8 };
+    for (int64_t length = SHORT_PROMPT; length < prompts->longest && prompts->items; length *= 2) {
+        int longer = 0;
+        for (int i = 0; i < prompts->count; i++)
+            longer += example_prompt(prompts, i).count > length;
+        if (longer <= CEIL_DIV(prompts->count, RARE))
+            return (int)length;
+    }
+    return prompts->longest;
 }
 
 Sequences examples_first(const Examples *examples, int count) {

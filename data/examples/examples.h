@@ -13,8 +13,8 @@ typedef enum {
     EXAMPLE_TEXT,        /* for every token after the first */
 
     /* A group of the chosen and the rejected text, for a scorer. A long text loses its tail, and
-     * keeps its terminator. Skipped if no answer token is left, or if the two are then equal. */
-    EXAMPLE_PAIR_ENDS,   /* an output at each terminator */
+     * is closed again. Skipped if no answer token is left, or if the two are then equal. */
+    EXAMPLE_PAIR_ENDS,   /* an output at each text's end */
     EXAMPLE_PAIR_TOKENS, /* outputs from where the two diverge */
 
     /* The same group for a language model, which cuts as EXAMPLE_ANSWER does. Its outputs are for
@@ -30,6 +30,7 @@ typedef enum {
 typedef struct {
     int row;
     int first, count; /* among the sequences */
+    int room; /* a prompt's: the tokens that its answer may have; any number, until it is set */
 } Example;
 
 /* Zeroed, it is empty. It borrows the rows. */
@@ -58,6 +59,11 @@ Fields example_fields(ExampleKind kind);
 MUST_USE Status examples_make(Examples *examples, const Rows *rows, ExampleKind kind,
                               Encoder *encoder, int limit);
 void examples_free(Examples *examples);
+
+/* Skips the prompts that have less room, and gives their number. */
+int examples_skip_prompts(Examples *prompts, int least_room);
+/* A length that few of the prompts exceed. */
+int examples_usual_prompt(const Examples *prompts);
 
 /* The sequences of the first `count` examples. */
 Sequences examples_first(const Examples *examples, int count);

@@ -111,6 +111,7 @@ typedef struct {
         OFFLOAD_GRADIENTS,
         SHALLOWER,
         HALVE_MICRO_BATCH,
+        HALVE_LANES,
         STREAM_GENERATION
     } kind;
     Tier relieves;
@@ -118,11 +119,19 @@ typedef struct {
     bool made;
 } Move;
 
-enum { MOST_HALVINGS = 5, MOVES_PER_TIER = 7 * MAX_MEMBERS + DEEPEST_STAGING + MOST_HALVINGS };
+enum {
+    MOST_HALVINGS = 5,
+    MOVES_PER_TIER = (7 + MOST_HALVINGS) * MAX_MEMBERS + DEEPEST_STAGING + MOST_HALVINGS
+};
+
+/* A generation batch size is taken to be meant for prompts and answers of this many tokens. Longer
+ * ones may be decoded fewer at a time, down to the cache that those would have taken. */
+enum { USUAL_EPISODE_TOKENS = 512 };
 
 typedef struct {
     const Problem *problem;
     Arrangement given[MAX_MEMBERS];
+    int given_lanes[MAX_MEMBERS];
     RuntimeOptions given_options;
     Move moves[2 * MOVES_PER_TIER]; /* for each tier, the cheapest in time first */
     int count;
@@ -130,6 +139,17 @@ typedef struct {
 
 static bool is_trained(const Member *member) {
     return engine_options(member->engine)->training != NULL;
+}
+
+static int lane_halvings(const Member *member) {
+    const EngineOptions *options = engine_options(member->engine);
+    int64_t tokens =
+        (int64_t)options->generation.answer_length +
+        (options->usual_prompt > 0 ? options->usual_prompt : options->generation.prompt_length);
+    int halvings = 0;
+    while (halvings < MOST_HALVINGS && tokens > USUAL_EPISODE_TOKENS << halvings)
+        halvings++;
+    return halvings;
 }
 
 /* With `overrule`, also the moves that flags forbid. */
@@ -166,6 +186,9 @@ static void list_moves(Search *search, Tier tier, bool overrule) {
     for (int i = 0; i < MOST_HALVINGS && (overrule || !problem->micro_batch_fixed); i++)
         *move++ = (Move){HALVE_MICRO_BATCH, .relieves = tier};
     for (int i = 0; i < problem->count; i++)
+        for (int left = lane_halvings(&members[i]); left > 0; left--)
+            *move++ = (Move){HALVE_LANES, tier, .member = i};
+    for (int i = 0; i < problem->count; i++)
         *move++ = (Move){STREAM_GENERATION, tier, .member = i};
     search->count = (int)(move - search->moves);
 }
@@ -180,6 +203,8 @@ static uint64_t apply(const Search *search, Tier tier) {
     const Problem *problem = search->problem;
     RuntimeOptions *options = &problem->runtime->options;
     Arrangement arrangements[MAX_MEMBERS];
+    int lanes[MAX_MEMBERS];
+    memcpy(lanes, search->given_lanes, sizeof lanes);
     memcpy(arrangements, search->given, sizeof arrangements);
     *options = search->given_options;
     for (const Move *move = search->moves; move < search->moves + search->count; move++) {
@@ -213,13 +238,18 @@ static uint64_t apply(const Search *search, Tier tier) {
         case HALVE_MICRO_BATCH:
             options->micro_batch_tokens = CEIL_DIV(options->micro_batch_tokens, 2);
             break;
+        case HALVE_LANES:
+            lanes[move->member] = CEIL_DIV(lanes[move->member], 2);
+            break;
         case STREAM_GENERATION:
             arrangement->streams_generation = true;
             break;
         }
     }
-    for (int i = 0; i < problem->count; i++)
+    for (int i = 0; i < problem->count; i++) {
         engine_arrange(problem->members[i].engine, arrangements[i]);
+        engine_set_lanes(problem->members[i].engine, lanes[i]);
+    }
     return measure(problem).peak[tier];
 }
 
@@ -291,7 +321,8 @@ static Status refuse(Search *search, Tier tier, uint64_t peak, Text *changes) {
         if (bytes > MAX(problem->budget[each], problem->capacity[each]))
             return FAIL(ERR_INPUT,
                         "the run needs %s of %s with everything offloaded, which is %s more than "
-                        "%s; lower the lengths or --per_device_generation_batch_size, or pass "
+                        "%s; lower --max_seq_len or the other lengths, or "
+                        "--per_device_generation_batch_size, or pass "
                         "--dtype bf16",
                         size_text(bytes).text, words[each].memory,
                         size_text(bytes - problem->capacity[each]).text, words[each].holder);
@@ -307,12 +338,19 @@ static Status refuse(Search *search, Tier tier, uint64_t peak, Text *changes) {
 
 Status plan_fit(const Problem *problem, Plan *plan, Text *changes) {
     Search search = {.problem = problem, .given_options = problem->runtime->options};
-    for (int i = 0; i < problem->count; i++)
-        search.given[i] = engine_options(problem->members[i].engine)->arrangement;
+    for (int i = 0; i < problem->count; i++) {
+        const EngineOptions *options = engine_options(problem->members[i].engine);
+        search.given[i] = options->arrangement;
+        search.given_lanes[i] = options->generation.episodes;
+    }
     *plan = solve(&search, false);
     for (Tier tier = TIER_DEVICE; tier <= TIER_HOST; tier++)
         if (plan->peak[tier] > problem->budget[tier])
             return refuse(&search, tier, plan->peak[tier], changes);
+    for (int i = 0; i < problem->count; i++) {
+        int lanes = engine_options(problem->members[i].engine)->generation.episodes;
+        plan->fewer_lanes = lanes < search.given_lanes[i] ? lanes : plan->fewer_lanes;
+    }
     list_changes(&search, changes);
     return text_status(changes);
 }

@@ -37,6 +37,7 @@ typedef struct {
     uint64_t activations[PHASE_COUNT], staging, process; /* parts of those */
     uint64_t written_per_step;                           /* to the swap */
     uint64_t sent_per_step;                              /* to other ranks, in training */
+    int fewer_lanes; /* answers decoded at once, if the plan lowered that; otherwise 0 */
     SharedNeeds shared;
 } Plan;
 

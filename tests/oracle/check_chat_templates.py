@@ -164,6 +164,14 @@ def wrongly_learned(oracle: Any, messages: Messages, row: Json) -> str | None:
     return None if row["learned"] == expected else f"learns {row['learned']}, not {expected}"
 
 
+def wrongly_parted(oracle: Any, joint: Json, row: Json) -> str | None:
+    """By default a text starts with its prompt's own tokens, and is otherwise the joint one."""
+    prompt, ids, whole = row["prompt_ids"], row["chosen_ids"], joint["chosen_ids"]
+    spanned = whole[: len(prompt)] != prompt
+    same = oracle.decode(ids) == oracle.decode(whole) if spanned else ids == whole
+    return None if same and ids[: len(prompt)] == prompt else f"parts {whole} into {ids}"
+
+
 class TemplateChecker(Checker):
     def run(self, *words: Any) -> subprocess.CompletedProcess[bytes]:
         return subprocess.run([self.quartet, *words], capture_output=True, check=True)
@@ -180,21 +188,24 @@ class TemplateChecker(Checker):
         data.write_text("".join(json.dumps({"messages": m}) + "\n" for m in conversations))
         flags = ["--data_path", data, "--model_name_or_path", folder]
         flags += [] if own else ["--chat_template", case.form]
-        shown = self.run("data", *flags, "--show_tokens")
+        parted = self.run("data", *flags, "--show_tokens").stdout.splitlines()
+        shown = self.run("data", *flags, "--show_tokens", "--joint_tokenization")
         if f"chat template: {case.form};".encode() not in shown.stderr:
             yield f"it is not announced as {case.form}"
         brief = ["--max_steps", "1", "--per_device_train_batch_size", "1", "--random_init"]
         self.run("sft", *flags, *brief, "--output_dir", saved)
-        again = self.run("data", *flags[:3], saved, "--show_tokens")
+        again = self.run("data", *flags[:3], saved, "--show_tokens", "--joint_tokenization")
         if again.stdout != shown.stdout:
             yield "the saved model renders differently"
 
         after = transformers.AutoTokenizer.from_pretrained(saved)
         published = {"chat_template": case.jinja, "date_string": DATE}
-        for messages, line in zip(conversations, shown.stdout.splitlines(), strict=True):
+        lines = shown.stdout.splitlines()
+        for messages, line, default in zip(conversations, lines, parted, strict=True):
             row = json.loads(line)
             try:
                 found = [difference(after, messages, row)]
+                found.append(wrongly_parted(after, row, json.loads(default)))
                 if case.jinja and own:
                     found.append(difference(after, messages, row, **published))
                 if case.form != "human_assistant":

@@ -58,11 +58,15 @@ TEST(no_part_of_an_ending_is_shown) {
 }
 
 TEST(control_characters_are_spelled_out) {
-    static const char words[] = "\x1b[2J\r\a\0\x7f\xC2\x9B\xC2\xA3\t\né";
-    Text shown = {0};
-    speech_write_printable(&shown, (Str){words, sizeof words - 1});
-    assert_string_equal(shown.bytes, "\\x1b[2J\\x0d\\x07\\x00\\x7f\\x9b£\t\né");
-    text_free(&shown);
+    Speech speech = {.endings = no_endings};
+    assert_ok(tokenizer_load(SOURCE_DIR "/scripts/examples/tiny-model", &speech.tokenizer));
+    TokenList ids = {0};
+    static const char words[] = "\x1b[\r\xC2\x9B\xC2\xA3";
+    assert_ok(tokenizer_encode(speech.tokenizer, str_from(words), ADD_NOTHING, &ids));
+    assert_string_equal(told(speech, (Tokens){ids.ids, (int)ids.count}, words),
+                        "\\u001b|[|||\\u000d\\u009b||£|");
+    token_list_free(&ids);
+    tokenizer_free(speech.tokenizer);
 }
 
 int main(void) {

@@ -39,14 +39,14 @@ TEST(the_system_message_outlasts_clear) {
 
 TEST(an_invented_question_and_a_control_character_do_not_get_through) {
     Outcome talk = succeed("echo yo | " CHAT);
-    assert_string_equal(talk.out, "é\\x1b\n");
+    assert_string_equal(talk.out, "é\\u001b\n");
     assert_null(strstr(talk.err, "cut off"));
 }
 
 TEST(an_answer_that_is_cut_off_keeps_its_last_token) {
     Outcome talk = succeed("echo hi | " CHAT " --max_new_tokens 3");
     assert_string_equal(talk.out, "on\n");
-    assert_contains(talk.err, "cut off at --max_new_tokens 3");
+    assert_contains(talk.err, "cut off at 3 tokens");
 }
 
 TEST(the_oldest_rounds_make_room) {
