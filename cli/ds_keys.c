@@ -17,6 +17,7 @@ typedef enum {
     TWO_REALS,
     BLOCK,   /* its members are keys in turn */
     ONLY,    /* accepted with one value, which is `least`; false counts as 0 */
+    MEAN,    /* a reduction that is accepted only as "mean" */
     FEATURE, /* a block that is accepted while it is off */
 } Type;
 
@@ -61,12 +62,18 @@ static const Rule rules[] = {
     {ZERO ".zero_quantized_nontrainable_weights", MUST_BE(false)},
     {ZERO ".zero_quantized_gradients", MUST_BE(false)},
     {ZERO ".mics_shard_size", MUST_BE(-1)},
+    {ZERO ".zenflow", SHAPE(FEATURE)},
+    {ZERO ".zeropp_loco_param", SHAPE(FEATURE)},
     {"aio", OBJECT, .key = KEY_AIO},
 
     {"bf16", SHAPE(BLOCK)},
     {"bf16.enabled", BOOLEAN, .key = KEY_BF16},
+    {"bf16.bf16_master_weights_and_grads", MUST_BE(false)},
+    {"bf16.bf16_optimizer_states", MUST_BE(false)},
     {"bfloat16", SHAPE(BLOCK)},
     {"bfloat16.enabled", BOOLEAN, KEY_BF16, .successor = "bf16"},
+    {"bfloat16.bf16_master_weights_and_grads", MUST_BE(false)},
+    {"bfloat16.bf16_optimizer_states", MUST_BE(false)},
     {"fp16", SHAPE(BLOCK)},
     {"fp16.enabled", BOOLEAN, .key = KEY_FP16},
     {"fp16.loss_scale", REAL, KEY_LOSS_SCALE, AMOUNT},
@@ -81,6 +88,8 @@ static const Rule rules[] = {
     {"train_micro_batch_size_per_gpu", WHOLE, KEY_MICRO_BATCH, FROM(1)},
     {"gradient_accumulation_steps", WHOLE, KEY_ACCUMULATION, FROM(1)},
     {"gradient_clipping", REAL, KEY_CLIPPING, AMOUNT},
+    {"gradient_allreduce_op", SHAPE(MEAN)},
+    {"managed_gradient_accumulation", MUST_BE(true)},
 
     {"optimizer", SHAPE(BLOCK)},
     {"optimizer.type", STRING, .key = KEY_OPTIMIZER},
@@ -90,6 +99,8 @@ static const Rule rules[] = {
     {ADAM ".eps", REAL, KEY_EPSILON, POSITIVE},
     {ADAM ".weight_decay", REAL, KEY_DECAY, AMOUNT},
     {ADAM ".adam_w_mode", BOOLEAN, .key = KEY_ADAM_W_MODE},
+    {ADAM ".adamw_mode", BOOLEAN, .key = KEY_ADAM_W_MODE},
+    {ADAM ".fp32_optimizer_states", MUST_BE(true)},
     {ADAM ".bias_correction", MUST_BE(true)},
     {ADAM ".amsgrad", MUST_BE(false)},
 
@@ -117,7 +128,9 @@ static const Rule rules[] = {
     {"data_efficiency", SHAPE(FEATURE)},
     {"eigenvalue", SHAPE(FEATURE)},
     {"elasticity", SHAPE(FEATURE)},
+    {"expert_parallel", SHAPE(FEATURE)},
     {"progressive_layer_drop", SHAPE(FEATURE)},
+    {"quantization", SHAPE(FEATURE)},
     {"quantize_training", SHAPE(FEATURE)},
     {"sparse_attention", SHAPE(FEATURE)},
     {"tensor_parallel", SHAPE(FEATURE)},
@@ -133,7 +146,9 @@ static const struct {
          "gradient_predivide_factor communication_data_type data_types sparse_gradients "
          "disable_allgather zero_allow_untested_optimizer zero_force_ds_cpu_optimizer "
          "activation_checkpointing checkpoint comms_logger flops_profiler csv_monitor wandb comet "
-         "compile pipeline timers "},
+         "compile pipeline timers datastates_ckpt nebula graph_harvesting disable_python_gc "
+         "log_level dataloader_drop_last seq_parallel_communication_data_type "
+         "use_data_before_expert_parallelism "},
     {ZERO, " reduce_bucket_size allgather_bucket_size allgather_partitions overlap_comm "
            "contiguous_gradients reduce_scatter round_robin_gradients sub_group_size "
            "prefetch_bucket_size stage3_prefetch_bucket_size param_persistence_threshold "
@@ -141,18 +156,25 @@ static const struct {
            "stage3_model_persistence_threshold max_live_parameters stage3_max_live_parameters "
            "max_reuse_distance stage3_max_reuse_distance memory_efficient_linear "
            "ignore_unused_parameters load_from_fp32_weights elastic_checkpoint "
-           "mics_hierarchical_params_gather "},
+           "mics_hierarchical_params_gather use_multi_rank_bucket_allreduce compute_grad_norm "
+           "retain_gpu_grad_partition_until_step reflow module_granularity_threshold "
+           "stage3_module_granularity_threshold use_all_reduce_for_fetch_params "
+           "stage3_use_all_reduce_for_fetch_params allgather_sequential "
+           "stage3_allgather_sequential legacy_stage1 parameter_alignment "
+           "pipeline_loading_checkpoint override_module_apply log_trace_cache_warnings "
+           "enable_sanity_checks save_muon_momentum_buffer_in_memory leaf_module "},
     {PARAM, " pin_memory buffer_count buffer_size max_in_cpu "},
     {OFFLOADED, " pin_memory buffer_count pipeline_read pipeline_write fast_init ratio "
-                "super_offload cpuadam_cores_perc "},
+                "super_offload cpuadam_cores_perc pipeline "},
     {"bf16", " check_grad_overflow immediate_grad_update "},
     {"bfloat16", " check_grad_overflow immediate_grad_update "},
     {"fp16", " auto_cast "},
     {"optimizer", " legacy_fusion "},
-    {ADAM, " torch_adam "},
+    {ADAM, " torch_adam set_grad_none "},
     {"tensorboard", " job_name "},
     {"hybrid_engine", " enabled max_out_tokens pin_parameters release_inference_cache "
-                      "enable_cuda_graph inference_tp_size tp_gather_partition_size "},
+                      "enable_cuda_graph inference_tp_size tp_gather_partition_size "
+                      "enable_graph_capture "},
 };
 
 typedef struct {
@@ -210,8 +232,20 @@ static Status check_only(const Rule *rule, const cJSON *value) {
                                    : "false");
 }
 
+/* A block is off if it says so, or holds only blocks that are. */
+static bool is_off(const cJSON *block) {
+    if (!cJSON_IsObject(block))
+        return false;
+    if (cJSON_IsFalse(json_member(block, "enabled")))
+        return true;
+    const cJSON *member = block->child;
+    while (member && is_off(member))
+        member = member->next;
+    return !member;
+}
+
 static Status check_off(const Rule *rule, const cJSON *value) {
-    if (cJSON_IsObject(value) && (!value->child || cJSON_IsFalse(json_member(value, "enabled"))))
+    if (is_off(value))
         return OK;
     return FAIL(ERR_INPUT, "\"%s\" is not supported; remove it", rule->path);
 }
@@ -233,6 +267,9 @@ static Status check_value(const Rule *rule, const cJSON *value) {
                        rule, "two numbers");
     case ONLY:
         return check_only(rule, value);
+    case MEAN:
+        return must_be(cJSON_IsString(value) && strcasecmp(value->valuestring, "mean") == 0, rule,
+                       "\"mean\"");
     case FEATURE:
         return check_off(rule, value);
     default:

@@ -34,8 +34,10 @@ static const char whole[] =
     "  'scheduler': {'type': 'WarmupLR', 'params': {'warmup_num_steps': 2, 'warmup_min_lr': 0,\n"
     "                                               'warmup_type': 'linear'}},\n"
     "  'zero_optimization': {'stage': 3, 'stage3_max_live_parameters': 1e12, // a count\n"
+    "    'use_multi_rank_bucket_allreduce': true, 'leaf_module': {'names': []},\n"
     "    'offload_param': {'device': 'cpu', 'pin_memory': true},\n"
     "    'offload_optimizer': {'device': 'nvme', 'nvme_path': 'drive//swap'}},\n"
+    "  'quantization': {'subchannel': {'enabled': false}}, 'gradient_allreduce_op': 'mean',\n"
     "  'aio': {'queue_depth': 4}, 'hybrid_engine': {'enabled': true}, 'amp': {'enabled': false},\n"
     "}";
 
@@ -156,6 +158,10 @@ TEST(what_we_lack_and_what_is_malformed_is_refused_by_name) {
         {"{'fp16': true}", "\"fp16\" must be an object"},
         {"{'zero_optimization': {'stage': 4}}", "must be an integer from 0 to 3"},
         {"{'train_batch_size': 1e12}", "\"train_batch_size\" must be an integer"},
+        {"{'bf16': {'bf16_optimizer_states': true}}", "is supported only as false"},
+        {"{'gradient_allreduce_op': 'sum'}", "must be \"mean\""},
+        {"{'quantization': {'subchannel': {'enabled': true}}}",
+         "\"quantization\" is not supported"},
         {"{'zero_optimization': {'cpu_offload_params': true}}", "cpu_offload_params\" is unknown"},
         {"{'zero_optimization': {'cpu_offload': true, 'offload_optimizer': {'device': 'cpu'}}}",
          "are one setting"},
