@@ -21,7 +21,7 @@ BUILD_PACKAGES=(
 )
 
 note() {
-    printf '%s\n' "$*" >&2
+    printf '%s\n' "$*" >&2 || true
 }
 
 die() {

@@ -5,6 +5,10 @@ set -euo pipefail
 source "$(dirname "$(readlink -f "$0")")/step.sh"
 
 read_arguments sft "[OUTPUT [ZERO_STAGE]]" 2 "$@"
-has_flag --model_name_or_path || note "No --model_name_or_path given: using $EXAMPLE_MODEL."
+model=()
+if ! has_recipe; then
+    has_flag --model_name_or_path || note "No --model_name_or_path given: using $EXAMPLE_MODEL."
+    model=(--model_name_or_path="$EXAMPLE_MODEL")
+fi
 choose_stage --zero_stage "${POSITIONAL[1]:-}"
-run_step "${POSITIONAL[0]:-output/step1}" --model_name_or_path="$EXAMPLE_MODEL" "${STAGES[@]}"
+run_step "${POSITIONAL[0]:-output/step1}" "${model[@]}" "${STAGES[@]}"

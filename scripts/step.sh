@@ -51,6 +51,16 @@ has_flag() {
     flag_value "$1" >/dev/null
 }
 
+# A recipe names its data, its stages, and in steps 1 and 2 its model.
+has_recipe() {
+    has_flag --recipe
+}
+
+has_config() {
+    has_flag --deepspeed_config || has_flag --deepscale_config ||
+        has_flag --actor_deepspeed_config || has_flag --critic_deepspeed_config
+}
+
 # choose_model FLAG GIVEN EARLIER_STEP: sets MODEL to the flag's value, or to the positional one, or
 # to that step's default output.
 choose_model() {
@@ -61,28 +71,29 @@ choose_model() {
     note "No $1 given: using $MODEL."
 }
 
-# choose_stage FLAG GIVEN: adds the flag to STAGES. Without a value it is 0 for one process, and for
-# several it is left to the planner.
+# choose_stage FLAG GIVEN: adds the flag to STAGES. Without a value it is left to a recipe or a
+# config, or for several ranks to the planner, and is otherwise 0.
 choose_stage() {
-    if [[ -n $2 ]] || is_alone; then STAGES+=("$1=${2:-0}"); fi
+    if [[ -n $2 ]] || { is_alone && ! has_recipe && ! has_config; }; then STAGES+=("$1=${2:-0}"); fi
 }
 
 # run_step OUTPUT DEFAULT_FLAGS...: the user's flags come last, so they win. What is printed
-# also goes to training.log in the output folder.
+# also goes to training.log in the output folder, unless --no_save is given.
 run_step() {
     local output=$1
     shift
     if has_flag --dry_run; then plan_ranks; else launch_ranks; fi
     ensure_built
     local data=()
-    if ! has_flag --data_path; then
+    if ! has_flag --data_path && ! has_recipe; then
         note "No --data_path given: using the example data in $ROOT/scripts/examples."
         data=(--data_path "$ROOT/scripts/examples/train.jsonl"
             --eval_data_path "$ROOT/scripts/examples/eval.jsonl")
     fi
     has_flag --output_dir && output=$(flag_value --output_dir)
+    ! has_flag --no_save || output=''
     local line=("${LAUNCHER[@]}" "$QUARTET" "$COMMAND" "$@" "${data[@]}" "${RANK_FLAGS[@]}"
-        --output_dir="$output" "${FLAGS[@]}")
+        ${output:+--output_dir="$output"} "${FLAGS[@]}")
     ! has_flag --dry_run || exec "${line[@]}"
     [[ -z $output ]] || mkdir -p -- "$output" || die "cannot create $output"
     supervise "${output:+$output/training.log}" "${line[@]}"

@@ -5,16 +5,16 @@
 # then its status. The script cannot wait itself: bash loses the status of a child that ends just as
 # a trapped signal arrives, and then waits for ever.
 
-STOP_SIGNALS=(INT TERM USR1)
+STOP_SIGNALS=(INT TERM USR1 HUP)
 
-# keep_log [FILE]: copies its input to the file and onward. It outlasts a reader that a signal
-# killed, since a broken pipe would kill the trainer in its save.
+# keep_log [FILE]: copies its input to the file and onward. It outlasts a reader or a terminal that
+# has gone, and that changes no exit status.
 keep_log() {
     if [[ -t 1 ]]; then # a line may arrive while the progress bar is drawn, so it clears its row
-        tee -p -a -- ${1:+"$1"} | sed -u $'s/^/\r\033[K/'
+        tee -p -a -- "${1:-/dev/null}" | sed -u $'s/^/\r\033[K/'
     else
-        tee -p -a -- ${1:+"$1"}
-    fi
+        tee -p -a -- "${1:-/dev/null}"
+    fi || true
 }
 
 # become COMMAND...
@@ -38,13 +38,13 @@ run_and_report() {
 }
 
 # pass_on SIGNAL. A second signal stops the trainer unsaved, so two within a second count as one:
-# timeout(1), for one, signals both its child and the group.
+# timeout(1), for one, signals both its child and the group. A hang-up is never a second one.
 pass_on() {
     local signal=$1 now
     [[ -n $trainer ]] || { early_signal=$1 && return 0; }
     IFS=' ' read -r now _ </proc/uptime
     now=$((10#${now/./}))
-    [[ -z $signalled_at ]] || ((now - signalled_at >= 100)) || return 0
+    [[ -z $signalled_at ]] || { [[ $signal != HUP ]] && ((now - signalled_at >= 100)); } || return 0
     if $under_mpirun; then # it forwards only SIGUSR1; on the others it kills the ranks
         [[ -z $signalled_at ]] && signal=USR1 || signal=TERM
     fi

@@ -45,6 +45,34 @@ TEST(the_three_in_turn_hand_their_models_on) {
             "chain/output/step3/training.log");
 }
 
+TEST(they_add_nothing_that_a_config_or_a_recipe_says) {
+    scratch_file("stage2.json", "{\"zero_optimization\": {\"stage\": 2}}");
+#define SETTINGS " --print_settings"
+    assert_contains(succeed(SCRIPT("run_step1.sh") "--deepspeed_config stage2.json" SETTINGS).out,
+                    "\"zero_stage\": 2,");
+    assert_contains(
+        succeed(SCRIPT("run_step3.sh") "A C --critic_deepspeed_c=stage2.json" SETTINGS).out,
+        "\"critic_zero_stage\": 2,");
+    assert_refused(shell(SCRIPT("run_step1.sh") "out 1 --deepspeed_config stage2.json"), 2,
+                   "--zero_stage");
+    static const char *const steps[][2] = {{SCRIPT("run_step1.sh"), "sft"},
+                                           {SCRIPT("run_step2.sh"), "reward"},
+                                           {SCRIPT("run_step3.sh"), "ppo"}};
+    for (size_t i = 0; i < COUNT_OF(steps); i++) {
+        const char *flags = lasting_text("--recipe llama2/7b --output_dir o%s" SETTINGS,
+                                         i == 2 ? " --actor_model A --critic_model C" : "");
+        succeed("%s %s >scripted && quartet %s %s | cmp - scripted", steps[i][0], flags,
+                steps[i][1], flags);
+    }
+}
+
+TEST(with_no_save_they_write_nothing) {
+    Outcome run = succeed("mkdir unsaved && cd unsaved && " ECHOED SCRIPT(
+        "run_step1.sh") "--no_save && cd .. && rmdir unsaved");
+    assert_contains(run.out, " --no_save\n");
+    assert_null(strstr(run.out, "--output_dir"));
+}
+
 TEST(they_pass_on_the_program_s_exit_status) {
     assert_refused(shell(SCRIPT("run_step3.sh") "A C --top_k 5"), 2, "unknown flag --top_k");
     assert_refused(shell(SCRIPT("run_step1.sh") "--data_path nowhere"), 1, "nowhere");
@@ -130,7 +158,7 @@ TEST(the_real_mpirun_hands_each_rank_the_text_as_typed_and_returns_its_exit_stat
 /* Notes each signal. After the first it takes $SAVE seconds to save, prints, and exits 75. */
 static const char TRAINER[] = "#!/bin/sh\n"
                               "heard=signals/heard$OMPI_COMM_WORLD_RANK\n"
-                              "for s in INT TERM USR1; do trap \"echo $s >>$heard\" $s; done\n"
+                              "for s in INT TERM USR1 HUP; do trap \"echo $s >>$heard\" $s; done\n"
                               "echo $$ >signals/ready$OMPI_COMM_WORLD_RANK\n"
                               "for i in $(seq 1000); do [ -s $heard ] || sleep 0.02; done\n"
                               "sleep ${SAVE:-0.2} & until wait; do :; done\n"
@@ -157,7 +185,7 @@ static void assert_saved(Outcome run) {
 }
 
 TEST(a_signal_is_passed_on_and_the_save_is_awaited) {
-    static const char *const signals[] = {"INT", "TERM", "USR1"};
+    static const char *const signals[] = {"INT", "TERM", "USR1", "HUP"};
     for (size_t i = 0; i < COUNT_OF(signals); i++) {
         assert_saved(interrupt(STEP, 1, lasting_text("kill -s %s $job", signals[i])));
         assert_string_equal(succeed("cat signals/heard").out, lasting_text("%s\n", signals[i]));
@@ -180,10 +208,24 @@ TEST(the_save_outlives_a_reader_that_the_signal_killed) {
                         "75\nsaved\n");
 }
 
+TEST(a_hang_up_is_never_a_second_signal_and_under_nohup_none) {
+    assert_saved(interrupt("SAVE=1.5 " STEP, 1, "kill -s TERM $job; sleep 1.2; kill -s HUP $job"));
+    assert_string_equal(succeed("cat signals/heard").out, "TERM\n");
+    assert_saved(interrupt("nohup " STEP, 1, "kill -s HUP -- -$job; sleep 0.1; kill -s INT $job"));
+    assert_string_equal(succeed("cat signals/heard").out, "INT\n");
+}
+
+TEST(an_output_that_fails_changes_neither_the_log_nor_the_exit_status) {
+    assert_int_equal(interrupt(STEP " >/dev/full 2>&1", 1, "kill -s HUP -- -$job").exit, 75);
+    succeed("grep -qx saved signals/training.log && grep -qx stopped signals/training.log");
+}
+
 TEST(under_mpirun_a_signal_reaches_each_rank_as_sigusr1) {
     if (shell("command -v mpirun").exit != 0)
         skip();
     assert_saved(interrupt("SAVE=1.2 " STEP " --num_procs 2", 2, "kill -s INT -- -$job"));
+    assert_string_equal(succeed("cat signals/heard0 signals/heard1").out, "USR1\nUSR1\n");
+    assert_saved(interrupt(STEP " --num_procs 2", 2, "kill -s HUP -- -$job"));
     assert_string_equal(succeed("cat signals/heard0 signals/heard1").out, "USR1\nUSR1\n");
 }
 
@@ -259,6 +301,8 @@ int main(void) {
         cmocka_unit_test(positional_arguments_end_at_the_first_flag),
         cmocka_unit_test(without_arguments_they_say_what_they_use),
         cmocka_unit_test(the_three_in_turn_hand_their_models_on),
+        cmocka_unit_test(they_add_nothing_that_a_config_or_a_recipe_says),
+        cmocka_unit_test(with_no_save_they_write_nothing),
         cmocka_unit_test(they_pass_on_the_program_s_exit_status),
         cmocka_unit_test(several_ranks_start_under_mpirun_and_one_does_not),
         cmocka_unit_test(for_several_ranks_a_stage_that_is_not_given_is_left_to_the_planner),
@@ -270,6 +314,8 @@ int main(void) {
         cmocka_unit_test(a_signal_is_passed_on_and_the_save_is_awaited),
         cmocka_unit_test(signals_within_a_second_are_one_and_a_later_one_is_passed_on),
         cmocka_unit_test(the_save_outlives_a_reader_that_the_signal_killed),
+        cmocka_unit_test(a_hang_up_is_never_a_second_signal_and_under_nohup_none),
+        cmocka_unit_test(an_output_that_fails_changes_neither_the_log_nor_the_exit_status),
         cmocka_unit_test(under_mpirun_a_signal_reaches_each_rank_as_sigusr1),
         cmocka_unit_test(the_ranks_do_not_outlive_a_killed_script),
         cmocka_unit_test(ctrl_c_saves_a_real_run_and_its_log_survives_resuming_and_overwriting),
