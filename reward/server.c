@@ -36,11 +36,6 @@ static int on_progress(void *context UNUSED, curl_off_t to_receive UNUSED,
     return interrupt_wanted();
 }
 
-Status server_write_name(Text *name, const char *url) {
-    text_append(name, str_from(public_name_of_url(url).text));
-    return text_status(name);
-}
-
 Status server_open(Server **opened, const char *url, double timeout) {
     TRY(ALLOC(*opened, 1));
     Server *server = *opened;
@@ -76,10 +71,6 @@ void server_close(Server *server) {
     curl_slist_free_all(server->headers);
     text_free(&server->reply);
     free(server);
-}
-
-const char *server_name(const Server *server) {
-    return server->name.text;
 }
 
 static Status post(Server *server, bool *may_pass) {

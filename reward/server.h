@@ -9,10 +9,6 @@ typedef struct Server Server;
 MUST_USE Status server_open(Server **server, const char *url, double timeout);
 void server_close(Server *server);
 
-/* A URL without a password or a query, which may be secret: the form to show. */
-MUST_USE Status server_write_name(Text *name, const char *url);
-const char *server_name(const Server *server);
-
 /* A lost connection or a server's own error is tried again, after the pause that Retry-After asks
  * for. The reply lasts until the next call. A server that stays absent or busy is ERR_NETWORK, and
  * whatever else it does wrong ERR_CHECKER, with a message that calls it "it". */
