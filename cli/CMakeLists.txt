@@ -2,7 +2,8 @@ add_library(quartet_cli cli.c commands.c ds_config.c ds_keys.c flags.c hosts.c l
   names.c parse.c ranks.c recipes.c settle.c steps.c values.c
   report/answers.c report/axis.c report/bars.c report/chart.c report/curve.c report/ending.c
   report/headline.c report/history.c report/html.c report/page.c report/panels.c report/report.c
-  report/resources.c report/runs.c report/style.c)
+  report/resources.c report/runs.c report/style.c
+  supervisor.c)
 target_link_libraries(quartet_cli PUBLIC quartet_orchestrator)
 
 add_executable(quartet main.c)

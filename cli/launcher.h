@@ -5,5 +5,4 @@
 #include "base/status.h"
 #include "orchestrator/settings.h"
 
-/* The process becomes the job, so this returns only for --help or on failure. */
 MUST_USE Status launcher_run(Words words);

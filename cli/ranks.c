@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "cli/supervisor.h"
 
 /* What mpirun carries to other nodes, which otherwise get a bare login's environment. */
 static const char *const travelling[] = {
@@ -127,7 +128,12 @@ static Status build(Text *vector, const Hosts *hosts, Job job) {
     return text_status(vector);
 }
 
-static Status become(const Text *vector) {
+static Status become(char *const *words) {
+    execvp(words[0], words);
+    return FAIL(ERR_SYSTEM, "cannot start %s: %s", words[0], strerror(errno));
+}
+
+static Status run(const Text *vector) {
     char **words;
     size_t count = 0;
     TRY(ALLOC(words, vector->length + 1));
@@ -135,13 +141,9 @@ static Status become(const Text *vector) {
          word += strlen(word) + 1)
         words[count++] = word;
     fflush(NULL);
-    execvp(vector->bytes, words);
-    int cause = errno;
+    Status status = strcmp(vector->bytes, "mpirun") == 0 ? supervisor_run(words) : become(words);
     free(words);
-    if (cause == ENOENT && strcmp(vector->bytes, "mpirun") == 0)
-        return FAIL(ERR_SYSTEM, "several ranks need Open MPI, and there is no mpirun; install "
-                                "openmpi-bin, or pass --num_gpus 1");
-    return FAIL(ERR_SYSTEM, "cannot start %s: %s", vector->bytes, strerror(cause));
+    return status;
 }
 
 Status ranks_start(const Hosts *hosts, Job job) {
@@ -150,7 +152,7 @@ Status ranks_start(const Hosts *hosts, Job job) {
     TRY_GOTO(build(&vector, hosts, job));
     if (hosts->on_cpu && !hosts->remote && host_ranks(&hosts->items[0]) > 1)
         log_note("no GPU is in use, so the %d ranks share the CPU", host_ranks(&hosts->items[0]));
-    status = become(&vector);
+    status = run(&vector);
 done:
     text_free(&vector);
     return status;

@@ -11,5 +11,5 @@ typedef struct {
     bool planning; /* one process stands for all */
 } Job;
 
-/* Becomes the job, and so returns only on failure. */
+/* Becomes the job if that is one process, and else waits for it. */
 MUST_USE Status ranks_start(const Hosts *hosts, Job job);

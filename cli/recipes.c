@@ -38,7 +38,7 @@ const char *upstream_tuning(Command trainer) {
                "--actor_learning_rate 9.65e-6 --critic_learning_rate 5e-6 "
                "--actor_lora_learning_rate 5e-4 --critic_lora_learning_rate 5e-4 "
                "--num_warmup_steps 100 --actor_zero_stage 0 --critic_zero_stage 0 "
-               "--lam 0.95 --clip_reward 5 --kl_coef 0.1 --unsup_coef 27.8";
+               "--lam 0.95 --clip_reward 5 --no_clip_outliers --kl_coef 0.1 --unsup_coef 27.8";
     }
 }
 

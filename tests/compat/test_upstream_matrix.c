@@ -66,15 +66,33 @@ TEST(the_matrix_gives_the_same_bits_on_one_rank) {
     assert_cases_agree(1, runs_long() ? all : few, runs_long() ? CASES : COUNT_OF(few));
 }
 
-TEST(and_on_two) {
-    static const int cases[] = {LORA, CASES - 1, 0, HYBRID | OFFLOAD, STAGE_3 | FROZEN_OFFLOAD};
+static void need_mpi(void) {
 #ifndef HAS_MPI
     skip();
 #endif
     if (shell("command -v mpirun").exit != 0)
         skip();
     setenv("ASAN_OPTIONS", "detect_leaks=0", true); /* MPI_Init and MPI_Finalize leak */
+}
+
+TEST(and_on_two) {
+    static const int cases[] = {LORA, CASES - 1, 0, HYBRID | OFFLOAD, STAGE_3 | FROZEN_OFFLOAD};
+    need_mpi();
     assert_cases_agree(2, cases, runs_long() ? COUNT_OF(cases) : 2);
+}
+
+TEST(two_ranks_outlast_their_reader_and_save_on_a_hang_up) {
+    need_mpi();
+    Outcome run =
+        shell(ON_PATH "mkfifo unread; head -n 1 unread & setsid env --default-signal " DEEPSPEED
+                      "--num_gpus 2 --trainer sft main.py --model opt --data_path '" EXAMPLES
+                      "/eval.jsonl' --per_device_train_batch_size 1 --max_steps 99999 --print_loss "
+                      "--output_dir hung >unread & job=$!; for i in $(seq 3000); do "
+                      "grep -qs '\"step\": 60,' hung/metrics.jsonl && break; sleep 0.02; done; "
+                      "kill -s HUP -- -$job; wait $job");
+    assert_int_equal(run.exit, 75);
+    assert_below(59, cJSON_GetArraySize(events("hung", "train")));
+    succeed("ls hung/checkpoints/step-*");
 }
 
 static int set_up(void **state) {
@@ -87,6 +105,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_matrix_gives_the_same_bits_on_one_rank),
         cmocka_unit_test(and_on_two),
+        cmocka_unit_test(two_ranks_outlast_their_reader_and_save_on_a_hang_up),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);
 }
