@@ -112,6 +112,8 @@ Status finder_split(const TokenFinder *finder, Piece piece, Place after_token, P
         while (token->lstrip && start > handled &&
                is_space(code_point_at(text, step_back(text, start))))
             start = step_back(text, start);
+        if (token->rstrip) /* an earlier token may have stripped this run of spaces already */
+            end = MAX(end, handled);
         while (token->rstrip && end < text.length && is_space(code_point_at(text, end)))
             end += str_character(text, end).length;
         TRY(hand_on(piece, handled, start, after_token, between));

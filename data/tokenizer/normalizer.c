@@ -1,10 +1,13 @@
 #include "data/tokenizer/normalizer.h"
 
+#include <string.h>
 #include <utf8proc.h>
 
 #include "base/memory.h"
 #include "data/tokenizer/pattern.h"
 #include "data/tokenizer/spec.h"
+
+enum { COMBINING_CLASSES = 256, LONGEST_DECOMPOSITION = 18 /* of U+FDFA */ };
 
 typedef enum { UNICODE_FORM, LOWERCASE, PREPEND, REPLACE } StepKind;
 
@@ -75,23 +78,76 @@ static bool is_ascii(Str text) {
     return true;
 }
 
+static int combining_class(int32_t code) {
+    return utf8proc_get_property(code)->combining_class;
+}
+
+/* A stable counting sort by combining class. `spare` has room for `count`. */
+static void sort_marks(int32_t *marks, size_t count, int32_t *spare) {
+    size_t starts[COMBINING_CLASSES + 1] = {0};
+    for (size_t i = 0; i < count; i++)
+        starts[combining_class(marks[i]) + 1]++;
+    for (size_t i = 0; i < COMBINING_CLASSES; i++)
+        starts[i + 1] += starts[i];
+    for (size_t i = 0; i < count; i++)
+        spare[starts[combining_class(marks[i])]++] = marks[i];
+    memcpy(marks, spare, count * sizeof *marks);
+}
+
+/* Unicode's canonical ordering. utf8proc_decompose() has it too, but swaps neighbours, so that its
+ * time grows with the square of a run of marks. */
+static Status order_marks(Normalizer *normalizer, size_t count) {
+    for (size_t start = 0, end; start < count; start = end + 1) {
+        bool ordered = true;
+        end = start;
+        for (int last = 0, next;
+             end < count && (next = combining_class(normalizer->code_points[end])) > 0; end++) {
+            ordered &= last <= next;
+            last = next;
+        }
+        if (ordered)
+            continue;
+        TRY(GROW(normalizer->code_points, normalizer->code_point_capacity, count + end - start));
+        sort_marks(normalizer->code_points + start, end - start, normalizer->code_points + count);
+    }
+    return OK;
+}
+
+static Status cannot_normalize(utf8proc_ssize_t error) {
+    return FAIL(ERR_INPUT, "the text cannot be normalized: %s", utf8proc_errmsg(error));
+}
+
+/* Into normalizer->code_points, with room for one more. */
+static Status decompose(Normalizer *normalizer, Str text, utf8proc_option_t options,
+                        size_t *count) {
+    *count = 0;
+    for (size_t at = 0; at < text.length;) {
+        int32_t code;
+        at += (size_t)utf8proc_iterate((const uint8_t *)text.bytes + at,
+                                       (utf8proc_ssize_t)(text.length - at), &code);
+        TRY(GROW(normalizer->code_points, normalizer->code_point_capacity,
+                 *count + LONGEST_DECOMPOSITION + 1));
+        utf8proc_ssize_t more = utf8proc_decompose_char(code, normalizer->code_points + *count,
+                                                        LONGEST_DECOMPOSITION, options, &(int){0});
+        if (more < 0 || more > LONGEST_DECOMPOSITION)
+            return cannot_normalize(more < 0 ? more : UTF8PROC_ERROR_OVERFLOW);
+        *count += (size_t)more;
+    }
+    return order_marks(normalizer, *count);
+}
+
 static Status to_unicode_form(Normalizer *normalizer, NormalizerStep *step, Str text) {
     if (is_ascii(text)) {
         text_append(&step->output, text);
         return OK;
     }
     utf8proc_option_t options = step->form | UTF8PROC_STABLE;
-    utf8proc_ssize_t count = (utf8proc_ssize_t)text.length, room;
-    do { /* with too little room, it says how much it needs */
-        room = count;
-        TRY(GROW(normalizer->code_points, normalizer->code_point_capacity, (size_t)room + 1));
-        count = utf8proc_decompose((const uint8_t *)text.bytes, (utf8proc_ssize_t)text.length,
-                                   normalizer->code_points, room, options);
-    } while (count > room);
+    size_t count;
+    TRY(decompose(normalizer, text, options, &count));
     utf8proc_ssize_t length =
-        count < 0 ? count : utf8proc_reencode(normalizer->code_points, count, options);
+        utf8proc_reencode(normalizer->code_points, (utf8proc_ssize_t)count, options);
     if (length < 0)
-        return FAIL(ERR_INPUT, "the text cannot be normalized: %s", utf8proc_errmsg(length));
+        return cannot_normalize(length);
     text_append(&step->output, (Str){(const char *)normalizer->code_points, (size_t)length});
     return OK;
 }

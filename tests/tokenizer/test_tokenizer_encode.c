@@ -181,6 +181,29 @@ TEST(unsupported_or_damaged_files_are_refused_by_name) {
         assert_refused(sample_json(CASES[i].members, CASES[i].model_members), CASES[i].message);
 }
 
+/* The text is `first`, and then `part` 200,000 times. Quadratic work would take minutes. */
+static void assert_quick(const char *members, const char *first, const char *part, size_t tokens) {
+    Tokenizer *tokenizer = load(sample_json(members, ""));
+    Text text = {0};
+    TokenList ids = {0};
+    text_append(&text, str_from(first));
+    for (int i = 0; i < 200000; i++)
+        text_append(&text, str_from(part));
+    clock_t began = clock();
+    assert_ok(tokenizer_encode(tokenizer, text_str(&text), ADD_ALL, &ids));
+    assert_below((double)(clock() - began) / CLOCKS_PER_SEC, 5);
+    assert_int_equal(ids.count, tokens);
+    token_list_free(&ids);
+    text_free(&text);
+}
+
+TEST(long_runs_of_marks_or_stripped_spaces_take_linear_time) {
+    /* The first acute accent joins the e, past the marks that are sorted before it. */
+    assert_quick("'normalizer': {'type': 'NFC'},", "e", "\u0301\u0316", 2);
+    assert_quick("'added_tokens': [{'id': 14, 'content': '\\n', 'rstrip': true}],", "", "\n",
+                 200000);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(merges_go_by_rank_then_from_the_left),
@@ -196,6 +219,7 @@ int main(void) {
         cmocka_unit_test(every_character_comes_back_from_the_example_tokenizer),
         cmocka_unit_test(a_word_of_a_megabyte_is_quick),
         cmocka_unit_test(unsupported_or_damaged_files_are_refused_by_name),
+        cmocka_unit_test(long_runs_of_marks_or_stripped_spaces_take_linear_time),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -192,6 +192,16 @@ TEST(unusable_folders_are_refused_with_the_way_out) {
     assert_refused(scratch_path("nowhere"), "nowhere is not a folder");
 }
 
+TEST(the_default_among_the_named_templates_is_the_template) {
+    const char *folder = sample_json("", "");
+    sample_file("chat_template.jinja", "beside");
+    sample_file("additional_chat_templates/default.jinja", "named");
+    Text jinja = {0};
+    assert_ok(tokenizer_chat_template(load(folder), &jinja));
+    assert_string_equal(jinja.bytes, "named");
+    text_free(&jinja);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_model_type_gives_the_class),
@@ -206,6 +216,7 @@ int main(void) {
         cmocka_unit_test(saving_copies_everything_and_clears_out_another_tokenizer),
         cmocka_unit_test(a_new_pad_token_changes_nothing_else),
         cmocka_unit_test(unusable_folders_are_refused_with_the_way_out),
+        cmocka_unit_test(the_default_among_the_named_templates_is_the_template),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
