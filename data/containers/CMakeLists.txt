@@ -2,7 +2,7 @@ pkg_check_modules(ZLIB REQUIRED IMPORTED_TARGET zlib)
 find_library(CSV_LIBRARY csv REQUIRED)
 
 # What the Parquet reader shares with the readers of text.
-add_library(quartet_record record.c)
+add_library(quartet_record expansion.c record.c)
 target_link_libraries(quartet_record PUBLIC quartet_base)
 
 add_library(quartet_containers

@@ -92,6 +92,9 @@ Status container_read(const char *path, RecordSink sink) {
         return FAIL(errno == ENOENT ? ERR_INPUT : ERR_SYSTEM, "cannot open %s: %s", path,
                     strerror(errno));
     Status status;
+    Expansion own = {0};
+    if (!sink.expansion)
+        sink.expansion = &own;
     if (parquet_recognises(descriptor)) {
         status = parquet_read(descriptor, path, sink);
         close(descriptor);

@@ -5,6 +5,7 @@
 #include <fts.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/log.h"
 #include "base/memory.h"
@@ -24,6 +25,43 @@ static int compare_paths(const void *a, const void *b) {
 void file_list_sort(FileList *list) {
     if (list->count)
         qsort(list->paths, list->count, sizeof *list->paths, compare_paths);
+}
+
+typedef struct {
+    dev_t device;
+    ino_t inode;
+} FileId;
+
+static bool identify(const char *path, FileId *id) {
+    struct stat info;
+    if (stat(path, &info) != 0)
+        return false;
+    *id = (FileId){info.st_dev, info.st_ino};
+    return true;
+}
+
+static bool is_among(const char *path, const FileId *ids, size_t count) {
+    FileId id;
+    if (!identify(path, &id))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        if (ids[i].device == id.device && ids[i].inode == id.inode)
+            return true;
+    return false;
+}
+
+Status file_list_subtract(const FileList *list, const FileList *others, FileList *rest) {
+    FileId *ids;
+    size_t known = 0;
+    TRY(ALLOC(ids, others->count));
+    for (size_t i = 0; i < others->count; i++)
+        known += identify(others->paths[i], &ids[known]);
+    Status status = OK;
+    for (size_t i = 0; i < list->count && status == OK; i++)
+        if (!is_among(list->paths[i], ids, known))
+            status = file_list_add(rest, list->paths[i]);
+    free(ids);
+    return status;
 }
 
 void file_list_free(FileList *list) {
@@ -74,8 +112,40 @@ static Status no_data_in(const FileList *names, const DataSplits *splits) {
                            "train.jsonl, train.csv, train.txt or train.parquet");
 }
 
-static Status sort_into_splits(const char *folder, const FileList *names, DataFiles *files) {
-    DataSplits splits = {0};
+static bool holds(const DataSplit *split, const char *name) {
+    for (size_t i = 0; split && i < split->files.count; i++)
+        if (strcmp(split->files.paths[i], name) == 0)
+            return true;
+    return false;
+}
+
+static void report_choice(const char *folder, const FileList *names, const DataSplit *train,
+                          const DataSplit *test) {
+    const char *first_unread = NULL, *doubtful = NULL;
+    size_t unread = 0;
+    for (size_t i = 0; i < names->count; i++) {
+        const char *name = names->paths[i];
+        if (!is_data_file_name(name))
+            continue;
+        bool trains = holds(train, name);
+        if (!trains && !holds(test, name) && unread++ == 0)
+            first_unread = name;
+        if (trains && !test && !doubtful && suggests_evaluation(name))
+            doubtful = name;
+    }
+    if (unread > 0)
+        log_note("%s: %zu of its data files belong to neither the train nor the test split, and "
+                 "are not read; the first is %s",
+                 folder, unread, first_unread);
+    if (doubtful)
+        log_warning("%s: %s is in the train split, as the datasets library has it; it is held out "
+                    "only if --eval_data_path names it",
+                    folder, doubtful);
+}
+
+static Status sort_into_splits(const char *folder, const FileList *names, bool legacy,
+                               DataFiles *files) {
+    DataSplits splits = {.legacy = legacy};
     Status status;
     TRY_GOTO(data_splits_add_by_name(&splits, names, 0));
     const DataSplit *train = data_splits_find(&splits, "train");
@@ -83,30 +153,31 @@ static Status sort_into_splits(const char *folder, const FileList *names, DataFi
     TRY_GOTO(train || test ? OK : no_data_in(names, &splits));
     TRY_GOTO(data_split_paths(train, folder, &files->train));
     TRY_GOTO(data_split_paths(test, folder, &files->test));
-
-    size_t offered = 0, taken = files->train.count + files->test.count;
-    for (size_t i = 0; i < names->count; i++)
-        offered += is_data_file_name(names->paths[i]);
-    if (taken < offered)
-        log_note("%s: %zu of its %zu data files belong to neither the train nor the test split, "
-                 "and are not read",
-                 folder, offered - taken, offered);
+    report_choice(folder, names, train, test);
 done:
     data_splits_free(&splits);
     return status;
 }
 
-Status data_files_list(const char *path, DataFiles *files) {
+static Status list_files(const char *path, bool legacy, DataFiles *files) {
     if (!path_is_folder(path))
         return file_list_add(&files->train, path);
     FileList names = {0};
     Status status = folder_list_files(path, &names);
     if (status == OK) {
-        status = sort_into_splits(path, &names, files);
+        status = sort_into_splits(path, &names, legacy, files);
         status = AT(status, "%s", path);
     }
     file_list_free(&names);
     return status;
+}
+
+Status data_files_list(const char *path, DataFiles *files) {
+    return list_files(path, false, files);
+}
+
+Status data_files_list_legacy(const char *path, DataFiles *files) {
+    return list_files(path, true, files);
 }
 
 void data_files_free(DataFiles *files) {

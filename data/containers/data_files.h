@@ -11,6 +11,8 @@ typedef struct {
 
 MUST_USE Status file_list_add(FileList *list, const char *path);
 void file_list_sort(FileList *list);
+/* Appends to `rest` the files of `list` that are not in `others` under any name or link. */
+MUST_USE Status file_list_subtract(const FileList *list, const FileList *others, FileList *rest);
 void file_list_free(FileList *list);
 
 /* Fills the empty `names` with the files in and below `folder`, relative to it and sorted. Links
@@ -27,4 +29,6 @@ typedef struct {
  * with no split in their name are train files if no other is named as one. `test` is the test
  * split, or else the validation split. Either list may be empty, but not both. */
 MUST_USE Status data_files_list(const char *path, DataFiles *files);
+/* The same by the names that release 0.1.0 went by. */
+MUST_USE Status data_files_list_legacy(const char *path, DataFiles *files);
 void data_files_free(DataFiles *files);

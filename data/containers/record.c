@@ -61,5 +61,6 @@ Status record_deliver(RecordSink sink, Status outcome, cJSON *record, size_t lin
     else if (outcome == ERR_INPUT && sink.reject)
         outcome = sink.reject(sink.context, line);
     cJSON_Delete(record);
+    sink.expansion->expanded += ROW_OVERHEAD; /* the reader checks it as it reads on */
     return outcome;
 }

@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include "base/json.h"
+#include "data/containers/expansion.h"
 
 /* A record beyond one of these is refused. */
 enum { RECORD_BYTES_LIMIT = 64 << 20, RECORD_VALUES_LIMIT = 1000000, RECORD_DEPTH_LIMIT = 64 };
@@ -34,4 +35,7 @@ typedef struct {
     void (*progress)(void *context, double share);
 
     void *context;
+
+    /* Lets several files share one bound. Without it, container_read() gives a file its own. */
+    Expansion *expansion;
 } RecordSink;

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <fnmatch.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -12,14 +13,26 @@
 #define VALIDATION "validation"
 #define TEST "test"
 
+/* Those of `datasets`, in its order, and then two that it does not know. */
 static const struct {
     const char *word, *split;
 } KEYWORDS[] = {
     {TRAIN, TRAIN},        {"training", TRAIN}, {VALIDATION, VALIDATION},
-    {"valid", VALIDATION}, {"val", VALIDATION}, {"dev", VALIDATION},
+    {"valid", VALIDATION}, {"dev", VALIDATION}, {"val", VALIDATION},
     {TEST, TEST},          {"testing", TEST},   {"eval", TEST},
     {"evaluation", TEST},  {"heldout", TEST},   {"holdout", TEST},
 };
+enum { DATASETS_KEYWORDS = COUNT_OF(KEYWORDS) - 2 };
+
+/* How `datasets` finds a keyword in the name of a folder or a file: what stands before and after it
+ * in a shell pattern. A split's files are read in the order of the patterns that they match. */
+#define SEPARATOR "[-._ 0-9]"
+typedef struct {
+    const char *before, *after;
+} Affixes;
+static const Affixes IN_FOLDER_NAME[] = {
+    {"", ""}, {"", SEPARATOR "*"}, {"*" SEPARATOR, ""}, {"*" SEPARATOR, SEPARATOR "*"}};
+static const Affixes IN_FILE_NAME[] = {{"", SEPARATOR "*"}, {"*" SEPARATOR, SEPARATOR "*"}};
 
 static const char *const ENDINGS[] = {".jsonl", ".json", ".ndjson",  ".csv",
                                       ".tsv",   ".txt",  ".parquet", ".pq"};
@@ -93,17 +106,29 @@ static const char *split_by_keyword(const char *name) {
     return split;
 }
 
-/* Empty if the name does not say. Shards such as train_sft-... and train_prefs-... are two splits,
- * but those named data-... or part-... are of their folder's. */
-static Str split_of(const char *name) {
-    const char *by_keyword = split_by_keyword(name);
-    Str of_shard;
+bool suggests_evaluation(const char *name) {
+    const char *split = split_by_keyword(name);
+    return split && strcmp(split, TRAIN) != 0;
+}
+
+/* Empty unless it is a shard as push_to_hub() names it. Shards such as train_sft-... and
+ * train_prefs-... are two splits. */
+static Str split_of_shard(const char *name) {
+    Str split;
     size_t shards;
     bool pushed =
         strncmp(name, "data/", strlen("data/")) == 0 && !strchr(name + strlen("data/"), '/');
-    if (parse_shard_name(name, &of_shard, &shards) && pushed)
-        return of_shard;
-    return str_from(by_keyword ? by_keyword : "");
+    return pushed && parse_shard_name(name, &split, &shards) ? split : str_from("");
+}
+
+static bool has_folder_like(const char *name, const char *pattern) {
+    for (const char *slash; (slash = strchr(name, '/')); name = slash + 1) {
+        char folder[NAME_MAX + 1];
+        snprintf(folder, sizeof folder, "%.*s", (int)(slash - name), name);
+        if (fnmatch(pattern, folder, 0) == 0)
+            return true;
+    }
+    return false;
 }
 
 /* ---- Splits ---- */
@@ -133,23 +158,110 @@ static bool is_plain_text(const char *name) {
     return ending && strcmp(ending, ".txt") == 0;
 }
 
-Status data_splits_add_by_name(DataSplits *splits, const FileList *names, size_t prefix) {
-    bool has_records = false, has_train = false;
-    for (size_t i = 0; i < names->count; i++) {
-        const char *name = names->paths[i] + prefix, *split = split_by_keyword(name);
-        has_records |= is_data_file_name(name) && !is_plain_text(name);
-        has_train |= is_data_file_name(name) && split && strcmp(split, TRAIN) == 0;
-    }
-    for (size_t i = 0; i < names->count; i++) {
-        const char *name = names->paths[i] + prefix;
-        Str split = split_of(name);
-        /* Beside other formats, a text file that names no split is a note. */
-        if (!split.length && !has_train && !(has_records && is_plain_text(name)))
-            split = str_from(TRAIN);
-        if (split.length && is_data_file_name(name))
-            TRY(data_splits_add(splits, split, names->paths[i]));
+/* The data files of a folder on their way into splits. */
+typedef struct {
+    DataSplits *splits;
+    const FileList *names;
+    size_t prefix;
+    const char **latest; /* [names->count]: the split that each was last added to, or NULL */
+} Sorting;
+
+/* NULL for a file that is not data. */
+static const char *name_at(const Sorting *sorting, size_t i) {
+    const char *name = sorting->names->paths[i] + sorting->prefix;
+    return is_data_file_name(name) ? name : NULL;
+}
+
+static Status assign(Sorting *sorting, size_t i, Str split) {
+    if (sorting->latest[i] && str_equal(str_from(sorting->latest[i]), split))
+        return OK;
+    TRY(data_splits_add(sorting->splits, split, sorting->names->paths[i]));
+    sorting->latest[i] = find_exactly(sorting->splits, split)->name;
+    return OK;
+}
+
+static Status sort_shards(Sorting *sorting) {
+    for (size_t i = 0; i < sorting->names->count; i++) {
+        const char *name = name_at(sorting, i);
+        if (name && split_of_shard(name).length)
+            TRY(assign(sorting, i, split_of_shard(name)));
     }
     return OK;
+}
+
+static Status sort_by_patterns(Sorting *sorting, bool of_folders) {
+    const Affixes *affixes = of_folders ? IN_FOLDER_NAME : IN_FILE_NAME;
+    size_t forms = of_folders ? COUNT_OF(IN_FOLDER_NAME) : COUNT_OF(IN_FILE_NAME);
+    for (size_t n = 0; n < DATASETS_KEYWORDS * forms; n++) {
+        char pattern[64];
+        snprintf(pattern, sizeof pattern, "%s%s%s", affixes[n % forms].before,
+                 KEYWORDS[n / forms].word, affixes[n % forms].after);
+        for (size_t i = 0; i < sorting->names->count; i++) {
+            const char *name = sorting->names->paths[i] + sorting->prefix;
+            bool matches = of_folders ? has_folder_like(name, pattern)
+                                      : fnmatch(pattern, basename(name), 0) == 0;
+            if (matches && name_at(sorting, i))
+                TRY(assign(sorting, i, str_from(KEYWORDS[n / forms].split)));
+        }
+    }
+    return OK;
+}
+
+/* The first kind of name that any file has decides for all. */
+static Status sort_as_datasets(Sorting *sorting) {
+    TRY(sort_shards(sorting));
+    if (sorting->splits->count == 0)
+        TRY(sort_by_patterns(sorting, true));
+    return sorting->splits->count == 0 ? sort_by_patterns(sorting, false) : OK;
+}
+
+static Status sort_by_last_keyword(Sorting *sorting) {
+    for (size_t i = 0; i < sorting->names->count; i++) {
+        const char *name = name_at(sorting, i);
+        if (name && split_of_shard(name).length)
+            TRY(assign(sorting, i, split_of_shard(name)));
+        else if (name && split_by_keyword(name))
+            TRY(assign(sorting, i, str_from(split_by_keyword(name))));
+    }
+    return OK;
+}
+
+/* Splits such as train_sft count too. */
+static bool has_training_split(const DataSplits *splits) {
+    for (size_t i = 0; i < splits->count; i++) {
+        const char *meaning = split_by_keyword(splits->items[i].name);
+        if (meaning && strcmp(meaning, TRAIN) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* The files in no split are for training. `datasets` has that only where there is no split at all;
+ * beside a test split, a file's name must not speak against it. */
+static Status sort_the_rest(Sorting *sorting) {
+    bool has_records = false, has_splits = sorting->splits->count > 0;
+    for (size_t i = 0; i < sorting->names->count; i++) {
+        const char *name = name_at(sorting, i);
+        has_records |= name && !is_plain_text(name);
+    }
+    for (size_t i = 0; i < sorting->names->count; i++) {
+        const char *name = name_at(sorting, i);
+        /* Beside other formats, a text file that names no split is a note. */
+        if (name && !sorting->latest[i] && !(has_records && is_plain_text(name)) &&
+            !(has_splits && suggests_evaluation(name)))
+            TRY(assign(sorting, i, str_from(TRAIN)));
+    }
+    return OK;
+}
+
+Status data_splits_add_by_name(DataSplits *splits, const FileList *names, size_t prefix) {
+    Sorting sorting = {splits, names, .prefix = prefix};
+    TRY(ALLOC(sorting.latest, names->count));
+    Status status = splits->legacy ? sort_by_last_keyword(&sorting) : sort_as_datasets(&sorting);
+    if (status == OK && !has_training_split(splits))
+        status = sort_the_rest(&sorting);
+    free(sorting.latest);
+    return status;
 }
 
 void data_splits_free(DataSplits *splits) {

@@ -39,6 +39,16 @@ static size_t count_of(Str text, char byte) {
     return count;
 }
 
+/* A pipe does not tell how much it has given, so all that comes through one counts as plain. */
+static Status count_expansion(Stream *stream, size_t unpacked) {
+    uint64_t taken =
+        stream->file_size ? (uint64_t)gzoffset(stream->file) : stream->taken + unpacked;
+    stream->sink.expansion->allowed += GZIP_RATIO * (taken - stream->taken);
+    stream->taken = taken;
+    Status status = expansion_add(stream->sink.expansion, unpacked);
+    return AT(status, "%s", stream->path);
+}
+
 /* zlib passes through what is not gzip. */
 static Status read_bytes(Stream *stream, Text *bytes, size_t count) {
     TRY(GROW(bytes->bytes, bytes->capacity, bytes->length + count + 1));
@@ -53,8 +63,9 @@ static Status read_bytes(Stream *stream, Text *bytes, size_t count) {
     bytes->length += (size_t)got;
     bytes->bytes[bytes->length] = '\0';
     stream->ended = (size_t)got < count;
+    TRY(count_expansion(stream, (size_t)got));
     if (stream->sink.progress && stream->file_size) {
-        double share = (double)gzoffset(stream->file) / (double)stream->file_size;
+        double share = (double)stream->taken / (double)stream->file_size;
         stream->sink.progress(stream->sink.context, clamp(share, 0, 1));
     }
     return OK;

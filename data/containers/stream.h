@@ -18,6 +18,7 @@ typedef struct {
 
     gzFile file;
     uint64_t file_size; /* 0 for a pipe */
+    uint64_t taken;     /* of those bytes, so far */
     Text buffer;
     const char *wide_name; /* NULL for single bytes */
     iconv_t wide_converter;

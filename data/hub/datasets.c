@@ -41,6 +41,7 @@ static Status no_such_split(const DataSplits *splits, const char *wanted) {
 /* Chooses nothing if the branch has no data that Quartet reads. */
 static Status choose_splits(Branch *branch, HubDataSet set) {
     DataSplits *splits = &branch->splits;
+    splits->legacy = set.legacy_splits;
     TRY(strcmp(branch->cache.branch, MAIN) == 0
             ? layout_of_main(&branch->listing, set.name, set.config, splits)
             : layout_of_conversion(&branch->listing, set.config, splits));

@@ -9,6 +9,7 @@ typedef struct {
     /* The Hub's names for the two splits; one that is named must exist. NULL takes "train", and
      * "test" or else "validation" or else none. A test split of "" asks for none. */
     const char *train_split, *test_split;
+    bool legacy_splits; /* sort files by the names that release 0.1.0 went by */
 } HubDataSet;
 
 /* Whether `word` can only be meant as a name on the Hub: it is OWNER/NAME, OWNER is no folder,

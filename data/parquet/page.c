@@ -121,6 +121,7 @@ Status page_read_body(PageSource *source, Chunk *chunk, const PageHeader *header
         crc32_z(0, (const Bytef *)packed.bytes, packed.length) != header->checksum)
         return DAMAGED("by its checksum, a page");
     TRY(buffer_reserve(page, source, header->size));
+    TRY(expansion_add(source->expansion, header->size));
     memcpy(page->bytes, packed.bytes, levels);
     packed = (Str){packed.bytes + levels, packed.length - levels};
     return codec_unpack(codec, packed, page->bytes + levels, header->size - levels)

@@ -1,6 +1,7 @@
 /* Fetches the pages of a column chunk from the file, and unpacks them. */
 #pragma once
 
+#include "data/containers/expansion.h"
 #include "data/parquet/footer.h"
 
 /* Zeroed, it is empty. It is released with free(). */
@@ -13,6 +14,7 @@ typedef struct {
 typedef struct {
     int descriptor;
     const char *path;
+    Expansion *expansion;
     size_t bytes_held; /* in all buffers, which have one limit between them */
     Buffer packed;
 } PageSource;

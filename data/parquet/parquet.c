@@ -85,6 +85,9 @@ static Status read_row(Reader *reader) {
     Assembly assembly = {.columns = reader->columns};
     cJSON *record = cJSON_CreateObject();
     Status status = assemble_row(&assembly, reader->root, record);
+    if (status == OK)
+        status = expansion_add(reader->sink.expansion,
+                               assembly.bytes + VALUE_OVERHEAD * assembly.values);
     if (status != OK) {
         cJSON_Delete(record);
         return AT(status, "%s:%zu", path, row);
@@ -126,7 +129,12 @@ static Status read_file(Reader *reader) {
 }
 
 Status parquet_read(int descriptor, const char *path, RecordSink sink) {
-    Reader reader = {.sink = sink, .source = {.descriptor = descriptor, .path = path}};
+    Reader reader = {
+        .sink = sink,
+        .source = {.descriptor = descriptor, .path = path, .expansion = sink.expansion}};
+    struct stat info;
+    if (fstat(descriptor, &info) == 0)
+        sink.expansion->allowed += PARQUET_RATIO * (uint64_t)info.st_size;
     Status status = read_file(&reader);
     for (size_t i = 0; reader.columns && i < reader.root->leaf_count; i++)
         column_free(&reader.columns[i]);

@@ -16,6 +16,7 @@ typedef struct {
     Rows *rows;
     RowTexts texts;
     Text columns;
+    Expansion expansion;
     size_t good;
     Skipped bad, lacking;
     size_t empty; /* good rows with an empty prompt or answer */
@@ -34,13 +35,35 @@ static Status skip(Reader *reader, Skipped *skipped, size_t line) {
     return rows_append(reader->rows, &(Row){.place = {path_of(reader), line}});
 }
 
-static Status reject_record(void *context, size_t line) {
-    Reader *reader = context;
+/* `record` is NULL if it is malformed. Any other may overwrite the latest message. */
+static Status outline(Reader *reader, const cJSON *record, size_t line) {
+    const ReadOptions *options = reader->options;
+    if (!options->outlines)
+        return OK;
+    Fields fields = {FIELD_PROMPT, FIELD_PROMPT | FIELD_CHOSEN};
+    Row row = {0};
+    Status status =
+        record ? shape_read(record, &options->columns, fields, &reader->texts, &row, &(Shape){0})
+               : ERR_INPUT;
+    if (status == ERR_INPUT)
+        row = (Row){0};
+    else
+        TRY(status);
+    row.place = (RowPlace){path_of(reader), line};
+    return outlines_append(options->outlines, &row);
+}
+
+static Status reject_row(Reader *reader, size_t line) {
     if (reader->options->skip_bad_rows)
         return skip(reader, &reader->bad, line);
     if (reader->good > 0) /* otherwise the whole file may be at fault */
         status_set_message("%s (--skip_bad_rows leaves such rows out)", status_message());
     return ERR_INPUT;
+}
+
+static Status reject_record(void *context, size_t line) {
+    TRY(outline(context, NULL, line));
+    return reject_row(context, line);
 }
 
 static void describe(Text *text, const Shape *shape) {
@@ -61,6 +84,7 @@ static bool is_empty(Str text) {
 static Status accept_record(void *context, const cJSON *record, size_t line) {
     Reader *reader = context;
     const ReadOptions *options = reader->options;
+    TRY(outline(reader, record, line));
     Row row = {.place = {path_of(reader), line}};
     Shape shape = {.name = "DeepSpeed-Chat's rule for this data set"};
     Status status =
@@ -70,7 +94,7 @@ static Status accept_record(void *context, const cJSON *record, size_t line) {
     if (status != OK || !row.prompt.bytes) {
         status_prefix_message("%s:%zu", row.place.file, line);
         return status == OK          ? skip(reader, &reader->lacking, line)
-               : status == ERR_INPUT ? reject_record(reader, line)
+               : status == ERR_INPUT ? reject_row(reader, line)
                                      : status;
     }
     if (reader->good++ == 0)
@@ -132,7 +156,8 @@ Status rows_read(Rows *rows, const FileList *files, const char *label, const Rea
                        .wants = wants_column,
                        .takes_others = options->fields.wanted & FIELD_COLUMNS,
                        .progress = show_progress,
-                       .context = &reader};
+                       .context = &reader,
+                       .expansion = &reader.expansion};
     Status status = OK;
     progress_begin("reading", 0, files->count);
     for (; reader.file < files->count && status == OK; reader.file++)

@@ -2,6 +2,7 @@
  * each. */
 #pragma once
 
+#include "data/rows/hold_out.h"
 #include "data/rows/named.h"
 
 typedef struct {
@@ -9,6 +10,7 @@ typedef struct {
     ColumnMap columns;
     const NamedSet *set; /* NULL to go by the records' shape */
     bool skip_bad_rows;
+    Outlines *outlines; /* if set, it gets one for each row or gap; not with `set` */
 } ReadOptions;
 
 /* Appends the rows of the files, with a gap for each that is skipped, and says under `label` how

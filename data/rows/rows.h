@@ -89,6 +89,9 @@ MUST_USE Status rows_blend(Rows *rows, uint32_t seed);
 /* Moves DeepSpeed-Chat's evaluation tenth of a data set that has only training rows. */
 MUST_USE Status rows_split_off_tenth(Rows *rows, uint32_t seed, Rows *tenth);
 
-/* Moves about a tenth of the distinct prompts, with all their rows, to `held_out`, and always at
- * least one while one stays. The choice depends on the prompts and the seed, not on row order. */
-MUST_USE Status rows_hold_out(Rows *rows, uint64_t seed, Rows *held_out);
+enum { HOLD_OUT_ONE_IN = 10 };
+
+/* Release 0.1.0's rule, by which its checkpoints resume; hold_out.h has the present one. Moves
+ * about a tenth of the distinct prompts, with all their rows, to `held_out`, and always at least
+ * one while one stays. The choice depends on the prompts and the seed, not on row order. */
+MUST_USE Status rows_hold_out_prompts(Rows *rows, uint64_t seed, Rows *held_out);

@@ -9,7 +9,7 @@
 #include "data/rows/numpy_permutation.h"
 #include "data/rows/rows.h"
 
-enum { STAGES = 3, HOLD_OUT_ONE_IN = 10 };
+enum { STAGES = 3 };
 
 static double total_weight(const Split *split) {
     return split->weights[0] + split->weights[1] + split->weights[2];
@@ -116,7 +116,7 @@ static uint64_t lowest_kept_lot(uint64_t *lots, size_t count) {
     return lots[MIN(held, distinct - 1)];
 }
 
-Status rows_hold_out(Rows *rows, uint64_t seed, Rows *held_out) {
+Status rows_hold_out_prompts(Rows *rows, uint64_t seed, Rows *held_out) {
     size_t count = rows->count;
     uint64_t *lots; /* [2, count]: by row, and a copy to sort */
     Status status;

@@ -14,10 +14,10 @@ static void append_names(Text *text, const FileList *files, const char *folder) 
         text_printf(text, "%s%s", i ? " " : "", files->paths[i] + strlen(folder) + 1);
 }
 
-static Status list(const char *folder) {
+static Status list_by(Status (*rule)(const char *, DataFiles *), const char *folder) {
     DataFiles files = {0};
     Text text = {0};
-    Status status = data_files_list(folder, &files);
+    Status status = rule(folder, &files);
     append_names(&text, &files.train, folder);
     text_printf(&text, " | ");
     append_names(&text, &files.test, folder);
@@ -25,6 +25,10 @@ static Status list(const char *folder) {
     text_free(&text);
     data_files_free(&files);
     return status;
+}
+
+static Status list(const char *folder) {
+    return list_by(data_files_list, folder);
 }
 
 /* Its own name holds a keyword, which must not count. */
@@ -38,26 +42,42 @@ static const char *folder_of(const char *names) {
     return scratch_path("test-%d", count);
 }
 
+/* Names, their splits, and those of release 0.1.0 where they differ. */
 TEST(files_are_sorted_into_splits_by_name) {
-    static const char *const cases[][2] = {
+    static const char *const cases[][3] = {
         {"test.csv train.jsonl.gz README.md dev.csv", "train.jsonl.gz | test.csv"},
         {"helpful_eval.jsonl helpful_train.jsonl raw.jsonl",
          "helpful_train.jsonl | helpful_eval.jsonl"},
         {"Train2.CSV Train1.CSV val.tsv", "Train1.CSV Train2.CSV | val.tsv"},
         {"train/b.json train/a.json test/a.json", "train/a.json train/b.json | test/a.json"},
-        {"training/train.txt training/test.txt", "training/train.txt | training/test.txt"},
+        {"training/train.txt training/test.txt", "training/test.txt training/train.txt | ",
+         "training/train.txt | training/test.txt"},
+        {"train/eval_tasks.json test/train_like.json",
+         "train/eval_tasks.json | test/train_like.json",
+         "test/train_like.json | train/eval_tasks.json"},
+        {"train.json test/a.json dev.json", "train.json | test/a.json"},
+        {"train_test.json", "train_test.json | train_test.json", " | train_test.json"},
+        {"a_train.json train.json training.json", "train.json a_train.json training.json | ",
+         "a_train.json train.json training.json | "},
+        {"data/train-00000-of-00001.parquet test.csv train.csv",
+         "data/train-00000-of-00001.parquet | ",
+         "data/train-00000-of-00001.parquet train.csv | test.csv"},
         {"data/train-00000-of-00001.parquet data/test-00000-of-00001.parquet dataset_infos.json",
          "data/train-00000-of-00001.parquet | data/test-00000-of-00001.parquet"},
         {"contest.jsonl latest.jsonl notes.txt", "contest.jsonl latest.jsonl | "},
         {"all.jsonl test.jsonl", "all.jsonl | test.jsonl"},
         {"a.txt LICENSE.txt .b.txt .git/c.txt __MACOSX/a.txt", "a.txt | "},
         {"test.json", " | test.json"},
-        {"TrainSet.csv TestSet.csv", "TrainSet.csv | TestSet.csv"},
-        {"dataset.csv heldout.csv testdataset.csv", "dataset.csv | heldout.csv testdataset.csv"},
+        {"TrainSet.csv TestSet.csv", "TestSet.csv TrainSet.csv | ", "TrainSet.csv | TestSet.csv"},
+        {"dataset.csv heldout.csv testdataset.csv", "dataset.csv heldout.csv testdataset.csv | ",
+         "dataset.csv | heldout.csv testdataset.csv"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        assert_ok(list(folder_of(cases[i][0])));
+        const char *folder = folder_of(cases[i][0]);
+        assert_ok(list(folder));
         assert_string_equal(found, cases[i][1]);
+        assert_ok(list_by(data_files_list_legacy, folder));
+        assert_string_equal(found, cases[i][cases[i][2] ? 2 : 1]);
     }
 }
 

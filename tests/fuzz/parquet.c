@@ -52,7 +52,12 @@ Status fuzz_parquet(Str input) {
     const char *path = fuzz_file("data.parquet", input);
     int descriptor = open(path, O_RDONLY);
     Tally tally = {0};
-    RecordSink sink = {accept, reject, .wants = wants, .progress = progress, .context = &tally};
+    RecordSink sink = {accept,
+                       reject,
+                       .wants = wants,
+                       .progress = progress,
+                       .context = &tally,
+                       .expansion = &(Expansion){0}};
     Status status = parquet_recognises(descriptor) ? parquet_read(descriptor, path, sink)
                                                    : FAIL(ERR_INPUT, "not Parquet");
     close(descriptor);

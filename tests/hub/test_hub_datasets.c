@@ -116,6 +116,9 @@ TEST(a_snapshot_that_another_program_filled_serves_once_it_is_whole) {
     cache_put(DATA_SET "/snapshots/" COMMIT "/" TRAIN_1, str_from("b"));
     assert_gives("acme/tiny", "a b | ");
     cache_put(DATA_SET "/snapshots/" COMMIT "/other/train.csv", str_from("c"));
+    assert_gives("acme/tiny", "a b | "); /* shards count before all other names */
+    assert_ok(folder_remove(cache_path(DATA_SET "/snapshots/" COMMIT "/data")));
+    cache_put(DATA_SET "/snapshots/" COMMIT "/third/train.csv", str_from("d"));
     assert_fails(fetch("acme/tiny"), ERR_NETWORK, "has no complete copy");
     assert_gives("acme/tiny:other", "c | ");
 }
@@ -163,7 +166,8 @@ TEST(splits_may_be_named) {
     assert_gives("acme/tiny::train_sft",
                  "data/train_sft-00000-of-00001.parquet | data/dev-00000-of-00001.parquet");
     assert_gives("acme/tiny::dev", "data/dev-00000-of-00001.parquet | ");
-    assert_ok(fetch_set((HubDataSet){"acme/tiny", NULL, "train_prefs", "validation"}));
+    assert_ok(
+        fetch_set((HubDataSet){"acme/tiny", NULL, "train_prefs", .test_split = "validation"}));
     assert_contains(found, "| data/dev-");
     assert_fails(fetch("acme/tiny::train_sft:test"), ERR_INPUT, "no split \"test\"");
 }

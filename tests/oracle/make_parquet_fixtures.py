@@ -36,6 +36,24 @@ def table() -> pa.Table:
     )
 
 
+def write_expanding(options: dict[str, Any]) -> None:
+    """A few hundred bytes that stand for 200 GB of text, and for a million empty rows."""
+    indices = pa.array([0] * 200_000, pa.int32())
+    columns = {
+        "endless": pa.DictionaryArray.from_arrays(indices, ["word " * 200_000]),
+        "nulls": pa.nulls(1_000_000, pa.string()),
+    }
+    for name, column in columns.items():
+        pq.write_table(
+            pa.table({"text": column}),
+            FOLDER / f"{name}.parquet",
+            compression="zstd",
+            dictionary_pagesize_limit=1 << 22,
+            max_rows_per_page=len(column),
+            **options,
+        )
+
+
 def main() -> None:
     datasets.disable_progress_bars()
     FOLDER.mkdir(parents=True, exist_ok=True)
@@ -73,6 +91,7 @@ def main() -> None:
         pq.write_table(
             pa.table({name: [row]}), FOLDER / f"{name}.parquet", compression="zstd", **bare
         )
+    write_expanding(bare)
 
 
 if __name__ == "__main__":

@@ -80,8 +80,8 @@ static void hold_out_round(void) {
     Rows parts[2] = {numbered_rows(count, prompts), {.store = &store}};
     Rows shuffled = numbered_rows(count, prompts), held_of_shuffled = {.store = &store};
     assert_ok(rows_blend(&shuffled, (uint32_t)roll(1ULL << 32)));
-    assert_ok(rows_hold_out(&parts[0], seed, &parts[1]));
-    assert_ok(rows_hold_out(&shuffled, seed, &held_of_shuffled));
+    assert_ok(rows_hold_out_prompts(&parts[0], seed, &parts[1]));
+    assert_ok(rows_hold_out_prompts(&shuffled, seed, &held_of_shuffled));
 
     bool marks[3][MOST_ROWS] = {0};
     size_t kept = mark_prompts(&parts[0], prompts, marks[0]);

@@ -89,7 +89,7 @@ TEST(a_tenth_is_held_out_but_never_all) {
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         size_t prompts = cases[i][0], held = cases[i][1];
         Rows rows = numbered_rows(3 * prompts, prompts), held_out = {.store = &store};
-        assert_ok(rows_hold_out(&rows, 1, &held_out));
+        assert_ok(rows_hold_out_prompts(&rows, 1, &held_out));
         assert_int_equal(held_out.count, 3 * held);
         assert_int_equal(rows.count, 3 * (prompts - held));
         rows_free(&rows);
@@ -101,7 +101,7 @@ TEST(a_tenth_is_held_out_but_never_all) {
 static uint64_t held_out_prompts(Rows rows, uint64_t seed) {
     Rows held_out = {.store = &store};
     uint64_t held = 0, kept = 0;
-    assert_ok(rows_hold_out(&rows, seed, &held_out));
+    assert_ok(rows_hold_out_prompts(&rows, seed, &held_out));
     for (size_t i = 0; i < held_out.count; i++)
         held |= (uint64_t)1 << held_out.items[i].line % 64;
     for (size_t i = 0; i < rows.count; i++)
