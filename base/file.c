@@ -19,6 +19,24 @@ static Status cannot(const char *verb, const char *path) {
                 strerror(errno));
 }
 
+static struct {
+    void (*wait)(void *context, const char *path);
+    void *context;
+} full_disk;
+
+void file_on_full_disk(void (*wait)(void *context, const char *path), void *context) {
+    full_disk.wait = wait;
+    full_disk.context = context;
+}
+
+/* After a call that has failed. */
+static bool should_retry(const char *path) {
+    if (!full_disk.wait || (errno != ENOSPC && errno != EDQUOT))
+        return errno == EINTR;
+    full_disk.wait(full_disk.context, path);
+    return true;
+}
+
 Status path_format(Path *path, const char *format, ...) {
     va_list args;
     va_start(args, format);
@@ -62,11 +80,9 @@ Status folder_create(const char *path) {
         if (path[end] != '/' && path[end] != '\0')
             continue;
         TRY(path_format(&prefix, "%.*s", (int)end, path));
-        int error = mkdir(prefix.text, 0777) == 0 ? 0 : errno;
-        if (error == 0 || path_is_folder(prefix.text))
-            continue;
-        errno = error;
-        return cannot("create the folder", prefix.text);
+        while (!path_is_folder(prefix.text) && mkdir(prefix.text, 0777) != 0)
+            if (!should_retry(prefix.text) && !(errno == EEXIST && path_is_folder(prefix.text)))
+                return cannot("create the folder", prefix.text);
     }
     return OK;
 }
@@ -83,14 +99,25 @@ Status file_read_at(int descriptor, const char *path, uint64_t offset, void *byt
     return OK;
 }
 
+Status file_append(int descriptor, const char *path, const void *bytes, size_t size) {
+    for (size_t done = 0; done < size;) {
+        ssize_t put = write(descriptor, (const char *)bytes + done, size - done);
+        if (put < 0 && !should_retry(path))
+            return cannot("write", path);
+        done += put < 0 ? 0 : (size_t)put;
+    }
+    return OK;
+}
+
 Status file_writer_open(FileWriter *writer, const char *path) {
     writer->open = writer->checksummed = false;
     writer->checksum = 0;
     TRY(path_format(&writer->path, "%s", path));
     TRY(path_format(&writer->partial, "%s.%d.partial", path, (int)getpid()));
-    writer->descriptor = open(writer->partial.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    if (writer->descriptor < 0)
-        return cannot("write", path);
+    int flags = O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC;
+    while ((writer->descriptor = open(writer->partial.text, flags, 0666)) < 0)
+        if (!should_retry(path))
+            return cannot("write", path);
     writer->open = true;
     return OK;
 }
@@ -98,13 +125,7 @@ Status file_writer_open(FileWriter *writer, const char *path) {
 Status file_writer_write(FileWriter *writer, const void *bytes, size_t size) {
     if (writer->checksummed && size > 0)
         writer->checksum = crc32_z(writer->checksum, bytes, size);
-    for (size_t done = 0; done < size;) {
-        ssize_t put = write(writer->descriptor, (const char *)bytes + done, size - done);
-        if (put < 0 && errno != EINTR)
-            return cannot("write", writer->path.text);
-        done += put < 0 ? 0 : (size_t)put;
-    }
-    return OK;
+    return file_append(writer->descriptor, writer->path.text, bytes, size);
 }
 
 /* Makes a rename durable. Some filesystems cannot sync a folder, which is no reason to fail. */
@@ -120,11 +141,12 @@ static Status sync_parent(Path path) {
 }
 
 Status file_writer_commit(FileWriter *writer) {
-    if (fsync(writer->descriptor) != 0 || rename(writer->partial.text, writer->path.text) != 0)
+    if (fsync(writer->descriptor) != 0)
         return cannot("write", writer->path.text);
+    TRY(path_rename(writer->partial.text, writer->path.text));
     close(writer->descriptor);
     writer->open = false;
-    return sync_parent(writer->path);
+    return OK;
 }
 
 void file_writer_close(FileWriter *writer) {
@@ -201,7 +223,10 @@ Status file_sum(const char *path, FileSum *sum) {
 Status path_rename(const char *from, const char *to) {
     Path renamed;
     TRY(path_format(&renamed, "%s", to));
-    return rename(from, to) == 0 ? sync_parent(renamed) : cannot("write", to);
+    while (rename(from, to) != 0)
+        if (!should_retry(to))
+            return cannot("write", to);
+    return sync_parent(renamed);
 }
 
 Status file_remove(const char *folder, const char *name) {
@@ -226,6 +251,10 @@ Status folder_remove(const char *path) {
 
 void folder_discard(const char *path) {
     remove_tree(path);
+}
+
+void folder_remove_if_empty(const char *path) {
+    rmdir(path);
 }
 
 /* A holder removes the file before it lets go, so a lock counts only on the file that still has the
@@ -257,26 +286,26 @@ void folder_unlock(FolderLock *lock) {
     lock->held = false;
 }
 
-static Status move_file(const char *folder, const char *name, const char *destination) {
-    Path from, to;
-    TRY(path_join(&from, folder, name));
-    TRY(path_join(&to, destination, name));
-    return path_rename(from.text, to.text);
-}
-
-Status files_move(const char *folder, const char *pattern, const char *destination) {
+Status folder_visit(const char *folder, FolderVisit *visit, void *context) {
+    if (!path_is_folder(folder))
+        return OK;
     DIR *listing = opendir(folder);
     if (!listing)
         return cannot("list", folder);
     Status status = OK;
-    for (struct dirent *entry; status == OK && (entry = readdir(listing));)
-        if (fnmatch(pattern, entry->d_name, FNM_PERIOD) == 0)
-            status = destination ? move_file(folder, entry->d_name, destination)
-                                 : file_remove(folder, entry->d_name);
+    for (struct dirent *entry; status == OK && (errno = 0, entry = readdir(listing));)
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            status = visit(context, folder, entry->d_name);
+    if (status == OK && errno != 0)
+        status = cannot("list", folder);
     closedir(listing);
     return status;
 }
 
+static Status remove_if_matching(void *pattern, const char *folder, const char *name) {
+    return fnmatch(pattern, name, FNM_PERIOD) == 0 ? file_remove(folder, name) : OK;
+}
+
 Status files_remove(const char *folder, const char *pattern) {
-    return files_move(folder, pattern, NULL);
+    return folder_visit(folder, remove_if_matching, (void *)pattern);
 }

@@ -30,6 +30,13 @@ MUST_USE Status file_read(const char *path, Text *contents);
 MUST_USE Status file_read_at(int descriptor, const char *path, uint64_t offset, void *bytes,
                              size_t size);
 
+/* Writes all the bytes at the descriptor's position. */
+MUST_USE Status file_append(int descriptor, const char *path, const void *bytes, size_t size);
+
+/* Until this is called with NULL, whatever finds the disk or the quota full as it creates or writes
+ * a file or a folder calls `wait`, and tries again. */
+void file_on_full_disk(void (*wait)(void *context, const char *path), void *context);
+
 /* A file that appears whole or not at all: it is written under another name, synced and renamed. */
 typedef struct {
     Path path, partial;
@@ -69,6 +76,8 @@ MUST_USE Status folder_remove(const char *path);
 /* The same after a failure, whose message it leaves as it is. */
 void folder_discard(const char *path);
 
+void folder_remove_if_empty(const char *path);
+
 /* Keeps other processes that ask for it out of a folder, until it is let go or this one ends. It is
  * the file .lock in there. Zeroed, it is not held. */
 typedef struct {
@@ -80,7 +89,10 @@ typedef struct {
 MUST_USE Status folder_lock(FolderLock *lock, const char *folder);
 void folder_unlock(FolderLock *lock);
 
-/* Each takes the files of a folder whose names match a shell pattern. Moving replaces files of the
- * same name, within one filesystem. */
+/* Calls `visit` for each entry, which it may remove or move. A folder that is not there has none.
+ */
+typedef Status FolderVisit(void *context, const char *folder, const char *name);
+MUST_USE Status folder_visit(const char *folder, FolderVisit *visit, void *context);
+
+/* Those whose names match a shell pattern. */
 MUST_USE Status files_remove(const char *folder, const char *pattern);
-MUST_USE Status files_move(const char *folder, const char *pattern, const char *destination);

@@ -16,9 +16,12 @@ static _Atomic double first_time;
 static double deadline = INFINITY, start;
 
 /* A terminal signals a launcher too, which passes it on. timeout(1), which leads the process group,
- * signals its child and then the group. */
+ * signals its child and then the group. A hang-up comes from the kernel and from the shell, at any
+ * distance, and nobody is left to mean it twice. */
 static bool is_echo(int number, pid_t sender) {
     double age = clock_seconds() - first_time;
+    if (number == SIGHUP)
+        return true;
     if (sender != first_sender)
         return age < ECHO_SECONDS;
     return number == first_signal && sender == getpgrp() && age < OWN_ECHO_SECONDS;
@@ -29,7 +32,6 @@ static void make_wish(int number, pid_t sender) {
     first_sender = sender;
     first_time = clock_seconds();
     first_signal = number;
-    signal(SIGPIPE, SIG_IGN); /* the same signal may have ended a tee that reads the log */
     if (isatty(STDERR_FILENO) && write(STDERR_FILENO, note, sizeof note - 1) < 0)
         return;
 }
@@ -47,6 +49,9 @@ static void on_signal(int number, siginfo_t *info, void *context __attribute__((
 
 void interrupt_catch(int signal) {
     struct sigaction action = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_RESTART};
+    struct sigaction before;
+    if (signal == SIGHUP && sigaction(signal, NULL, &before) == 0 && before.sa_handler == SIG_IGN)
+        return;
     sigfillset(&action.sa_mask);
     sigaction(signal, &action, NULL);
 }
@@ -62,7 +67,10 @@ bool interrupt_wanted(void) {
 const char *interrupt_cause(void) {
     if (!first_signal)
         return interrupt_wanted() ? "--max_minutes" : NULL;
-    return first_signal == SIGINT ? "SIGINT" : first_signal == SIGTERM ? "SIGTERM" : "SIGUSR1";
+    return first_signal == SIGINT    ? "SIGINT"
+           : first_signal == SIGTERM ? "SIGTERM"
+           : first_signal == SIGHUP  ? "SIGHUP"
+                                     : "SIGUSR1";
 }
 
 __attribute__((constructor)) static void note_start(void) {

@@ -4,7 +4,8 @@
 #include <stdbool.h>
 
 /* From now on the signal only makes the wish. A second one ends the process at once, unless it is
- * only an echo of the first, such as a launcher makes. */
+ * only an echo of the first, such as a launcher makes. A SIGHUP that nohup(1) has had ignored
+ * stays so. */
 void interrupt_catch(int signal);
 
 /* The wish also comes at this clock_seconds(). */

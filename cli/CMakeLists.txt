@@ -1,5 +1,5 @@
 add_library(quartet_cli cli.c commands.c ds_config.c ds_keys.c flags.c hosts.c launcher.c manual.c
-  names.c parse.c ranks.c recipes.c settle.c steps.c values.c
+  names.c parse.c ranks.c recipes.c resume.c settle.c steps.c values.c
   report/answers.c report/axis.c report/bars.c report/chart.c report/curve.c report/ending.c
   report/headline.c report/history.c report/html.c report/page.c report/panels.c report/report.c
   report/resources.c report/runs.c report/style.c

@@ -7,8 +7,10 @@
 #include "base/log.h"
 #include "cli/manual.h"
 #include "cli/report/ending.h"
+#include "cli/resume.h"
 #include "cli/settle.h"
 #include "engine/comm/world.h"
+#include "orchestrator/output.h"
 
 /* All ranks have the same results, and the first prints them. */
 static Status join_ranks(void) {
@@ -19,18 +21,36 @@ static Status join_ranks(void) {
     return freopen("/dev/null", "w", stdout) ? OK : FAIL(ERR_SYSTEM, "cannot open /dev/null");
 }
 
+static Status run_trainer(const Entry *entry, Line *line) {
+    Settings *settings = &line->settings;
+    Path folder;
+    bool by_default = !settings->output_dir && !settings->no_save && !settings->dry_run;
+    if (by_default) {
+        TRY(output_create_default(settings, entry->name, &folder));
+        settings->output_dir = folder.text;
+    }
+    Status status = resume_record(line, NULL);
+    if (status == OK)
+        status = train_and_report(entry->run, settings);
+    if (by_default)
+        output_leave_default(folder.text);
+    return status;
+}
+
 static Status run_line(const Entry *entry, Line *line, Words words) {
+    cJSON *job = NULL;
     TRY(line_parse(line, words, FROM_USER));
     if (entry->run_line)
         return entry->run_line(line);
     if (settle_lists_recipes(line))
         return OK;
-    TRY(settle(line));
+    Status status = settle(line, &job);
+    cJSON_Delete(job);
+    TRY(status);
     TRY(line_check_required(line));
     if (line->settings.print_settings)
         return settle_print(line);
-    return entry->command & TRAINERS ? train_and_report(entry->run, &line->settings)
-                                     : entry->run(&line->settings);
+    return entry->command & TRAINERS ? run_trainer(entry, line) : entry->run(&line->settings);
 }
 
 static Status run_with_flags(const Entry *entry, Words words) {

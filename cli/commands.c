@@ -9,10 +9,6 @@
 #include "engine/swap/tune.h"
 #include "orchestrator/commands.h"
 
-static Status run_reward(const Settings *settings) {
-    return reward_run(settings, &(Accuracy){0});
-}
-
 static Status run_estimate(const Settings *settings) {
     return estimate_run(&settings->estimate);
 }
@@ -27,7 +23,7 @@ const Entry entries[] = {
     {"pipeline", PIPELINE, FLAGS, "Run sft, reward and ppo in turn.", .run_line = steps_run},
     {"sft", SFT, FLAGS, "Step 1: fine-tune a model on the chosen answers.", .run = sft_run},
     {"reward", REWARD, FLAGS, "Step 2: train a reward model on pairs of answers.",
-     .run = run_reward},
+     .run = reward_run},
     {"ppo", PPO, FLAGS, "Step 3: improve a model against a reward model.", .run = ppo_run},
     {"dpo", DPO, FLAGS, "Instead of steps 2 and 3: train a model on pairs of answers directly.",
      .run = dpo_run},

@@ -10,9 +10,9 @@ static void report_failure(void) {
     if (!world_claim_failure())
         return;
     if (world_joined()->size > 1)
-        fprintf(stderr, "quartet: error: rank %d: %s\n", world_joined()->rank, status_message());
+        log_error("rank %d: %s", world_joined()->rank, status_message());
     else
-        fprintf(stderr, "quartet: error: %s\n", status_message());
+        log_error("%s", status_message());
 }
 
 int main(int argc, char **argv) {

@@ -26,15 +26,14 @@ void line_free(Line *line) {
     free(line->blocks);
 }
 
-/* NULL on failure. */
-static void *allocate(Line *line, size_t count, size_t size) {
+void *line_allocate(Line *line, size_t count, size_t size) {
     if (GROW(line->blocks, line->block_capacity, line->block_count + 1) != OK)
         return NULL;
     return line->blocks[line->block_count++] = memory_zeroed(count, size);
 }
 
 Status line_keep(Line *line, const char *text, const char **copy) {
-    char *kept = allocate(line, strlen(text) + 1, 1);
+    char *kept = line_allocate(line, strlen(text) + 1, 1);
     if (!kept)
         return ERR_SYSTEM;
     *copy = memcpy(kept, text, strlen(text) + 1);
@@ -77,8 +76,7 @@ static int count_values(FlagKind kind, Words rest) {
     return count;
 }
 
-/* A value that a stronger origin has set stays, but the words are checked all the same. */
-static Status set_flag(Line *line, const Flag *flag, Words values, Origin origin) {
+Status line_set(Line *line, const Flag *flag, Words values, Origin origin) {
     Value unused;
     void *setting = (char *)&line->settings + flag->offset;
     if (flag->use == UNSUPPORTED)
@@ -99,7 +97,7 @@ static Status set_flag(Line *line, const Flag *flag, Words values, Origin origin
 }
 
 static Status one_word(Line *line, const char *word, Words *words) {
-    const char **slot = allocate(line, 1, sizeof *slot);
+    const char **slot = line_allocate(line, 1, sizeof *slot);
     if (!slot)
         return ERR_SYSTEM;
     *slot = word;
@@ -129,7 +127,7 @@ static Status parse_flag(Line *line, Words *words, Origin origin) {
         TRY(one_word(line, equals ? equals + 1 : meaning.value, &values));
     if (kind != FLAG_SWITCH && kind != FLAG_LIST && values.count == 0)
         return FAIL(ERR_USAGE, "--%s needs a value", meaning.name);
-    return set_flag(line, meaning.flag, values, origin);
+    return line_set(line, meaning.flag, values, origin);
 }
 
 Status line_parse(Line *line, Words words, Origin origin) {
@@ -169,7 +167,7 @@ static Status split_words(char *text, char **words, int *count) {
 Status line_parse_text(Line *line, const char *text, Origin origin) {
     const char *copy;
     TRY(line_keep(line, text, &copy));
-    char **items = allocate(line, strlen(text) / 2 + 1, sizeof *items);
+    char **items = line_allocate(line, strlen(text) / 2 + 1, sizeof *items);
     if (!items)
         return ERR_SYSTEM;
     Words words = {items, 0};

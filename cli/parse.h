@@ -7,7 +7,15 @@
 #include "cli/flags.h"
 
 /* Where a value came from, weakest first. None replaces that of a stronger origin. */
-typedef enum { FROM_DEFAULT, FROM_UPSTREAM, FROM_RECIPE, FROM_CONFIG, FROM_USER } Origin;
+typedef enum {
+    FROM_DEFAULT,
+    FROM_UPSTREAM,
+    FROM_RECIPE,
+    FROM_TERMS,      /* what a default came to in the run that is resumed */
+    FROM_CHECKPOINT, /* what that run was given */
+    FROM_CONFIG,
+    FROM_USER
+} Origin;
 
 /* A command's settings while they are gathered. They borrow from the words that were parsed, and
  * from `blocks`. */
@@ -25,6 +33,8 @@ Line line_start(Command command);
 Line line_derive(const Line *parent, Command command);
 void line_free(Line *line);
 
+/* A value that a stronger origin has set stays, but the words are checked all the same. */
+MUST_USE Status line_set(Line *line, const Flag *flag, Words values, Origin origin);
 MUST_USE Status line_parse(Line *line, Words words, Origin origin);
 /* Splits `text` as a shell would with quotes and backslashes, but expands nothing. */
 MUST_USE Status line_parse_text(Line *line, const char *text, Origin origin);
@@ -33,7 +43,8 @@ MUST_USE Status line_parse_leading(Line *line, Words *words);
 
 MUST_USE Status line_check_required(const Line *line);
 
-/* The copy lasts as long as the line. */
+/* Zeroed, or NULL on failure. It lasts as long as the line, and so does the copy. */
+void *line_allocate(Line *line, size_t count, size_t size);
 MUST_USE Status line_keep(Line *line, const char *text, const char **copy);
 
 /* In each of these, `setting` points into the line's own settings. */

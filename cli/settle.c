@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/ds_config.h"
 #include "cli/recipes.h"
+#include "cli/resume.h"
 #include "cli/values.h"
 #include "reward/public_name.h"
 
@@ -27,14 +28,28 @@ static Status follow_recipe(Line *line) {
     return OK;
 }
 
-Status settle(Line *line) {
+static Status check_lora(const Line *line) {
+    const Settings *settings = &line->settings;
+    bool ppo = line->command == PPO;
+    bool has_rank = settings->model.lora_dim > 0 || (ppo && settings->critic.lora_dim > 0 &&
+                                                     settings->ppo.estimator == ADVANTAGE_GAE);
+    if (!settings->only_optimize_lora || has_rank)
+        return OK;
+    return FAIL(ERR_USAGE, "--only_optimize_lora needs a rank; pass --%slora_dim, or leave it out",
+                ppo ? "actor_" : "");
+}
+
+Status settle(Line *line, cJSON **job) {
     if (line->settings.recipe)
         TRY(follow_recipe(line));
+    TRY(resume_inherit(line, job));
     if (line->settings.recipe || line->settings.upstream_defaults)
         TRY(line_parse_text(line, upstream_conventions(line->command), FROM_UPSTREAM));
     if (line->settings.upstream_defaults)
         TRY(line_parse_text(line, upstream_tuning(line->command), FROM_UPSTREAM));
-    return ds_configs_apply(line);
+    TRY(ds_configs_apply(line));
+    /* A run of 0.1.0 could do without a rank, and must still resume. */
+    return *job ? OK : check_lora(line);
 }
 
 bool settle_lists_recipes(const Line *line) {
@@ -46,56 +61,6 @@ bool settle_lists_recipes(const Line *line) {
     return true;
 }
 
-static void write_text(Text *json, const char *text) {
-    if (text)
-        json_write_string(json, str_from(text));
-    else
-        text_printf(json, "null");
-}
-
-static void write_list(Text *json, Words list) {
-    text_printf(json, "[");
-    for (int i = 0; i < list.count; i++) {
-        text_printf(json, "%s", i ? ", " : "");
-        write_text(json, list.items[i]);
-    }
-    text_printf(json, "]");
-}
-
-static bool is_auto(FlagKind kind, const void *setting) {
-    return kind == FLAG_NUMBER ? *(const double *)setting == AUTO
-           : kind == FLAG_SIZE
-               ? *(const uint64_t *)setting == 0
-               : (kind == FLAG_INTEGER || kind == FLAG_CHOICE) && *(const int *)setting == AUTO;
-}
-
-static void write_value(Text *json, const Flag *flag, const void *setting) {
-    switch (flag->kind) {
-    case FLAG_SWITCH:
-        text_printf(json, "%s", *(const bool *)setting ? "true" : "false");
-        break;
-    case FLAG_INTEGER:
-        text_printf(json, "%d", *(const int *)setting);
-        break;
-    case FLAG_NUMBER:
-        json_write_number(json, *(const double *)setting);
-        break;
-    case FLAG_SIZE:
-        text_printf(json, "%llu", (unsigned long long)*(const uint64_t *)setting);
-        break;
-    case FLAG_CHOICE:
-        write_text(json, flag->choices[*(const int *)setting]);
-        break;
-    case FLAG_TEXT:
-    case FLAG_FLAGS:
-        write_text(json, *(const char *const *)setting);
-        break;
-    case FLAG_LIST:
-        write_list(json, *(const Words *)setting);
-        break;
-    }
-}
-
 static Status write_flag(Text *json, const Line *line, const Flag *flag) {
     const void *setting = (const char *)&line->settings + flag->offset;
     char *word = (char *)line->unneeded[flag - flags];
@@ -105,16 +70,16 @@ static Status write_flag(Text *json, const Line *line, const Flag *flag) {
     text_printf(json, ", \"%s\": ", flag->name);
     const CheckerOptions *checker = &line->settings.ppo.checker;
     if (setting == &checker->command && checker->command) {
-        write_text(json, public_name_of_command(checker->command).text);
+        json_write_string(json, str_from(public_name_of_command(checker->command).text));
     } else if (setting == &checker->url && checker->url) {
-        write_text(json, public_name_of_url(checker->url).text);
+        json_write_string(json, str_from(public_name_of_url(checker->url).text));
     } else if (word) {
         TRY(value_parse(flag, (Words){&word, 1}, &given));
-        write_value(json, flag, &given);
-    } else if (line_origin(line, setting) == FROM_DEFAULT && is_auto(flag->kind, setting)) {
-        write_text(json, NULL);
+        value_write_json(json, flag, &given);
+    } else if (line_origin(line, setting) == FROM_DEFAULT && value_is_auto(flag, setting)) {
+        text_printf(json, "null");
     } else {
-        write_value(json, flag, setting);
+        value_write_json(json, flag, setting);
     }
     return OK;
 }

@@ -2,9 +2,10 @@
  * DeepSpeed-Chat's defaults, if the flags ask for any of these. */
 #pragma once
 
+#include "base/json.h"
 #include "cli/parse.h"
 
-MUST_USE Status settle(Line *line);
+MUST_USE Status settle(Line *line, cJSON **job); /* see resume_inherit() */
 
 /* For `--recipe list`: prints them, and gives true. */
 bool settle_lists_recipes(const Line *line);

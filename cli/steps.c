@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "cli/report/ending.h"
+#include "cli/resume.h"
 #include "cli/settle.h"
 #include "orchestrator/output.h"
 
@@ -69,7 +70,8 @@ static Status choose_folder(const Line *pipeline, Stage stage, Line *step) {
     const Settings *settings = &pipeline->settings;
     const char *kept;
     Path folder;
-    if (is_given(pipeline, &settings->output_dir)) {
+    if (!settings->pipeline.output_dir &&
+        (is_given(pipeline, &settings->output_dir) || !follows_recipes(pipeline))) {
         TRY(output_stage_folder(&folder, settings->output_dir, stage));
     } else {
         TRY(path_format(&folder, "%s/%s/%s", settings->output_dir, e2e_folders[stage],
@@ -103,7 +105,7 @@ static Status choose_recipe(const PipelineSettings *e2e, Stage stage, Line *step
     return line_keep(step, name.text, &step->settings.recipe);
 }
 
-static Status prepare_step(const Line *pipeline, Stage stage, Line *step) {
+static Status prepare_step(const Line *pipeline, Stage stage, Line *step, cJSON **job) {
     const Settings *all = &pipeline->settings, *own = &step->settings;
     bool chosen = is_chosen(all, stage);
     TRY(choose_folder(pipeline, stage, step));
@@ -117,42 +119,34 @@ static Status prepare_step(const Line *pipeline, Stage stage, Line *step) {
         (own->dry_run != all->dry_run || own->print_settings != all->print_settings))
         status = FAIL(ERR_USAGE, "--%s is for the whole pipeline",
                       own->dry_run != all->dry_run ? "dry_run" : "print_settings");
+    if (status == OK && own->no_save)
+        status = FAIL(ERR_USAGE, "--no_save would leave the next step without its model");
     TRY(AT(status, "--step%d_args", stage + 1));
     if (!chosen)
         return OK;
-    status = settle(step);
+    status = settle(step, job);
     TRY(AT(status, "step %d", stage + 1));
+    if (stage == STAGE_SFT && !own->model.name_or_path)
+        return FAIL(ERR_USAGE, "--model_name_or_path is required: a model folder, or a name on the "
+                               "Hugging Face Hub");
     Line as_pipeline = line_derive(step, PIPELINE); /* which requires the data, but no model */
     return line_check_required(&as_pipeline);
 }
 
-static Status check_pipeline(Line *pipeline) {
-    Settings *settings = &pipeline->settings;
-    const char *e2e_folder = settings->pipeline.output_dir;
-    bool by_recipe = follows_recipes(pipeline);
-    TRY(check_steps(pipeline));
-    if (!by_recipe && !settings->model.name_or_path && is_chosen(settings, STAGE_SFT))
-        return FAIL(ERR_USAGE, "--model_name_or_path is required: a model folder, or a name on the "
-                               "Hugging Face Hub");
-    if (e2e_folder && settings->output_dir)
-        return FAIL(ERR_USAGE, "--output_dir and --output-dir are two layouts; pass one of them");
-    if (!by_recipe && !e2e_folder && !settings->output_dir)
-        return FAIL(ERR_USAGE, "--output_dir is required: where step1, step2 and step3 go");
-    if (!settings->output_dir)
-        settings->output_dir = e2e_folder ? e2e_folder : "./output";
-    return OK;
-}
-
-Status steps_run(Line *pipeline) {
+static Status run_steps(Line *pipeline) {
     const Settings *settings = &pipeline->settings;
     Line steps[STAGE_COUNT];
+    const Line *lines[] = {pipeline, &steps[STAGE_SFT], &steps[STAGE_REWARD], &steps[STAGE_PPO]};
     Settings stages[STAGE_COUNT];
+    cJSON *job = NULL;
     Status status = OK;
-    TRY(check_pipeline(pipeline));
     for (Stage stage = 0; stage < STAGE_COUNT; stage++)
         steps[stage] = line_derive(pipeline, commands[stage]);
+    for (Stage stage = 0; stage < STAGE_COUNT; stage++)
+        TRY_GOTO(prepare_step(pipeline, stage, &steps[stage], &job));
+    TRY_GOTO(resume_inherit_pipeline(pipeline, job));
     for (Stage stage = 0; stage < STAGE_COUNT; stage++) {
-        TRY_GOTO(prepare_step(pipeline, stage, &steps[stage]));
+        TRY_GOTO(resume_record(&steps[stage], lines));
         stages[stage] = steps[stage].settings;
     }
     if (!settings->print_settings)
@@ -161,7 +155,30 @@ Status steps_run(Line *pipeline) {
         if (settings->print_settings && is_chosen(settings, stage))
             TRY_GOTO(settle_print(&steps[stage]));
 done:
+    cJSON_Delete(job);
     for (Stage stage = 0; stage < STAGE_COUNT; stage++)
         line_free(&steps[stage]);
+    return status;
+}
+
+Status steps_run(Line *pipeline) {
+    Settings *settings = &pipeline->settings;
+    const char *e2e_folder = settings->pipeline.output_dir;
+    Path folder;
+    TRY(check_steps(pipeline));
+    if (e2e_folder && settings->output_dir)
+        return FAIL(ERR_USAGE, "--output_dir and --output-dir are two layouts; pass one of them");
+    if (e2e_folder)
+        settings->output_dir = e2e_folder;
+    if (!settings->output_dir &&
+        (follows_recipes(pipeline) || settings->dry_run || settings->print_settings))
+        settings->output_dir = "./output";
+    if (settings->output_dir)
+        return run_steps(pipeline);
+
+    TRY(output_create_default(settings, "pipeline", &folder));
+    settings->output_dir = folder.text;
+    Status status = run_steps(pipeline);
+    output_leave_default(folder.text);
     return status;
 }

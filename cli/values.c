@@ -1,11 +1,14 @@
 #include "cli/values.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "base/json.h"
 
 /* Python allows underscores between digits. `unit` gets what follows the number. */
 static bool read_number(const char *word, bool integer, double *value, const char **unit) {
@@ -100,4 +103,75 @@ Status value_parse(const Flag *flag, Words words, void *setting) {
         break;
     }
     return OK;
+}
+
+static void write_text(Text *json, const char *text) {
+    if (text)
+        json_write_string(json, str_from(text));
+    else
+        text_printf(json, "null");
+}
+
+static void write_list(Text *json, Words list) {
+    text_printf(json, "[");
+    for (int i = 0; i < list.count; i++) {
+        text_printf(json, "%s", i ? ", " : "");
+        write_text(json, list.items[i]);
+    }
+    text_printf(json, "]");
+}
+
+bool value_is_auto(const Flag *flag, const void *setting) {
+    FlagKind kind = flag->kind;
+    return kind == FLAG_NUMBER ? *(const double *)setting == AUTO
+           : kind == FLAG_SIZE
+               ? *(const uint64_t *)setting == 0
+               : (kind == FLAG_INTEGER || kind == FLAG_CHOICE) && *(const int *)setting == AUTO;
+}
+
+void value_write_json(Text *json, const Flag *flag, const void *setting) {
+    switch (flag->kind) {
+    case FLAG_SWITCH:
+        text_printf(json, "%s", *(const bool *)setting ? "true" : "false");
+        break;
+    case FLAG_INTEGER:
+        text_printf(json, "%d", *(const int *)setting);
+        break;
+    case FLAG_NUMBER:
+        json_write_number(json, *(const double *)setting);
+        break;
+    case FLAG_SIZE:
+        text_printf(json, "%llu", (unsigned long long)*(const uint64_t *)setting);
+        break;
+    case FLAG_CHOICE:
+        write_text(json, flag->choices[*(const int *)setting]);
+        break;
+    case FLAG_TEXT:
+    case FLAG_FLAGS:
+        write_text(json, *(const char *const *)setting);
+        break;
+    case FLAG_LIST:
+        write_list(json, *(const Words *)setting);
+        break;
+    }
+}
+
+const char *value_word(const Flag *flag, const void *setting, Decimal *room) {
+    if (value_is_auto(flag, setting))
+        return "auto";
+    switch (flag->kind) {
+    case FLAG_SWITCH:
+        return *(const bool *)setting ? "on" : "off";
+    case FLAG_INTEGER:
+        snprintf(room->text, sizeof room->text, "%d", *(const int *)setting);
+        return room->text;
+    case FLAG_NUMBER:
+        *room = decimal(*(const double *)setting);
+        return room->text;
+    case FLAG_CHOICE:
+        return flag->choices[*(const int *)setting];
+    default:
+        assert(flag->kind == FLAG_TEXT);
+        return *(const char *const *)setting ? *(const char *const *)setting : "unset";
+    }
 }

@@ -1,4 +1,4 @@
-/* From a flag's words to its value, with numbers spelled as Python spells them. */
+/* From a flag's words to its value and back, with numbers spelled as Python spells them. */
 #pragma once
 
 #include "base/status.h"
@@ -16,6 +16,12 @@ typedef union {
 
 /* `words` are as many as the flag's kind takes. `setting` has its type, and borrows from them. */
 MUST_USE Status value_parse(const Flag *flag, Words words, void *setting);
+
+/* Whether a number, a size or a choice is left to the run. */
+bool value_is_auto(const Flag *flag, const void *setting);
+void value_write_json(Text *json, const Flag *flag, const void *setting);
+/* As a message shows it, perhaps in `room`. The flag is no size and no list. */
+const char *value_word(const Flag *flag, const void *setting, Decimal *room);
 
 /* As a|b|c; empty for a flag of another kind. */
 typedef struct {

@@ -7,6 +7,7 @@ add_library(quartet_orchestrator
   corpus.c
   course.c
   dataset.c
+  disk_space.c
   dpo.c
   estimate.c
   eval.c
@@ -16,6 +17,7 @@ add_library(quartet_orchestrator
   inspect.c
   lengths.c
   manifest.c
+  metrics_file.c
   model_writer.c
   output.c
   pipeline.c
@@ -32,6 +34,7 @@ add_library(quartet_orchestrator
   reward.c
   routine.c
   run.c
+  run_files.c
   sample_log.c
   samples.c
   saving.c

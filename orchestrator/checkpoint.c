@@ -1,7 +1,6 @@
 #include "orchestrator/checkpoint.h"
 
-#include <dirent.h>
-#include <errno.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -29,29 +28,46 @@ static int step_named(const char *name) {
     return step >= 0 && strcmp(name, spelled) == 0 ? (int)step : -1;
 }
 
-/* Without any, both steps are -1. */
+/* Of the checkpoints whose steps lie between two, which do not count. Without any, both steps are
+ * -1. */
 typedef struct {
+    int above, below;
     int count, oldest, newest;
 } Survey;
 
-/* Of the checkpoints whose steps lie between the two, which do not count. */
+static Status count_step(void *context, const char *all __attribute__((unused)), const char *name) {
+    Survey *found = context;
+    int step = step_named(name);
+    if (step > found->above && step < found->below) {
+        found->oldest = found->count++ ? MIN(found->oldest, step) : step;
+        found->newest = MAX(found->newest, step);
+    }
+    return OK;
+}
+
 static Status survey(const char *output, int above, int below, Survey *found) {
     Path all;
-    *found = (Survey){0, -1, -1};
+    *found = (Survey){above, below, 0, -1, -1};
     TRY(path_join(&all, output, CHECKPOINTS_FOLDER));
-    DIR *listing = opendir(all.text);
-    if (!listing && (errno == ENOENT || errno == ENOTDIR))
+    return folder_visit(all.text, count_step, found);
+}
+
+static Status check_own(void *context __attribute__((unused)), const char *all, const char *name) {
+    Path folder;
+    TRY(path_join(&folder, all, name));
+    if (step_named(name) < 0 || folder_has(folder.text, SUMS) ||
+        folder_has(folder.text, CHECKPOINT_STATE))
         return OK;
-    for (struct dirent *entry; listing && (errno = 0, entry = readdir(listing));) {
-        int step = step_named(entry->d_name);
-        if (step > above && step < below)
-            *found = (Survey){found->count + 1, found->count ? MIN(found->oldest, step) : step,
-                              MAX(found->newest, step)};
-    }
-    Status status = errno ? FAIL(ERR_SYSTEM, "cannot list %s: %s", all.text, strerror(errno)) : OK;
-    if (listing)
-        closedir(listing);
-    return status;
+    return FAIL(ERR_USAGE,
+                "%s is no checkpoint of Quartet's, and would be replaced; move it, or choose "
+                "another --output_dir",
+                folder.text);
+}
+
+Status checkpoint_check_own(const char *output) {
+    Path all;
+    TRY(path_join(&all, output, CHECKPOINTS_FOLDER));
+    return folder_visit(all.text, check_own, NULL);
 }
 
 Status checkpoint_newest(const char *output, int limit, int *step) {
@@ -95,7 +111,7 @@ static Status verify_line(const char *folder, char *listed, size_t length, Text 
 }
 
 /* The state is listed last, so a list that has lost its end shows. */
-Status checkpoint_verify(const char *folder) {
+static Status verify(const char *folder, bool only_state) {
     static const char ending[] = " " CHECKPOINT_STATE "\n";
     Text sums = {0}, actual = {0};
     Path path;
@@ -107,12 +123,31 @@ Status checkpoint_verify(const char *folder) {
         TRY_GOTO(FAIL(ERR_INPUT, "%s is incomplete", path.text));
     for (size_t at = 0, length; at < sums.length; at += length) {
         length = strcspn(sums.bytes + at, "\n") + 1;
-        TRY_GOTO(verify_line(folder, sums.bytes + at, length, &actual));
+        if (!only_state || at + length == sums.length)
+            TRY_GOTO(verify_line(folder, sums.bytes + at, length, &actual));
     }
 done:
     text_free(&sums);
     text_free(&actual);
     return status;
+}
+
+Status checkpoint_verify(const char *folder) {
+    return verify(folder, false);
+}
+
+Status checkpoint_read_newest_state(const char *output, Text *json) {
+    for (int step = INT_MAX;;) {
+        Path folder, state;
+        TRY(checkpoint_newest(output, step, &step));
+        if (step < 0)
+            return OK;
+        TRY(checkpoint_path(output, step, &folder));
+        TRY(path_join(&state, folder.text, CHECKPOINT_STATE));
+        Status status = verify(folder.text, true);
+        if (status != ERR_INPUT)
+            return status == OK ? file_read(state.text, json) : status;
+    }
 }
 
 Status checkpoint_set_aside(const char *output, int step) {
@@ -154,10 +189,21 @@ Status checkpoint_commit(const char *output, const char *draft, int step) {
     return path_rename(draft, folder.text);
 }
 
+static Status keep_if_foreign(void *kept, const char *folder, const char *name) {
+    Path from, to;
+    if (strcmp(name, SUMS) == 0 || strcmp(name, CHECKPOINT_STATE) == 0 ||
+        strcmp(name, "metrics.jsonl") == 0 || fnmatch("*.state.safetensors", name, 0) == 0)
+        return OK;
+    TRY(path_join(&from, folder, name));
+    TRY(path_join(&to, kept, name));
+    TRY(folder_create(kept));
+    return path_rename(from.text, to.text);
+}
+
 /* Each goes by way of the draft's name, so that none is ever seen half removed. The oldest goes
  * first. */
 Status checkpoint_prune(const char *output, int above, int kept) {
-    Path draft, folder;
+    Path draft, folder, users;
     TRY(path_join(&draft, output, DRAFT));
     for (Survey found;;) {
         TRY(folder_remove(draft.text));
@@ -165,6 +211,16 @@ Status checkpoint_prune(const char *output, int above, int kept) {
         if (found.count <= kept)
             return OK;
         TRY(checkpoint_path(output, found.oldest, &folder));
+        TRY(path_format(&users, "%s.kept", folder.text));
+        TRY(folder_visit(folder.text, keep_if_foreign, users.text));
         TRY(path_rename(folder.text, draft.text));
     }
+}
+
+Status checkpoint_remove_all(const char *output) {
+    Path all;
+    TRY(checkpoint_prune(output, -1, 0));
+    TRY(path_join(&all, output, CHECKPOINTS_FOLDER));
+    folder_remove_if_empty(all.text);
+    return OK;
 }

@@ -18,6 +18,10 @@ MUST_USE Status checkpoint_path(const char *output, int step, Path *folder);
 
 /* ERR_INPUT, naming the file, if any is missing or is not as it was written. */
 MUST_USE Status checkpoint_verify(const char *folder);
+/* Appends the state of the newest one in which that file is sound, if there is any. */
+MUST_USE Status checkpoint_read_newest_state(const char *output, Text *json);
+/* Refuses a folder that has a checkpoint's name, and is another program's. */
+MUST_USE Status checkpoint_check_own(const char *output);
 /* Keeps a damaged one for its owner to look at, under a name that does not count. */
 MUST_USE Status checkpoint_set_aside(const char *output, int step);
 
@@ -25,5 +29,7 @@ MUST_USE Status checkpoint_set_aside(const char *output, int step);
 MUST_USE Status checkpoint_draft(const char *output, Path *draft);
 MUST_USE Status checkpoint_commit(const char *output, const char *draft, int step);
 
-/* Of those after step `above`, removes all but the newest `kept`; and any draft. */
+/* Of those after step `above`, removes all but the newest `kept`; and any draft. A user's files in
+ * one stay, in step-N.kept. */
 MUST_USE Status checkpoint_prune(const char *output, int above, int kept);
+MUST_USE Status checkpoint_remove_all(const char *output);

@@ -5,21 +5,13 @@
 #include "orchestrator/settings.h"
 
 MUST_USE Status sft_run(const Settings *settings);
-
-/* Of the last evaluation; no pairs if there was none. */
-typedef struct {
-    double accuracy;
-    int pairs;
-} Accuracy;
-MUST_USE Status reward_run(const Settings *settings, Accuracy *accuracy);
-
+MUST_USE Status reward_run(const Settings *settings);
 MUST_USE Status ppo_run(const Settings *settings);
 
 MUST_USE Status dpo_run(const Settings *settings);
 
-/* `stages` are the settings of steps 1 to 3. Their models and output folders are filled in where
- * they are NULL. */
-MUST_USE Status pipeline_run(const Settings *settings, Settings stages[3]);
+/* `stages` are the settings of steps 1 to 3. Their models are filled in where they are NULL. */
+MUST_USE Status pipeline_run(const Settings *settings, const Settings stages[3]);
 
 MUST_USE Status selftest_run(const Settings *settings);
 

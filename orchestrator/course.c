@@ -72,6 +72,14 @@ static double default_rate(double rate_at_82m, size_t parameters) {
     return round(rate * scale) / scale;
 }
 
+/* Where only the factors train, a rate that is given can mean nothing else. */
+static double lora_rate(const Settings *settings, const ModelSettings *model) {
+    if (model->lora_learning_rate != AUTO)
+        return model->lora_learning_rate;
+    return settings->only_optimize_lora && model->learning_rate != AUTO ? model->learning_rate
+                                                                        : DEFAULT_LORA_RATE;
+}
+
 Training course_training(const Settings *settings, const ModelSettings *model, const char *name,
                          size_t parameters, double rate_at_82m, int64_t updates) {
     Schedule schedule = {settings->lr_scheduler_type, model->learning_rate,
@@ -104,5 +112,5 @@ Training course_training(const Settings *settings, const ModelSettings *model, c
         .dropout_chosen = model->dropout != AUTO,
         .rule = &model->optimizer,
         .lora = {model->lora_dim, model->lora_module_name, settings->only_optimize_lora},
-        .adapter_rate = model->lora_learning_rate};
+        .adapter_rate = lora_rate(settings, model)};
 }

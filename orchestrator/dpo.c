@@ -20,8 +20,7 @@ static Status learn(Trainer *trainer, Sequences pairs, double *loss) {
     return OK;
 }
 
-static Status evaluate(Trainer *trainer, void *context __attribute__((unused)), int steps,
-                       int epoch) {
+static Status evaluate(Trainer *trainer, int steps, int epoch) {
     const Examples *pairs = &trainer->data.eval;
     Preferences preferences;
     PreferenceLoss result;
@@ -43,5 +42,5 @@ static Status evaluate(Trainer *trainer, void *context __attribute__((unused)), 
 
 Status dpo_run(const Settings *settings) {
     return trainer_run(settings, &(Method){TRAINER_DPO, EXAMPLE_PREFERENCE,
-                                           "saving the final model ...", NULL, learn, evaluate});
+                                           "saving the final model ...", learn, evaluate});
 }

@@ -6,8 +6,10 @@
 #include "orchestrator/event_file.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "base/memory.h"
 
@@ -70,14 +72,10 @@ static uint32_t masked_checksum(const void *bytes, size_t size) {
     return (crc >> 15 | crc << 17) + 0xA282EAD8;
 }
 
-static Status cannot_write(const EventFile *file) {
-    return FAIL(ERR_SYSTEM, "cannot write %s: %s", file->path.text, strerror(errno));
-}
-
-static void write_checked(FILE *stream, const void *bytes, size_t size) {
+static Status write_checked(const EventFile *file, const void *bytes, size_t size) {
     uint32_t checksum = masked_checksum(bytes, size);
-    fwrite(bytes, 1, size, stream);
-    fwrite(&checksum, 1, sizeof checksum, stream);
+    TRY(file_append(file->descriptor, file->path.text, bytes, size));
+    return file_append(file->descriptor, file->path.text, &checksum, sizeof checksum);
 }
 
 static struct timespec wall_clock(void) {
@@ -97,9 +95,8 @@ static Status write_event(EventFile *file, int64_t step, FieldKey key, Str conte
     TRY(text_status(record));
 
     uint64_t length = record->length;
-    write_checked(file->stream, &length, sizeof length);
-    write_checked(file->stream, record->bytes, length);
-    return fflush(file->stream) == 0 && !ferror(file->stream) ? OK : cannot_write(file);
+    TRY(write_checked(file, &length, sizeof length));
+    return write_checked(file, record->bytes, length);
 }
 
 Status event_file_open(EventFile *file, const char *folder) {
@@ -110,9 +107,10 @@ Status event_file_open(EventFile *file, const char *folder) {
     TRY(folder_create(folder));
     TRY(path_format(&file->path, "%s/events.out.tfevents.%010lld.%09ld.quartet", folder,
                     (long long)now.tv_sec, now.tv_nsec));
-    file->stream = fopen(file->path.text, "wxe");
-    if (!file->stream)
-        return cannot_write(file);
+    file->descriptor = open(file->path.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    file->open = file->descriptor >= 0;
+    if (!file->open)
+        return FAIL(ERR_SYSTEM, "cannot write %s: %s", file->path.text, strerror(errno));
     return write_event(file, 0, EVENT_FILE_VERSION, str_from(FILE_VERSION));
 }
 
@@ -137,8 +135,8 @@ Status event_file_commit(EventFile *file, int64_t step) {
 }
 
 void event_file_close(EventFile *file) {
-    if (file->stream)
-        fclose(file->stream);
+    if (file->open)
+        close(file->descriptor);
     text_free(&file->summary);
     text_free(&file->record);
     *file = (EventFile){0};

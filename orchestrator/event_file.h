@@ -1,16 +1,14 @@
-/* Writes scalars in TensorBoard's file format. Each event is flushed, so that a reader can follow a
- * run, and a killed run loses nothing. */
+/* Writes scalars in TensorBoard's file format. Each event is written at once, so that a reader can
+ * follow a run, and a killed run loses nothing. */
 #pragma once
-
-#include <stdio.h>
 
 #include "base/file.h"
 
 /* Zeroed, it is closed. */
 typedef struct {
     Path path;
-    FILE *stream;
-    bool started;
+    int descriptor;
+    bool open, started;
     Text summary, record; /* the scalars that wait for a commit; scratch */
 } EventFile;
 

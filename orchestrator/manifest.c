@@ -25,12 +25,14 @@ static const char *source_of(const Run *run, Seat seat) {
     return twin ? twin : run->settings->model.name_or_path;
 }
 
-static void write_model(Text *json, const Run *run, Seat seat, const Holding *holding) {
+static Status write_model(Text *json, const Run *run, Seat seat, const Holding *holding) {
     const EngineOptions *options = engine_options(seat.engine);
     const Model *model = engine_model(seat.engine);
+    Path source;
+    TRY(output_final_path(source_of(run, seat), &source));
     text_printf(json, "\n  {\"name\": ");
     json_write_string(json, str_from(options->name));
-    write_text(json, "source", source_of(run, seat));
+    write_text(json, "source", source.text);
     text_printf(json, ", \"parameters\": %zu, \"trained_parameters\": %zu",
                 (size_t)model->parameters,
                 options->training ? (size_t)model->trained_parameters : 0);
@@ -39,9 +41,10 @@ static void write_model(Text *json, const Run *run, Seat seat, const Holding *ho
     write_sizes(json, "weights", holding->weights);
     write_sizes(json, "optimizer", holding->optimizer);
     text_printf(json, "}");
+    return OK;
 }
 
-static void write_run(Text *json, const Run *run) {
+static Status write_run(Text *json, const Run *run, const Terms *terms) {
     Problem problem = {.runtime = run->runtime, .count = run->seat_count};
     for (int i = 0; i < run->seat_count; i++)
         problem.members[i].engine = run->seats[i].engine;
@@ -54,22 +57,40 @@ static void write_run(Text *json, const Run *run) {
     text_printf(json, " \"models\": [");
     for (int i = 0; i < run->seat_count; i++) {
         text_printf(json, "%s", i ? "," : "");
-        write_model(json, run, run->seats[i], &inventory.members[i]);
+        TRY(write_model(json, run, run->seats[i], &inventory.members[i]));
     }
     text_printf(json, "]");
     write_sizes(json, "activations", inventory.working);
+    text_printf(json, ",\n");
+    state_write_job(run, terms, json);
     text_printf(json, "}\n");
+    return text_status(json);
 }
 
-Status manifest_save(const Run *run, bool *saved) {
-    if (*saved || !run->output.recording)
-        return OK;
+Status manifest_save(const Run *run, const Terms *terms) {
     Text json = {0};
-    write_run(&json, run);
-    Status status = text_status(&json);
+    Status status = write_run(&json, run, terms);
     if (status == OK)
-        status = file_write(run->output.folder, MANIFEST_FILE, text_str(&json));
+        status = file_write(run->output.folder.text, MANIFEST_FILE, text_str(&json));
     text_free(&json);
-    *saved = status == OK;
     return status;
+}
+
+/* All that a run.json of 0.1.0 tells of its job. */
+Status manifest_compare(const Run *run, const cJSON *manifest) {
+    int seed = run->settings->seed;
+    TRY(json_get_int(manifest, "seed", &seed));
+    if (seed != run->settings->seed)
+        return FAIL(ERR_INPUT, "it is of a run with --seed %d; choose another --output_dir", seed);
+    const cJSON *models = json_member(manifest, "models");
+    for (int i = 0; i < run->seat_count; i++) {
+        const char *now = source_of(run, run->seats[i]), *before = now;
+        TRY(json_get_string(cJSON_GetArrayItem(models, i), "source", &before));
+        if (strcmp(before, now) != 0 && !paths_are_same(before, now))
+            return FAIL(ERR_INPUT,
+                        "it is of a run with --%smodel_name_or_path %s, not %s; choose another "
+                        "--output_dir",
+                        run->seats[i].prefix, before, now);
+    }
+    return OK;
 }

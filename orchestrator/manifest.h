@@ -2,10 +2,13 @@
  * in docs/report.md. */
 #pragma once
 
-#include "orchestrator/run.h"
+#include "orchestrator/state.h"
 
 /* The keys of sizes by tier. */
 extern const char *const manifest_tiers[TIER_COUNT];
 
-/* Writes it once, and not before the metrics beside it are this run's. */
-MUST_USE Status manifest_save(const Run *run, bool *saved);
+/* For the first rank. */
+MUST_USE Status manifest_save(const Run *run, const Terms *terms);
+
+/* For one that has no terms: fails if it is of another job. */
+MUST_USE Status manifest_compare(const Run *run, const cJSON *manifest);

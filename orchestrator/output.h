@@ -1,24 +1,59 @@
-/* A trainer's output folder: who may write to it, and metrics.jsonl. Only one rank has it. */
+/* The output folder's one rule: a run always saves, and nothing that was there is lost to it.
+ *
+ * A run writes into the folder itself if no other run is there, or if it resumes that run. With
+ * --overwrite it writes into NEW_RUN below the earlier run, and takes that run's place only once it
+ * has finished. An unfinished run in NEW_RUN is an earlier run like any other, so these nest.
+ *
+ * Every rank makes the same calls. Only the first touches the folder. */
 #pragma once
 
 #include <stdio.h>
 
-#include "base/file.h"
-#include "orchestrator/settings.h"
-#include "orchestrator/tensorboard.h"
+#include "orchestrator/run_files.h"
 
-#define METRICS_FILE "metrics.jsonl"
+#define NEW_RUN ".new-run"
 
-/* The other files that a run leaves. Their names are common ones, so each is known by its start. */
-#define MANIFEST_FILE "run.json"
-#define MANIFEST_START "{\"trainer\": "
-#define SAMPLES_FILE "samples.jsonl"
-#define SAMPLES_START "{\"step\": "
-#define PAGE_FILE "report.html"
-#define PAGE_START "<!DOCTYPE html>\n<!-- quartet report -->\n"
+/* Zeroed, it is closed. */
+typedef struct {
+    const char *target; /* --output_dir; NULL if nothing is saved */
+    Path folder;        /* where the run's files are until it has finished */
+    int depth;          /* of that, in NEW_RUN folders */
+    TrainerKind trainer;
+    RunFiles found; /* what --resume goes on from; otherwise nothing */
+    FolderLock lock;
+    bool tentative; /* closing removes `folder` again, unless a step has been made in it */
+} Output;
 
-/* Refuses a file of that name that starts in another way, and so is the user's. */
-MUST_USE Status output_check_own(const char *folder, const char *name, const char *start);
+/* Creates output/COMMAND-DATE-TIME, for a run without an --output_dir. */
+MUST_USE Status output_create_default(const Settings *settings, const char *command, Path *folder);
+/* Removes that again if the run has left nothing there; otherwise names it. */
+void output_leave_default(const char *folder);
+
+/* Finds what --resume would go on from, and changes nothing. For the first rank. */
+MUST_USE Status output_find(const char *target, Path *folder, RunFiles *found);
+
+/* Locks the folder and chooses the run's place in it, or refuses. Close on failure too. */
+MUST_USE Status output_open(Output *output, const Settings *settings, TrainerKind trainer);
+/* Refuses a model that the run reads and would replace. `name` is for the message. */
+MUST_USE Status output_check_start(const char *target, TrainerKind trainer, const char *start,
+                                   const char *name);
+/* Creates the folder, and fails unless all that the run writes can be written. */
+MUST_USE Status output_create(Output *output);
+/* For a pipeline, which finishes the output itself: makes a step's settings write into `folder`. */
+MUST_USE Status output_hand_over(Output *output, Settings *step);
+/* The finished run takes the place of all that it overwrites. */
+MUST_USE Status output_finish(Output *output);
+void output_close(Output *output);
+
+/* Where `path` will be once its run has finished. */
+MUST_USE Status output_final_path(const char *path, Path *final);
+
+/* Fails unless every rank sees what the first writes into the folder. It creates the folder. */
+MUST_USE Status output_check_shared(const char *folder);
+
+static inline TrainerKind stage_trainer(Stage stage) {
+    return stage == STAGE_SFT ? TRAINER_SFT : stage == STAGE_REWARD ? TRAINER_REWARD : TRAINER_PPO;
+}
 
 /* Where a pipeline puts a step, within its output folder. */
 static inline MUST_USE Status output_stage_folder(Path *folder, const char *output_dir,
@@ -28,46 +63,3 @@ static inline MUST_USE Status output_stage_folder(Path *folder, const char *outp
 
 /* What --resume says of a finished run. */
 void output_say_finished(const char *folder);
-
-/* Where PPO puts its models, within the output folder. */
-typedef enum { FOLDER_ACTOR, FOLDER_CRITIC, FOLDER_EMA, FOLDER_BEST, PPO_FOLDERS } PpoFolder;
-extern const char *const *const ppo_folders;
-
-/* Zeroed, it is closed, and records nothing. */
-typedef struct {
-    const char *folder;
-    FolderLock lock;
-    Path metrics_path;
-    FILE *metrics;
-    bool recording; /* an earlier run's metrics and checkpoints have been cleared, or are its own */
-    bool tentative; /* closing takes back output_supersede() */
-} Output;
-
-/* Refuses a folder that holds a model or checkpoints, unless --resume or --overwrite says what to
- * do. `finished` says that --resume has nothing left to do. It changes nothing. */
-MUST_USE Status output_check(const Settings *settings, bool *finished);
-
-/* Takes the lock, if the folder exists. */
-MUST_USE Status output_claim(Output *output, const char *folder);
-/* For --overwrite. From now on --resume ignores the earlier run, though its files are still there.
- */
-MUST_USE Status output_supersede(Output *output);
-bool output_is_superseded(const char *folder);
-
-/* Fails if `folder/name` exists, and is not a folder that can be written. */
-MUST_USE Status output_check_writable(const char *folder, const char *name);
-/* Creates the folder and takes the lock, and fails unless it can be written. */
-MUST_USE Status output_open(Output *output);
-void output_close(Output *output);
-
-/* Removes the checkpoints and the report, and empties the metrics, after which --resume would start
- * afresh. */
-MUST_USE Status output_forget(const char *folder);
-
-/* Writes one line. `metrics` ends with a NULL key. Only the first makes a fresh run forget the
- * earlier one, so a run that fails before it has lost nothing. */
-MUST_USE Status output_record(Output *output, const char *event, int step, const Metric *metrics);
-/* The bytes so far. */
-uint64_t output_recorded(const Output *output);
-/* Goes on from the metrics that a checkpoint holds. */
-MUST_USE Status output_restore(Output *output, const char *checkpoint);

@@ -1,16 +1,24 @@
 /* All three steps in turn, or those that --step names. */
 #include <math.h>
+#include <stdio.h>
 
 #include "base/file.h"
 #include "base/log.h"
 #include "orchestrator/commands.h"
 #include "orchestrator/dataset.h"
 #include "orchestrator/rehearsal.h"
-#include "orchestrator/saving.h"
 #include "orchestrator/showcase.h"
 #include "orchestrator/source.h"
 
-#define GOOD_ACCURACY 0.6
+/* So much is no sign of guessing, however few the pairs are. */
+#define GOOD_ACCURACY 0.8
+
+typedef struct {
+    const Settings *settings;
+    Settings stages[STAGE_COUNT]; /* each writes where its output says */
+    Output outputs[STAGE_COUNT];  /* closed for a step that does not run */
+    FolderLock lock;              /* keeps a second pipeline from getting in between the steps */
+} Pipeline;
 
 static void fall_back(const char **setting, const char *fallback) {
     if (!*setting)
@@ -42,30 +50,54 @@ static void link_stages(Settings *stages, bool reward_reads_policy) {
     descend(&ppo->critic, reward_reads_policy && reward_suits_critic(stages) ? reward : sft);
 }
 
-/* Within two standard errors of guessing. On few pairs, a good accuracy is that too. */
-static void warn_if_near_chance(Accuracy result) {
-    if (result.pairs == 0 || result.accuracy > 0.5 + 1 / sqrt(result.pairs))
-        return;
-    log_warning("the reward model is right on %.0f%% of %d held-out pairs, %s",
-                100 * result.accuracy, result.pairs,
-                result.accuracy > GOOD_ACCURACY
-                    ? "which are too few to tell that from chance; give it more, in --data_path "
-                      "or --eval_data_path"
-                    : "which is near chance, so PPO may learn noise; give it more pairs, or a "
-                      "stronger --reward_base");
+static Status read_accuracy(const char *folder, double *accuracy, int *pairs) {
+    cJSON *line = NULL;
+    if (folder_has(folder, METRICS_FILE))
+        TRY(metrics_file_last(folder, "eval", &line));
+    Status status = json_get_double(line, "accuracy", accuracy);
+    if (status == OK)
+        status = json_get_int(line, "pairs", pairs);
+    cJSON_Delete(line);
+    return status;
+}
+
+/* PPO would spend its hours on the noise of a reward model that is within two standard errors of
+ * guessing. The figure is step 2's own, whenever that ran. */
+static Status check_reward_model(const Pipeline *pipeline) {
+    const Settings *ppo = &pipeline->stages[STAGE_PPO];
+    const char *folder = pipeline->stages[STAGE_REWARD].output_dir;
+    RunFiles begun = pipeline->outputs[STAGE_PPO].found;
+    double accuracy = 0;
+    int pairs = 0;
+    if (ppo->dry_run || begun.finished || begun.checkpoint >= 0 || !ppo->reward.name_or_path ||
+        !paths_are_same(ppo->reward.name_or_path, folder))
+        return OK;
+    TRY(read_accuracy(folder, &accuracy, &pairs));
+    if (pairs == 0 || accuracy > 0.5 + 1 / sqrt(pairs) || accuracy >= GOOD_ACCURACY)
+        return OK;
+    char finding[160];
+    snprintf(finding, sizeof finding,
+             "the reward model is right on %.0f%% of %d held-out pairs, which cannot be told from "
+             "chance, so PPO may learn noise",
+             100 * accuracy, pairs);
+    if (!pipeline->settings->pipeline.allow_weak_reward_model)
+        return FAIL(ERR_INPUT,
+                    "%s. Steps 1 and 2 are kept. Give it more pairs or a stronger --reward_base; "
+                    "or to go on all the same, pass --resume --allow_weak_reward_model",
+                    finding);
+    log_warning("%s", finding);
+    return OK;
 }
 
 static Status run_stage(Stage stage, const Settings *settings) {
     double began = clock_seconds();
-    Accuracy accuracy = {0};
     log_result("---=== Running Step %d ===---", stage + 1);
     Status status = stage == STAGE_SFT      ? sft_run(settings)
-                    : stage == STAGE_REWARD ? reward_run(settings, &accuracy)
+                    : stage == STAGE_REWARD ? reward_run(settings)
                                             : ppo_run(settings);
     if (status == ERR_STOPPED)
         return AT(status, "step %d", stage + 1);
     TRY(AT(status, "step %d, whose flags go in --step%d_args", stage + 1, stage + 1));
-    warn_if_near_chance(accuracy);
     log_result("---=== Finished Step %d in %s ===---", stage + 1,
                duration(clock_seconds() - began).text);
     return OK;
@@ -85,18 +117,6 @@ static Status run_dry_in_silence(const Settings *stages, bool reward_reads_polic
         status = run_stage(stage, &dry[stage]);
     log_mute(false);
     return status;
-}
-
-static Status fill_in(const Settings *settings, Settings *stages, Path *folders) {
-    for (Stage stage = 0; stage < STAGE_COUNT; stage++) {
-        TRY(output_stage_folder(&folders[stage], settings->output_dir, stage));
-        fall_back(&stages[stage].output_dir, folders[stage].text);
-        stages[stage].hold_out = true;
-        stages[stage].hold_out_seed = settings->seed;
-    }
-    fall_back(&stages[STAGE_SFT].model.name_or_path, settings->model.name_or_path);
-    fall_back(&stages[STAGE_REWARD].model.name_or_path, settings->reward_base);
-    return OK;
 }
 
 static Status prepare(const Settings *settings, Settings *stages) {
@@ -160,114 +180,137 @@ static bool is_whole(Words steps) {
                                 stage_at(steps, 1) == STAGE_REWARD);
 }
 
-/* What a later step's folder refuses must be found before the first has trained. */
-static Status check_folders(const Settings *settings, const Settings *stages, bool *all_finished) {
+/* What a later step's folder refuses must be found before the first has trained. With --overwrite,
+ * all earlier steps stay until the last new one has finished; so the pipeline opens the folders,
+ * and hands each step the place in which it is to write. */
+static Status open_outputs(Pipeline *pipeline) {
+    const Settings *settings = pipeline->settings;
     Words steps = settings->pipeline.steps;
-    *all_finished = !settings->dry_run;
-    for (int i = 0; i < stage_count(steps) && !settings->dry_run; i++) {
-        bool finished = true;
-        if (world_joined()->rank == 0)
-            TRY(output_check(&stages[stage_at(steps, i)], &finished));
-        *all_finished &= finished;
+    if (world_joined()->rank == 0) {
+        Status status = folder_create(settings->output_dir);
+        if (status == OK)
+            status = folder_lock(&pipeline->lock, settings->output_dir);
+        TRY(AT(status, "--output_dir %s", settings->output_dir));
     }
-    *all_finished = world_tally(world_joined(), *all_finished).least > 0;
-    return OK;
-}
-
-/* Otherwise a run that began with --overwrite and is resumed would take the later steps of the run
- * before it for its own. */
-static Status forget_earlier_run(const Settings *settings, const Settings *stages) {
-    Words steps = settings->pipeline.steps;
     for (int i = 0; i < stage_count(steps); i++) {
-        const Settings *stage = &stages[stage_at(steps, i)];
-        FolderLock lock = {0};
-        if (settings->dry_run || world_joined()->rank > 0 || stage->resume ||
-            !path_is_folder(stage->output_dir))
-            continue;
-        Status status = folder_lock(&lock, stage->output_dir);
-        if (status == OK && stage->overwrite)
-            status = output_forget(stage->output_dir);
-        folder_unlock(&lock);
-        TRY(AT(status, "%s", stage->output_dir));
+        Stage stage = stage_at(steps, i);
+        Settings *own = &pipeline->stages[stage];
+        Output *output = &pipeline->outputs[stage];
+        TRY(output_open(output, own, stage_trainer(stage)));
+        TRY(output_hand_over(output, own));
     }
     return OK;
 }
 
-static Status run_some(const Settings *settings, Settings *stages) {
+static bool all_finished(const Pipeline *pipeline) {
+    Words steps = pipeline->settings->pipeline.steps;
+    for (int i = 0; i < stage_count(steps); i++)
+        if (!pipeline->outputs[stage_at(steps, i)].found.finished)
+            return false;
+    return true;
+}
+
+/* For a step that runs without the others. */
+static Status link_stage(Settings *stages, Stage stage) {
+    if (stage != STAGE_SFT)
+        TRY(inherit(&stages[stage].model, stages, STAGE_SFT));
+    if (stage != STAGE_PPO)
+        return OK;
+    TRY(inherit_reward(stages));
+    return inherit_critic(stages);
+}
+
+static Status run_stages(Pipeline *pipeline) {
+    const Settings *settings = pipeline->settings;
+    Settings *stages = pipeline->stages;
     Words steps = settings->pipeline.steps;
-    double began = clock_seconds();
-    char list[] = "?, ?, ?";
-    TRY(forget_earlier_run(settings, stages));
+    if (is_whole(steps))
+        TRY(prepare(settings, stages));
     for (Stage stage = 0; stage < STAGE_COUNT; stage++)
         stages[stage].dry_run = false; /* until it is planned, its result must be in its folder */
-    for (int i = 0; i < steps.count; i++) {
+    for (int i = 0; i < stage_count(steps); i++) {
         Stage stage = stage_at(steps, i);
         stages[stage].dry_run = settings->dry_run;
-        if (stage != STAGE_SFT)
-            TRY(inherit(&stages[stage].model, stages, STAGE_SFT));
-        if (stage == STAGE_PPO) {
-            TRY(inherit_reward(stages));
-            TRY(inherit_critic(stages));
-        }
-        TRY(run_stage(stage, &stages[stage]));
-        list[3 * i] = steps.items[i][0];
+        if (!is_whole(steps))
+            TRY(link_stage(stages, stage));
+        if (stage == STAGE_PPO)
+            TRY(check_reward_model(pipeline));
+        Status status = run_stage(stage, &stages[stage]);
+        /* From its first step on, --resume is to go on with this run and not the earlier one. */
+        if (status == OK || status == ERR_STOPPED || run_files_have_steps(stages[stage].output_dir))
+            for (Stage each = 0; each < STAGE_COUNT; each++)
+                pipeline->outputs[each].tentative = false;
+        TRY(status);
     }
-    if (steps.count > 1 && !settings->dry_run)
-        log_result("---=== Finished Steps [%.*s] in %s ===---", 3 * steps.count - 2, list,
-                   duration(clock_seconds() - began).text);
     return OK;
 }
 
-/* Each step locks its own folder; this keeps a second pipeline from getting in between them. */
-static Status lock_folder(const Settings *settings, FolderLock *lock) {
-    if (settings->dry_run || world_joined()->rank > 0)
-        return OK;
-    Status status = folder_create(settings->output_dir);
-    if (status == OK)
-        status = folder_lock(lock, settings->output_dir);
-    return AT(status, "--output_dir %s", settings->output_dir);
+static Status finish_outputs(Pipeline *pipeline) {
+    for (Output *output = pipeline->outputs; output < pipeline->outputs + STAGE_COUNT; output++)
+        if (output->target)
+            TRY(output_finish(output));
+    return OK;
 }
 
-static Status run_whole(const Settings *settings, Settings *stages, FolderLock *lock) {
-    double began = clock_seconds();
-    Path actor;
-    TRY(prepare(settings, stages));
-    TRY(lock_folder(settings, lock));
-    TRY(forget_earlier_run(settings, stages));
-    for (Stage stage = 0; stage < STAGE_COUNT; stage++)
-        TRY(run_stage(stage, &stages[stage]));
-    if (settings->dry_run)
-        return OK;
-    log_result("---=== Finished Steps %s in %s ===---",
-               settings->pipeline.steps.count > 0 ? "[1, 2, 3]" : "(1, 2, 3)",
-               duration(clock_seconds() - began).text);
+static void print_duration(Words steps, double seconds) {
+    char list[] = "?, ?, ?";
+    for (int i = 0; i < steps.count; i++)
+        list[3 * i] = steps.items[i][0];
+    if (steps.count == 0)
+        log_result("---=== Finished Steps (1, 2, 3) in %s ===---", duration(seconds).text);
+    else if (steps.count > 1)
+        log_result("---=== Finished Steps [%.*s] in %s ===---", 3 * steps.count - 2, list,
+                   duration(seconds).text);
+}
 
-    TRY(path_join(&actor, stages[STAGE_PPO].output_dir, ppo_folders[FOLDER_ACTOR]));
-    Contestant contestants[] = {{"before", stages[STAGE_SFT].model.name_or_path},
-                                {"after SFT", stages[STAGE_SFT].output_dir},
+static Status show_result(const Pipeline *pipeline) {
+    const Settings *sft = &pipeline->stages[STAGE_SFT];
+    Settings showing = pipeline->stages[STAGE_PPO];
+    Path actor, reward;
+    showing.output_dir = pipeline->outputs[STAGE_PPO].target;
+    showing.random_init |= sft->random_init;
+    TRY(model_folder_path(&actor, showing.output_dir, FOLDER_ACTOR));
+    TRY(output_final_path(showing.reward.name_or_path, &reward));
+    showing.reward.name_or_path = reward.text;
+    Contestant contestants[] = {{"before", sft->model.name_or_path},
+                                {"after SFT", pipeline->outputs[STAGE_SFT].target},
                                 {"after PPO", actor.text}};
-    Settings showing = stages[STAGE_PPO];
-    showing.random_init |= stages[STAGE_SFT].random_init;
     TRY(showcase_run(&showing, contestants, COUNT_OF(contestants)));
     log_result("\nThe final model is in %s%s", actor.text,
                showing.ppo.keep_best_actor ? ", and the best one beside it in actor_best" : "");
     return OK;
 }
 
-Status pipeline_run(const Settings *settings, Settings stages[3]) {
-    Path folders[STAGE_COUNT];
-    FolderLock lock = {0};
-    bool finished;
-    if (!settings->dry_run)
-        TRY(saving_check_shared(settings->output_dir));
-    TRY(fill_in(settings, stages, folders));
-    TRY(check_folders(settings, stages, &finished));
-    if (finished) {
+static Status run_pipeline(Pipeline *pipeline) {
+    const Settings *settings = pipeline->settings;
+    double began = clock_seconds();
+    if (settings->dry_run)
+        return run_stages(pipeline);
+    TRY(output_check_shared(settings->output_dir));
+    TRY(open_outputs(pipeline));
+    TRY(run_stages(pipeline));
+    TRY(finish_outputs(pipeline));
+    if (all_finished(pipeline)) {
         output_say_finished(settings->output_dir);
         return OK;
     }
-    Status status = is_whole(settings->pipeline.steps) ? run_whole(settings, stages, &lock)
-                                                       : run_some(settings, stages);
-    folder_unlock(&lock);
+    print_duration(settings->pipeline.steps, clock_seconds() - began);
+    return is_whole(settings->pipeline.steps) ? show_result(pipeline) : OK;
+}
+
+Status pipeline_run(const Settings *settings, const Settings stages[3]) {
+    Pipeline pipeline = {.settings = settings};
+    bool existed = path_is_folder(settings->output_dir);
+    for (Stage stage = 0; stage < STAGE_COUNT; stage++) {
+        pipeline.stages[stage] = stages[stage];
+        pipeline.stages[stage].hold_out = true;
+        pipeline.stages[stage].hold_out_seed = settings->seed;
+    }
+    Status status = run_pipeline(&pipeline);
+    for (Stage stage = 0; stage < STAGE_COUNT; stage++)
+        output_close(&pipeline.outputs[stage]);
+    folder_unlock(&pipeline.lock);
+    if (!existed)
+        folder_remove_if_empty(settings->output_dir);
     return status;
 }

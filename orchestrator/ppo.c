@@ -87,51 +87,34 @@ static Status step(void *context, Lesson lesson) {
 }
 
 Status ppo_check_folders(const char *output_dir, const Source *source) {
-    for (int i = 0; i < PPO_FOLDERS && output_dir; i++) {
-        Path folder;
-        TRY(path_join(&folder, output_dir, ppo_folders[i]));
-        TRY(saving_check_folder(folder.text, source));
-    }
-    return OK;
-}
-
-Status ppo_save(const Ppo *ppo, const Source *source, Engine *engine, PpoFolder folder) {
-    Path path;
-    TRY(path_join(&path, ppo->run.settings->output_dir, ppo_folders[folder]));
-    return saving_write(source, engine, ppo->run.settings, path.text);
+    return saving_check_start(&(Settings){.output_dir = output_dir}, TRAINER_PPO, source);
 }
 
 static Status save_models(const Ppo *ppo) {
     const Quartet *quartet = &ppo->quartet;
-    const char *output = ppo->run.settings->output_dir;
-    Engine *engines[PPO_FOLDERS] = {quartet->actor, quartet->critic.engine, quartet->ema};
+    const Run *run = &ppo->run;
     log_result("saving model ...");
-    for (PpoFolder i = 0; i < PPO_FOLDERS; i++) {
-        bool kept = i == FOLDER_BEST && quartet->settings.keep_best_actor;
-        Path folder;
-        TRY(path_join(&folder, output, ppo_folders[i]));
-        if (engines[i])
-            TRY(ppo_save(ppo, i == FOLDER_CRITIC ? &ppo->critic : &ppo->actor, engines[i], i));
-        else if (!kept && folder_has(folder.text, "config.json"))
-            log_warning("%s is an earlier run's; this one has no such model", folder.text);
-    }
-    return OK;
+    TRY(saving_write(run, &ppo->actor, quartet->actor, FOLDER_ACTOR));
+    if (quartet->critic.engine)
+        TRY(saving_write(run, &ppo->critic, quartet->critic.engine, FOLDER_CRITIC));
+    return quartet->ema ? saving_write(run, &ppo->actor, quartet->ema, FOLDER_EMA) : OK;
 }
 
 static Status train(Ppo *ppo) {
-    const Quartet *quartet = &ppo->quartet;
+    Run *run = &ppo->run;
     log_result("***** Running training (total_iters=%lld) *****", (long long)ppo_updates(ppo));
-    TRY(routine_run(&ppo->run, &ppo->state, &ppo->course, (Routine){ppo, evaluate, step}));
-    if (ppo->run.settings->output_dir)
+    TRY(routine_run(run, &ppo->state, &ppo->course, (Routine){ppo, evaluate, step}));
+    TRY(checker_finish(&ppo->checker));
+    if (run->output.target)
         TRY(save_models(ppo));
-    if (!quartet->settings.keep_best_actor)
-        return run_summarize(&ppo->run, NULL);
-    log_result("The best actor is that of step %d, with a held-out reward of %.4f, in %s/%s",
-               ppo->best_step, ppo->best_reward, ppo->run.settings->output_dir,
-               ppo_folders[FOLDER_BEST]);
-    return run_summarize(
-        &ppo->run,
-        (Metric[]){{"best_step", ppo->best_step}, {"best_reward", ppo->best_reward}, {0}});
+    if (!ppo->quartet.settings.keep_best_actor)
+        return routine_finish(run, NULL);
+    log_result(
+        "The best actor is that of step %d, in %s/%s; on other answers than those that chose "
+        "it, its held-out reward is %.4f",
+        ppo->best_step, run->output.target, model_folders[FOLDER_BEST], ppo->best_retest);
+    return routine_finish(
+        run, (Metric[]){{"best_step", ppo->best_step}, {"best_reward", ppo->best_retest}, {0}});
 }
 
 Status ppo_run(const Settings *settings) {

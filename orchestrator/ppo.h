@@ -52,13 +52,10 @@ static inline int64_t ppo_updates(const Ppo *ppo) {
            course_updates(&ppo->course, quartet->update_rows / quartet->settings.samples);
 }
 
-/* As saving_check_folder(), for the folders that step 3 writes. */
 MUST_USE Status ppo_check_folders(const char *output_dir, const Source *source);
 
 /* Fills in ppo->state. `limits` are those of the flags. */
 void ppo_describe(Ppo *ppo, RolloutLimits limits);
-
-MUST_USE Status ppo_save(const Ppo *ppo, const Source *source, Engine *engine, PpoFolder folder);
 
 /* There must be held-out prompts. */
 MUST_USE Status ppo_evaluate(Ppo *ppo, int step);

@@ -6,12 +6,13 @@
 #include "orchestrator/answers.h"
 #include "orchestrator/ppo.h"
 #include "orchestrator/sample_log.h"
+#include "orchestrator/saving.h"
 
 enum { PRINTED_ANSWERS = 2 };
 
 /* Means over the prompts. */
 typedef struct {
-    double reward, squared_reward, checker_reward, kl, answer_length, variety;
+    double reward, squared_reward, checker_reward, kl, answer_length, truncated_fraction, variety;
     double entropy_sum; /* over an answer's tokens */
 } Means;
 
@@ -29,6 +30,7 @@ static void add_batch(Means *means, Ppo *ppo, const PpoReport *report, int promp
     means->checker_reward += share * report->checker_reward;
     means->kl += share * report->kl;
     means->answer_length += share * report->answer_length;
+    means->truncated_fraction += share * report->truncated_fraction;
     means->entropy_sum += share * report->entropy * report->answer_length;
     means->variety += share * watch_variety(&ppo->watch, rollout);
     for (int i = 0; i < rollout->count; i++)
@@ -53,12 +55,12 @@ done:
 }
 
 /* The first batch comes last, so that the rollout is left with the answers to show. */
-static Status measure(Ppo *ppo, int prompts, Means *means) {
+static Status measure(Ppo *ppo, int prompts, uint64_t seed, Means *means) {
     Rollout *rollout = &ppo->rollout;
     int batch = rollout->limits.episodes;
     for (int first = (prompts - 1) / batch * batch; first >= 0; first -= batch) {
         PpoReport report;
-        answers_ask_from(rollout, &ppo->data.eval, first, ppo->quartet.seed);
+        answers_ask_from(rollout, &ppo->data.eval, first, seed);
         rollout->count = MIN(rollout->count, prompts - first);
         TRY(quartet_play(&ppo->quartet, rollout, &report));
         add_batch(means, ppo, &report, prompts);
@@ -66,20 +68,26 @@ static Status measure(Ppo *ppo, int prompts, Means *means) {
     return OK;
 }
 
-/* The folder may be ahead of the newest checkpoint, so it has its own record of what it holds. */
-#define BEST_RECORD "best.json"
-
 static Status best_folder(const Ppo *ppo, Path *folder) {
-    return path_join(folder, ppo->run.settings->output_dir, ppo_folders[FOLDER_BEST]);
+    return model_folder_path(folder, ppo->run.output.folder.text, FOLDER_BEST);
 }
 
+/* The folder may be ahead of the newest checkpoint, so it has its own record of what it holds. */
 static Status write_record(const Ppo *ppo) {
-    char json[96];
+    char json[160];
     Path folder;
     TRY(best_folder(ppo, &folder));
-    snprintf(json, sizeof json, "{\"step\": %d, \"reward\": %s}\n", ppo->best_step,
-             decimal(ppo->best_reward).text);
+    snprintf(json, sizeof json, "{\"step\": %d, \"reward\": %s, \"selection_reward\": %s}\n",
+             ppo->best_step, decimal(ppo->best_retest).text, decimal(ppo->best_reward).text);
     return file_write(folder.text, BEST_RECORD, str_from(json));
+}
+
+/* One of 0.1.0 has only the reward that chose the actor. */
+static Status parse_record(Ppo *ppo, const cJSON *record) {
+    TRY(json_get_int(record, "step", &ppo->best_step));
+    TRY(json_get_double(record, "reward", &ppo->best_retest));
+    ppo->best_reward = ppo->best_retest;
+    return json_get_double(record, "selection_reward", &ppo->best_reward);
 }
 
 static Status read_record(Ppo *ppo) {
@@ -91,9 +99,7 @@ static Status read_record(Ppo *ppo) {
         return OK;
     }
     TRY(json_load(folder.text, BEST_RECORD, &record));
-    Status status = json_get_int(record, "step", &ppo->best_step);
-    if (status == OK)
-        status = json_get_double(record, "reward", &ppo->best_reward);
+    Status status = parse_record(ppo, record);
     cJSON_Delete(record);
     return AT(status, "%s/" BEST_RECORD, folder.text);
 }
@@ -106,16 +112,22 @@ Status ppo_recall_best(Ppo *ppo) {
         TRY(read_record(ppo));
     world_broadcast(world, &ppo->best_step, sizeof ppo->best_step, 0);
     world_broadcast(world, &ppo->best_reward, sizeof ppo->best_reward, 0);
+    world_broadcast(world, &ppo->best_retest, sizeof ppo->best_retest, 0);
     return OK;
 }
 
+/* The highest of several noisy means is too high, so the actor that it chooses is measured again,
+ * on answers that have no part in any choice. */
 static Status keep_if_best(Ppo *ppo, int step, double reward) {
+    Means retest = {0};
     if (!ppo->quartet.settings.keep_best_actor || reward <= ppo->best_reward)
         return OK;
-    TRY(ppo_save(ppo, &ppo->actor, ppo->quartet.actor, FOLDER_BEST));
+    TRY(measure(ppo, evaluated_prompts(ppo), random_derive(~ppo->quartet.seed, step), &retest));
+    TRY(saving_write(&ppo->run, &ppo->actor, ppo->quartet.actor, FOLDER_BEST));
     ppo->best_reward = reward;
+    ppo->best_retest = retest.reward;
     ppo->best_step = step;
-    log_note("the best held-out reward so far; saved the actor as %s", ppo_folders[FOLDER_BEST]);
+    log_note("the best held-out reward so far; saved the actor as %s", model_folders[FOLDER_BEST]);
     return ppo->run.world->rank == 0 ? write_record(ppo) : OK;
 }
 
@@ -123,7 +135,7 @@ Status ppo_evaluate(Ppo *ppo, int step) {
     int prompts = evaluated_prompts(ppo);
     Means means = {0};
     Metric metrics[MOST_PPO_METRICS];
-    TRY(measure(ppo, prompts, &means));
+    TRY(measure(ppo, prompts, ppo->quartet.seed, &means));
     double variance = fmax(0, means.squared_reward - means.reward * means.reward);
     log_result("Evaluation after %d steps: reward %.4f, KL %.4f, answer length %.1f", step,
                means.reward, means.kl, means.answer_length);
@@ -133,6 +145,7 @@ Status ppo_evaluate(Ppo *ppo, int step) {
         metrics_copy(metrics, (Metric[]){{"reward", means.reward},
                                          {"kl", means.kl},
                                          {"answer_length", means.answer_length},
+                                         {"truncated_fraction", means.truncated_fraction},
                                          {"entropy", means.entropy_sum / means.answer_length},
                                          {"variety", means.variety},
                                          {"reward_stderr", sqrt(variance / (prompts - 1))},

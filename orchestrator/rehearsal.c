@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "orchestrator/ppo.h"
+#include "orchestrator/dataset.h"
 #include "orchestrator/saving.h"
 
 enum { POLICY, REWARD_BASE, ACTOR, CRITIC, REF, REWARD, MODELS };
@@ -44,9 +44,8 @@ static Status check_model(Rehearsal *rehearsal, int model, const char *name) {
     Stage stage = MIN(model, STAGE_PPO);
     Source *source = rehearsal->like[model] = &rehearsal->named[model];
     TRY(source_open(source, name, &stages[stage]));
-    TRY(saving_check_folder(stages[STAGE_SFT].output_dir, source));
-    TRY(saving_check_folder(stages[STAGE_REWARD].output_dir, source));
-    TRY(ppo_check_folders(stages[STAGE_PPO].output_dir, source));
+    for (Stage writer = 0; writer < STAGE_COUNT; writer++)
+        TRY(saving_check_start(&stages[writer], stage_trainer(writer), source));
 
     Engine *engine;
     bool scalar = model == REWARD_BASE || model == CRITIC || model == REWARD;

@@ -30,7 +30,7 @@ static Status measure(Trainer *trainer, int step, PairLoss *result) {
                                  {0}});
 }
 
-static Status evaluate_epoch(Trainer *trainer, int epoch, int step, Accuracy *accuracy) {
+static Status evaluate_epoch(Trainer *trainer, int epoch, int step) {
     PairLoss result;
     log_result("***** Evaluating reward, Epoch %d/%d *****", epoch, trainer->course.epochs);
     TRY(measure(trainer, step, &result));
@@ -38,7 +38,6 @@ static Status evaluate_epoch(Trainer *trainer, int epoch, int step, Accuracy *ac
                ": %s, acc (higher is better) : %s",
                decimal(result.chosen_score).text, decimal(result.rejected_score).text,
                decimal(result.accuracy).text);
-    *accuracy = (Accuracy){result.accuracy, evaluated_pairs(trainer)};
     return OK;
 }
 
@@ -56,15 +55,13 @@ static Status evaluate_interval(Trainer *trainer, int step) {
     return OK;
 }
 
-static Status evaluate(Trainer *trainer, void *accuracy, int steps, int epoch) {
-    return epoch < 0 ? evaluate_interval(trainer, steps)
-                     : evaluate_epoch(trainer, epoch, steps, accuracy);
+static Status evaluate(Trainer *trainer, int steps, int epoch) {
+    return epoch < 0 ? evaluate_interval(trainer, steps) : evaluate_epoch(trainer, epoch, steps);
 }
 
-Status reward_run(const Settings *settings, Accuracy *accuracy) {
+Status reward_run(const Settings *settings) {
     ExampleKind kind =
         settings->pair_loss == PAIR_LOSS_END ? EXAMPLE_PAIR_ENDS : EXAMPLE_PAIR_TOKENS;
-    *accuracy = (Accuracy){0};
-    return trainer_run(
-        settings, &(Method){TRAINER_REWARD, kind, "saving model ...", accuracy, learn, evaluate});
+    return trainer_run(settings,
+                       &(Method){TRAINER_REWARD, kind, "saving model ...", learn, evaluate});
 }

@@ -11,18 +11,22 @@
 #define FIRST_GUESS_BYTES_A_SECOND 100e6
 #define SPARE_SECONDS 1.0
 
+/* By this process, in any step of a pipeline. */
+static bool has_made_a_step;
+
 static bool keeps_checkpoints(const Settings *settings) {
-    return settings->output_dir && settings->save_total_limit > 0;
+    return !settings->no_save && settings->save_total_limit > 0;
 }
 
 static Status check_flags(const Settings *settings) {
     const char *needy = settings->save_steps > 0        ? "--save_steps"
                         : settings->max_minutes != AUTO ? "--max_minutes"
                                                         : NULL;
-    if (settings->resume && !settings->output_dir)
-        return FAIL(ERR_USAGE, "--resume needs the --output_dir to go on from");
+    if (settings->no_save && (needy || settings->resume))
+        return FAIL(ERR_USAGE, "%s needs checkpoints, and --no_save writes none",
+                    needy ? needy : "--resume");
     if (needy && !keeps_checkpoints(settings))
-        return FAIL(ERR_USAGE, "%s needs an --output_dir, and a --save_total_limit above 0", needy);
+        return FAIL(ERR_USAGE, "%s needs a --save_total_limit above 0", needy);
     return OK;
 }
 
@@ -32,75 +36,66 @@ Status routine_open(Run *run, const Settings *settings, TrainerKind trainer) {
     if (settings->dry_run)
         return OK;
     TRY(check_flags(settings));
-    if (!settings->output_dir)
+    if (settings->no_save)
         return OK;
     if (keeps_checkpoints(settings))
         interrupt_catch(SIGUSR1); /* the others may still end a download at once */
-    if (run->world->rank == 0) {
-        TRY(output_claim(&run->output, settings->output_dir));
-        TRY(output_check(settings, &run->finished));
-        TRY(output_check_own(settings->output_dir, MANIFEST_FILE, MANIFEST_START));
-        if (trainer == TRAINER_PPO)
-            TRY(output_check_own(settings->output_dir, SAMPLES_FILE, SAMPLES_START));
-        if (settings->overwrite && !settings->resume)
-            TRY(output_supersede(&run->output));
-    }
-    run->finished = world_tally(run->world, run->finished).most > 0;
-    if (run->finished)
-        output_say_finished(settings->output_dir);
-    return settings->resume && !run->finished ? state_find(run) : OK;
+    TRY(output_open(&run->output, settings, trainer));
+    if (run->output.found.finished) /* it is set up only to be compared */
+        log_mute(true);
+    return settings->resume ? state_find(run) : OK;
 }
 
-/* A new checkpoint is whole before the oldest goes. An earlier run's will be removed or reused. */
-static Status check_room(const Run *run) {
+static Status compare_jobs(const Run *run, const Terms *terms) {
+    const cJSON *saved = json_member(run->saved, "terms");
+    Status status = saved ? terms_compare(terms, saved) : manifest_compare(run, run->saved);
+    return AT(status, "%s", run->saved_folder.text);
+}
+
+/* A new checkpoint is whole before the oldest goes. Those of a resumed run have their room. */
+static Status count_need(const Run *run, DiskNeed *need) {
     const Settings *settings = run->settings;
     int count = keeps_checkpoints(settings) ? MIN(settings->save_total_limit, INT_MAX - 1) + 1 : 0;
     if (settings->save_steps > 0 && settings->max_steps != AUTO)
         count = MIN(count, settings->max_steps / settings->save_steps + 1);
     for (int step = INT_MAX; count > 0; count--) {
-        TRY(checkpoint_newest(settings->output_dir, step, &step));
+        TRY(checkpoint_newest(run->output.folder.text, step, &step));
         if (step < 0)
             break;
     }
-    uint64_t models = run_saved_bytes(run), each = state_bytes(run);
-    uint64_t bytes = size_add(models, size_multiply(each, count));
-    SwapFolder drive;
-    /* Of a path that cannot be inspected, creating the folder gives the better account. */
-    if (swap_inspect(settings->output_dir, &drive) != OK || drive.free_bytes >= bytes)
-        return OK;
-    return FAIL(
-        ERR_SYSTEM,
-        "%s has %s free, and needs %s for the model and %d times %s for checkpoints; make "
-        "room, choose another --output_dir, or lower --save_total_limit, where 0 writes none",
-        settings->output_dir, size_text(drive.free_bytes).text, size_text(models).text, count,
-        size_text(each).text);
-}
-
-static Status check_writable(const Run *run) {
-    const char *output = run->settings->output_dir;
-    TRY(output_check_writable(output, CHECKPOINTS_FOLDER));
-    for (int i = 0; i < PPO_FOLDERS && run->trainer == TRAINER_PPO; i++)
-        TRY(output_check_writable(output, ppo_folders[i]));
+    *need = (DiskNeed){run_saved_bytes(run), state_bytes(run), count};
     return OK;
 }
 
-Status routine_begin(Run *run, const RunState *state) {
+static Status create_folder(Run *run) {
+    const char *folder = run->output.folder.text;
+    DiskNeed need;
+    TRY(count_need(run, &need));
+    TRY(disk_space_check(folder, need));
+    TRY(output_create(&run->output));
+    disk_space_reserve(&run->space, folder, need);
+    return OK;
+}
+
+Status routine_begin(Run *run, RunState *state) {
     const Settings *settings = run->settings;
+    terms_add_flags(&state->terms, &settings->flag_record);
     TRY(state->terms.status);
-    if (run->saved) {
-        Status status = terms_compare(&state->terms, json_member(run->saved, "terms"));
-        TRY(AT(status, "%s", run->saved_folder.text));
+    run->finished = run->output.found.finished;
+    if (run->finished)
+        log_mute(false);
+    if (run->saved)
+        TRY(compare_jobs(run, &state->terms));
+    if (run->finished) {
+        output_say_finished(run->output.target);
+        return output_finish(&run->output);
     }
-    if (!settings->output_dir)
-        log_warning("there is no --output_dir, so nothing will be saved");
-    if (run->world->rank == 0 && settings->output_dir) {
-        TRY(check_room(run));
-        TRY(output_open(&run->output));
-        TRY(check_writable(run));
-    }
+    if (run->output.target && run->world->rank == 0)
+        TRY(create_folder(run));
     if (keeps_checkpoints(settings)) {
         interrupt_catch(SIGINT);
         interrupt_catch(SIGTERM);
+        interrupt_catch(SIGHUP);
     }
     return OK;
 }
@@ -116,8 +111,9 @@ typedef struct {
 static Status save(Keeper *keeper) {
     Run *run = keeper->run;
     double began = clock_seconds();
+    double timeout = run_lift_timeout(run);
     TRY(state_save(run, keeper->state, run->steps, keeper->recorded));
-    world_barrier(run->world);
+    run_restore_timeout(run, timeout);
     keeper->saved_steps = run->steps;
     keeper->saved_at = clock_seconds();
     keeper->save_seconds = keeper->saved_at - began;
@@ -137,11 +133,13 @@ static bool save_is_due(const Keeper *keeper) {
 }
 
 /* It leaves time for a step that can no longer be given up, and for the save. Half of the limit is
- * always for work, so that a run which is resumed again and again gets on. */
+ * always for work, and one step always made, so that a run which is resumed again and again gets
+ * on.
+ */
 static void set_deadline(const Keeper *keeper) {
     double limit = 60 * keeper->run->settings->max_minutes;
     double reserve = keeper->longest_step + 1.5 * keeper->save_seconds + SPARE_SECONDS;
-    if (limit > 0)
+    if (limit > 0 && has_made_a_step)
         interrupt_at(program_start() + limit - MIN(reserve, limit / 2));
 }
 
@@ -174,15 +172,14 @@ static Status save_and_fail(Keeper *keeper, Status failure) {
 /* A checkpoint comes before its step's evaluation, which can therefore be given up too. */
 static Status take_steps(Keeper *keeper, Course *course, Routine routine) {
     Run *run = keeper->run;
-    for (bool described = false;; run->steps++) {
-        keeper->recorded = output_recorded(&run->output);
+    for (;; run->steps++) {
+        keeper->recorded = run->metrics.bytes;
         if (save_is_due(keeper))
             TRY(save(keeper));
         set_deadline(keeper);
         run->runtime->may_give_up = keeps_checkpoints(run->settings);
         TRY(runtime_check_interrupt(run->runtime));
         TRY(routine.evaluate(routine.context, run->steps));
-        TRY(manifest_save(run, &described));
         if (run->steps >= course->steps)
             return OK;
 
@@ -190,22 +187,31 @@ static Status take_steps(Keeper *keeper, Course *course, Routine routine) {
         run->rows = course_rows(course, run->steps + 1);
         TRY(routine.step(routine.context, course_lesson(course, run->steps)));
         keeper->longest_step = MAX(keeper->longest_step, clock_seconds() - began);
+        has_made_a_step = true;
         progress_update(run->steps + 1);
     }
 }
 
+static Status open_logs(Run *run, const RunState *state) {
+    if (run->output.target) {
+        TRY(metrics_file_open(&run->metrics, run->output.folder.text,
+                              run->steps > 0 ? run->saved_folder.text : NULL));
+        TRY(manifest_save(run, &state->terms));
+    }
+    return run->settings->enable_tensorboard ? run_open_board(run) : OK;
+}
+
 Status routine_run(Run *run, const RunState *state, Course *course, Routine routine) {
-    const Settings *settings = run->settings;
     if (run->steps > course->steps)
         return FAIL(
             ERR_USAGE,
             "%s is past the run's last step, %d; pass --max_steps %d to write its model, or "
             "more to go on",
             run->saved_folder.text, course->steps, run->steps);
-    if (run->saved)
+    if (run->steps > 0)
         TRY(state_restore(run, state));
-    if (settings->enable_tensorboard && run->world->rank == 0)
-        TRY(run_open_board(run));
+    if (run->world->rank == 0)
+        TRY(open_logs(run, state));
     Keeper keeper = {run, state, .saved_steps = run->steps, .saved_at = clock_seconds(),
                      .save_seconds = state_bytes(run) / FIRST_GUESS_BYTES_A_SECOND};
     run->resumed_steps = run->steps;
@@ -215,7 +221,13 @@ Status routine_run(Run *run, const RunState *state, Course *course, Routine rout
     progress_end();
     profile_stop(run->runtime->profile);
     run->runtime->may_give_up = false;
+    disk_space_release(&run->space);
     if (status == ERR_CHECKER)
         return save_and_fail(&keeper, status);
     return status == ERR_STOPPED ? stop(&keeper, course) : status;
+}
+
+Status routine_finish(Run *run, const Metric *more) {
+    TRY(run_summarize(run, more));
+    return run->output.target ? output_finish(&run->output) : OK;
 }

@@ -38,9 +38,13 @@ Status run_open(Run *run, const Settings *settings) {
 
 void run_close(Run *run) {
     progress_end();
+    if (run->output.found.finished)
+        log_mute(false);
     if (run->world)
         run->world->timeout = 0;
     board_close(&run->board);
+    metrics_file_close(&run->metrics);
+    disk_space_close(&run->space);
     output_close(&run->output);
     cJSON_Delete(run->saved);
     runtime_destroy(run->runtime);
@@ -77,6 +81,17 @@ uint64_t run_saved_bytes(const Run *run) {
     return parameters * type_size(run->type);
 }
 
+double run_lift_timeout(const Run *run) {
+    double timeout = run->world->timeout;
+    run->world->timeout = 0;
+    return timeout;
+}
+
+void run_restore_timeout(const Run *run, double timeout) {
+    world_barrier(run->world);
+    run->world->timeout = timeout;
+}
+
 Status run_open_board(Run *run) {
     static const BoardKind kinds[] = {BOARD_SFT, BOARD_REWARD, BOARD_DPO, BOARD_PPO};
     return board_open(&run->board, run->settings->tensorboard_path, kinds[run->trainer],
@@ -85,8 +100,10 @@ Status run_open_board(Run *run) {
 
 Status run_record(Run *run, const char *event, int step, const Metric *metrics) {
     profile_phase(run->runtime->profile, NULL, NULL);
-    TRY(output_record(&run->output, event, step, metrics));
-    return board_record(&run->board, event, step, run->rows, metrics);
+    TRY(metrics_file_write(&run->metrics, event, step, metrics));
+    TRY(board_record(&run->board, event, step, run->rows, metrics));
+    world_barrier_untimed(run->world);
+    return OK;
 }
 
 Status run_summarize(Run *run, const Metric *more) {
@@ -114,7 +131,8 @@ Status run_summarize(Run *run, const Metric *more) {
                                          {0}});
     if (more)
         metrics_copy(end, more);
-    return output_record(&run->output, "summary", run->steps, metrics);
+    TRY(metrics_file_write(&run->metrics, "summary", run->steps, metrics));
+    return metrics_file_sync(&run->metrics);
 }
 
 double forward_operations(const ModelConfig *config, double rows, double tokens) {

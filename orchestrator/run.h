@@ -3,7 +3,10 @@
 
 #include "base/json.h"
 #include "engine/plan/plan.h"
+#include "orchestrator/disk_space.h"
+#include "orchestrator/metrics_file.h"
 #include "orchestrator/output.h"
+#include "orchestrator/tensorboard.h"
 
 /* An engine, and the flags that place it. */
 typedef struct {
@@ -30,10 +33,12 @@ typedef struct {
     /* A trainer's; see routine.h. */
     TrainerKind trainer;
     Output output;
+    DiskSpace space;
+    MetricsFile metrics;
     Board board;
-    bool finished;
-    cJSON *saved; /* the state of the checkpoint to go on from, or NULL */
-    Path saved_folder;
+    bool finished;     /* --resume has found nothing left to do */
+    cJSON *saved;      /* the job that it has found: a checkpoint's state, or run.json; or NULL */
+    Path saved_folder; /* of that */
     int steps, resumed_steps; /* done; and of those, by an earlier run */
     int64_t rows;             /* trained on, those of the step under way included */
 } Run;
@@ -77,6 +82,11 @@ static inline int64_t run_rows(const Run *run, int64_t per_device) {
 
 /* Of the models that it will save. */
 uint64_t run_saved_bytes(const Run *run);
+
+/* Around a save, in which the first rank may have to wait for room. The second waits for all ranks.
+ */
+double run_lift_timeout(const Run *run);
+void run_restore_timeout(const Run *run, double timeout);
 
 MUST_USE Status run_open_board(Run *run);
 /* Writes one line of metrics, which end with a NULL key. */

@@ -35,10 +35,10 @@ static Status add_line(Text *log, const Source *actor, Rollout one, int index, O
 
 Status sample_log_write(const Run *run, const Source *actor, const Rollout *rollout,
                         Occasion occasion) {
-    const char *folder = run->settings->output_dir;
+    const char *folder = run->output.folder.text;
     Text log = {0};
     Status status;
-    if (!folder || run->world->rank > 0)
+    if (!run->output.target || run->world->rank > 0)
         return OK;
     TRY_GOTO(read_earlier(folder, occasion.step, &log));
     for (int i = 0; i < MIN(SAMPLES, rollout->count / occasion.stride); i++)

@@ -10,8 +10,7 @@ static Status learn(Trainer *trainer, Sequences texts, double *loss) {
     return actor_imitate(trainer->engine, texts, 1, loss);
 }
 
-static Status evaluate(Trainer *trainer, void *context __attribute__((unused)), int steps,
-                       int epoch) {
+static Status evaluate(Trainer *trainer, int steps, int epoch) {
     const Examples *examples = &trainer->data.eval;
     double loss;
     if (epoch < 0)
@@ -28,5 +27,5 @@ Status sft_run(const Settings *settings) {
                                         [TRAIN_ON_ALL] = EXAMPLE_TEXT,
                                         [TRAIN_ON_LAST] = EXAMPLE_LAST_ANSWER};
     return trainer_run(settings, &(Method){TRAINER_SFT, kinds[settings->train_on],
-                                           "saving the final model ...", NULL, learn, evaluate});
+                                           "saving the final model ...", learn, evaluate});
 }

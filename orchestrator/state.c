@@ -71,20 +71,30 @@ uint64_t state_bytes(const Run *run) {
     return bytes;
 }
 
+void state_write_job(const Run *run, const Terms *terms, Text *json) {
+    const Settings *settings = run->settings;
+    text_printf(json,
+                "  \"release\": \"" QUARTET_VERSION "\",\n  \"batch_ranks\": %d,\n"
+                "  \"batch_size\": %d,\n  \"generation_batch_size\": %d,\n"
+                "  \"accumulation\": %d,\n  \"micro_batch_tokens\": %d,\n",
+                run->batch_ranks, settings->train_batch_size, settings->generation_batch_size,
+                settings->gradient_accumulation_steps, run->runtime->options.micro_batch_tokens);
+    if (settings->flag_record.json)
+        text_printf(json, "  %s,\n", settings->flag_record.json);
+    text_printf(json, "  \"terms\": {");
+    terms_write(terms, json);
+    text_printf(json, "\n  }");
+}
+
 /* By hand, since cJSON does not write every double so that it reads back. */
 static Status write_json(const Run *run, const RunState *state, int steps, const char *folder) {
-    const Settings *settings = run->settings;
     Keepsakes all;
     Text json = {0};
     list_keepsakes(run, state, &all);
     text_printf(&json,
                 "{\n  \"format\": \"" FORMAT "\",\n  \"version\": %d,\n  \"trainer\": \"%s\",\n"
-                "  \"step\": %d,\n  \"batch_ranks\": %d,\n  \"batch_size\": %d,\n"
-                "  \"generation_batch_size\": %d,\n  \"accumulation\": %d,\n"
-                "  \"micro_batch_tokens\": %d,\n  \"values\": {",
-                CHECKPOINT_VERSION, trainer_names[run->trainer], steps, run->batch_ranks,
-                settings->train_batch_size, settings->generation_batch_size,
-                settings->gradient_accumulation_steps, run->runtime->options.micro_batch_tokens);
+                "  \"step\": %d,\n  \"values\": {",
+                CHECKPOINT_VERSION, trainer_names[run->trainer], steps);
     for (const Keepsake *k = all.items; k < all.items + all.count; k++) {
         text_printf(&json, "%s\n    \"%s\": ", k > all.items ? "," : "", k->name);
         if (k->count)
@@ -92,9 +102,9 @@ static Status write_json(const Run *run, const RunState *state, int steps, const
         else
             json_write_number(&json, *k->number);
     }
-    text_printf(&json, "\n  },\n  \"terms\": {");
-    terms_write(&state->terms, &json);
-    text_printf(&json, "\n  }\n}\n");
+    text_printf(&json, "\n  },\n");
+    state_write_job(run, &state->terms, &json);
+    text_printf(&json, "\n}\n");
     Status status = text_status(&json);
     if (status == OK)
         status = file_write(folder, CHECKPOINT_STATE, text_str(&json));
@@ -118,9 +128,9 @@ static Status write_files(const Run *run, const RunState *state, int steps, uint
     Path metrics;
     TRY(write_tensors(run, draft));
     TRY(path_join(&metrics, draft, METRICS_FILE));
-    TRY(file_copy(run->output.metrics_path.text, recorded, metrics.text));
+    TRY(file_copy(run->metrics.path.text, recorded, metrics.text));
     TRY(write_json(run, state, steps, draft));
-    return checkpoint_commit(run->settings->output_dir, draft, steps);
+    return checkpoint_commit(run->output.folder.text, draft, steps);
 }
 
 /* Gradients that keep failing come from weights that are finite, but have diverged. */
@@ -135,7 +145,7 @@ static int trouble_began(const Run *run, const RunState *state, int steps) {
 
 /* A run in trouble must not push out its best hope: the oldest checkpoint from before. */
 static Status prune(const Run *run, const RunState *state, int steps) {
-    const char *output = run->settings->output_dir;
+    const char *output = run->output.folder.text;
     int limit = run->settings->save_total_limit, spared;
     TRY(checkpoint_oldest(output, trouble_began(run, state, steps), &spared));
     if (spared < 0)
@@ -145,7 +155,7 @@ static Status prune(const Run *run, const RunState *state, int steps) {
 }
 
 Status state_save(Run *run, const RunState *state, int steps, uint64_t recorded) {
-    const char *output = run->settings->output_dir;
+    const char *output = run->output.folder.text;
     Path draft;
     if (run->world->rank > 0)
         return write_tensors(run, NULL);
@@ -156,16 +166,16 @@ Status state_save(Run *run, const RunState *state, int steps, uint64_t recorded)
     return prune(run, state, steps);
 }
 
-/* Without a checkpoint, `step` stays -1. */
+/* The folder has at least one. */
 static Status read_newest_sound(const char *output, int *step, Text *json) {
-    Path folder, state;
-    bool damaged = false;
-    if (output_is_superseded(output))
-        return OK;
-    for (*step = INT_MAX;; damaged = true) {
+    for (*step = INT_MAX;;) {
+        Path folder, state;
         TRY(checkpoint_newest(output, *step, step));
         if (*step < 0)
-            break;
+            return FAIL(ERR_INPUT,
+                        "every checkpoint in %s is damaged; restore one from a copy, or start "
+                        "again with --overwrite instead of --resume",
+                        output);
         TRY(checkpoint_path(output, *step, &folder));
         Status status = checkpoint_verify(folder.text);
         if (status != ERR_INPUT) {
@@ -175,11 +185,26 @@ static Status read_newest_sound(const char *output, int *step, Text *json) {
         }
         log_warning("the checkpoint of step %d is damaged: %s", *step, status_message());
     }
-    return damaged ? FAIL(ERR_INPUT,
-                          "every checkpoint in %s is damaged; restore one from a copy, or start "
-                          "again with --overwrite instead of --resume",
-                          output)
-                   : OK;
+}
+
+/* Of a finished run, whose checkpoints know more than a run.json of 0.1.0 does; or of one that has
+ * no checkpoint. */
+static Status read_manifest(const char *output, Text *json) {
+    Path path;
+    Text state = {0};
+    TRY(path_join(&path, output, MANIFEST_FILE));
+    if (path_is_file(path.text))
+        TRY(file_read(path.text, json));
+    if (str_find(text_str(json), "\"terms\": {"))
+        return OK;
+    Status status = checkpoint_read_newest_state(output, &state);
+    if (state.length > 0) {
+        text_free(json);
+        *json = state;
+    } else {
+        text_free(&state);
+    }
+    return status;
 }
 
 static Status get_count(const cJSON *json, const char *key, int most, int *value) {
@@ -189,11 +214,10 @@ static Status get_count(const cJSON *json, const char *key, int most, int *value
                                         : FAIL(ERR_INPUT, "\"%s\" is missing or out of range", key);
 }
 
-static Status check_kind(const Run *run, const cJSON *json) {
-    const char *format = "", *trainer = "";
+static Status check_checkpoint(Run *run, const cJSON *json, int step) {
+    const char *format = "";
     int version;
     TRY(json_get_string(json, "format", &format));
-    TRY(json_get_string(json, "trainer", &trainer));
     if (strcmp(format, FORMAT) != 0)
         return FAIL(ERR_INPUT, "it is no checkpoint of Quartet's");
     TRY(get_count(json, "version", INT_MAX, &version));
@@ -201,6 +225,15 @@ static Status check_kind(const Run *run, const cJSON *json) {
         return FAIL(ERR_INPUT,
                     "its format is version %d, and this program reads up to %d; upgrade it",
                     version, CHECKPOINT_VERSION);
+    TRY(get_count(json, "step", INT_MAX - 1, &run->steps));
+    if (run->steps != step)
+        return FAIL(ERR_INPUT, "it is of step %d, so its folder has been renamed", run->steps);
+    return OK;
+}
+
+static Status check_trainer(const Run *run, const cJSON *json) {
+    const char *trainer = "";
+    TRY(json_get_string(json, "trainer", &trainer));
     if (strcmp(trainer, trainer_names[run->trainer]) != 0)
         return FAIL(ERR_INPUT, "`quartet %.16s` wrote it; run that, or choose another --output_dir",
                     trainer);
@@ -209,18 +242,15 @@ static Status check_kind(const Run *run, const cJSON *json) {
 
 /* The rows of a step decide the place in the data. So while the flags are the same, a step keeps
  * its rows, however many ranks now share them. */
-static Status adopt_sizes(Run *run, const cJSON *json, int step) {
+static Status adopt_sizes(Run *run, const cJSON *json) {
     const Settings *settings = run->settings;
     int ranks, batch, generation_batch, accumulation, tokens;
-    TRY(get_count(json, "step", INT_MAX - 1, &run->steps));
     TRY(get_count(json, "batch_ranks", MAX_RANKS, &ranks));
     TRY(get_count(json, "batch_size", INT_MAX, &batch));
     TRY(get_count(json, "generation_batch_size", INT_MAX, &generation_batch));
     TRY(get_count(json, "accumulation", INT_MAX, &accumulation));
     TRY(get_count(json, "micro_batch_tokens", 1 << 20, &tokens));
-    if (run->steps != step)
-        return FAIL(ERR_INPUT, "it is of step %d, so its folder has been renamed", run->steps);
-    if (settings->micro_batch_tokens == AUTO)
+    if (settings->micro_batch_tokens == AUTO && (run->steps > 0 || run->output.found.finished))
         run->runtime->options.micro_batch_tokens = tokens;
     if (batch == settings->train_batch_size &&
         generation_batch == settings->generation_batch_size &&
@@ -243,28 +273,62 @@ static Status share_text(World *world, Text *text) {
     return OK;
 }
 
+/* Frees `text`, which the first rank has read with `status`. Of an empty one, *job is NULL. */
+static Status share_job(Status status, Text *text, const char *folder, cJSON **job) {
+    *job = NULL;
+    if (status == OK)
+        status = share_text(world_joined(), text);
+    if (status == OK && text->length > 0)
+        status = json_parse(text_str(text), folder, 1, job);
+    text_free(text);
+    return status;
+}
+
+static Status read_job(const char *output_dir, Text *json) {
+    Path folder;
+    RunFiles found;
+    TRY(output_find(output_dir, &folder, &found));
+    if (!found.finished)
+        return found.checkpoint < 0 ? OK : checkpoint_read_newest_state(folder.text, json);
+    TRY(run_files_check_own(folder.text, MANIFEST_FILE, MANIFEST_START));
+    return read_manifest(folder.text, json);
+}
+
+Status state_peek_job(const char *output_dir, cJSON **job) {
+    Text json = {0};
+    Status status = world_joined()->rank == 0 ? read_job(output_dir, &json) : OK;
+    return share_job(status, &json, output_dir, job);
+}
+
+static Status adopt_job(Run *run, int step) {
+    if (step >= 0)
+        TRY(check_checkpoint(run, run->saved, step));
+    TRY(check_trainer(run, run->saved));
+    return step >= 0 || json_member(run->saved, "terms") ? adopt_sizes(run, run->saved) : OK;
+}
+
 Status state_find(Run *run) {
-    const char *output = run->settings->output_dir;
+    const char *output = run->output.folder.text;
+    RunFiles found = run->output.found;
+    bool goes_on = found.checkpoint >= 0 && !found.finished;
     Text json = {0};
     int step = -1;
-    Status status;
-    TRY_GOTO(run->world->rank == 0 ? read_newest_sound(output, &step, &json) : OK);
+    Status status = OK;
+    if (run->world->rank == 0 && (goes_on || found.steps))
+        status = goes_on ? read_newest_sound(output, &step, &json) : read_manifest(output, &json);
+    TRY(share_job(status, &json, output, &run->saved));
     world_broadcast(run->world, &step, sizeof step, 0);
-    if (step < 0) {
+    TRY(goes_on ? checkpoint_path(output, step, &run->saved_folder)
+                : path_format(&run->saved_folder, "%s", output));
+    if (!goes_on && !found.finished)
         log_note("%s has no checkpoint of this run, so it starts afresh", output);
-        goto done;
-    }
-    TRY_GOTO(share_text(run->world, &json));
-    TRY_GOTO(checkpoint_path(output, step, &run->saved_folder));
-    status = json_parse(text_str(&json), CHECKPOINT_STATE, 1, &run->saved);
-    if (status == OK)
-        status = check_kind(run, run->saved);
-    if (status == OK)
-        status = adopt_sizes(run, run->saved, step);
-    status = AT(status, "%s", run->saved_folder.text);
-done:
-    text_free(&json);
-    return status;
+    if (!run->saved && found.finished)
+        return FAIL(ERR_INPUT,
+                    "%s holds a finished run, but no " MANIFEST_FILE " to tell whether it is this "
+                    "job; choose another --output_dir, or pass --overwrite instead of --resume",
+                    output);
+    status = run->saved ? adopt_job(run, step) : OK;
+    return AT(status, "%s", run->saved_folder.text);
 }
 
 /* One that the checkpoint lacks keeps its start; a null one was not finite. */
@@ -306,8 +370,5 @@ Status state_restore(Run *run, const RunState *state) {
             TRY(engine_read_state(seat->engine, path.text));
     }
     log_note("resuming after step %d, from %s", run->steps, folder);
-    if (run->world->rank > 0)
-        return OK;
-    TRY(clear_up(run->settings->output_dir, run->steps));
-    return output_restore(&run->output, folder);
+    return run->world->rank == 0 ? clear_up(run->output.folder.text, run->steps) : OK;
 }

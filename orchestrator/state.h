@@ -18,11 +18,19 @@ typedef struct {
     const int *warned_at;      /* NULL, or the step of the first warning of collapse; 0 before it */
 } RunState;
 
-/* Sets run->saved from the newest checkpoint that is sound, if there is one. It names those that
- * are not. */
+/* The job that --resume would find in this --output_dir, as the members of state_write_job(), or
+ * NULL. It changes nothing, and reads no tensor. The caller owns *job. */
+MUST_USE Status state_peek_job(const char *output_dir, cJSON **job);
+
+/* Sets run->saved, if the folder's run has made a step. Unless that has finished, it sets
+ * run->steps from the newest checkpoint that is sound, and names those that are not. */
 MUST_USE Status state_find(Run *run);
 
-/* After the engines have loaded. */
+/* What tells this job from others, as members of a JSON object: in a checkpoint, and in run.json.
+ */
+void state_write_job(const Run *run, const Terms *terms, Text *json);
+
+/* From the checkpoint of run->steps, after the engines have loaded. */
 MUST_USE Status state_restore(Run *run, const RunState *state);
 
 /* Of the time when `steps` were done and the metrics had `recorded` bytes. */

@@ -1,5 +1,6 @@
 #include "orchestrator/tensorboard.h"
 
+#include <stdio.h>
 #include <string.h>
 
 typedef enum {

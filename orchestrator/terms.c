@@ -1,5 +1,6 @@
 #include "orchestrator/terms.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdarg.h>
 
@@ -26,7 +27,16 @@ static const struct {
     {"steps", "the steps of --max_steps or --num_train_epochs"},
 };
 
+static bool has_term(const Terms *terms, const char *name) {
+    for (size_t i = 0; i < terms->count; i++)
+        if (strcmp(terms->items[i].name, name) == 0)
+            return true;
+    return false;
+}
+
 void terms_add(Terms *terms, bool binding, const char *name, const char *format, ...) {
+    if (has_term(terms, name))
+        return;
     if (terms->status == OK)
         terms->status = GROW(terms->items, terms->capacity, terms->count + 1);
     if (terms->status != OK)
@@ -96,6 +106,54 @@ static void add_training(Terms *terms, Seat seat, const Training *training) {
               rule->epsilon, rule->max_gradient_norm);
 }
 
+static uint64_t hash_numbers(uint64_t digest, const double *numbers, size_t count) {
+    return random_hash(digest, numbers, count * sizeof *numbers);
+}
+
+/* Of what the keys mean, and not of how they are spelled. */
+static uint64_t config_digest(const ModelConfig *c) {
+    const double shape[] = {c->vocabulary, c->context,         c->layers,
+                            c->width,      c->embedding_width, c->mlp_width,
+                            c->window,     c->rotary,          c->position_offset};
+    const double parts[] = {c->activation, c->norm,       c->epsilon,    c->post_norm,
+                            c->parallel,   c->final_norm, c->head_norms, c->tied};
+    uint64_t digest = random_hash(0, &c->heads, sizeof c->heads);
+    digest = hash_numbers(hash_numbers(digest, shape, COUNT_OF(shape)), parts, COUNT_OF(parts));
+    return random_hash(digest, c->frequencies, c->rotary / 2 * sizeof *c->frequencies);
+}
+
+/* So that a message can name the key. */
+static void add_config_keys(Terms *terms, const char *owner, const cJSON *object) {
+    for (const cJSON *member = object->child; member; member = member->next) {
+        char name[sizeof terms->items->name];
+        snprintf(name, sizeof name, "%.40s of %s", member->string, owner);
+        if (cJSON_IsNumber(member))
+            terms_add_number(terms, name, member->valuedouble);
+        else if (cJSON_IsBool(member))
+            terms_add(terms, false, name, "%s", cJSON_IsTrue(member) ? "true" : "false");
+        else if (cJSON_IsString(member) &&
+                 fnmatch("*_@(act|type|function)", member->string, FNM_EXTMATCH) == 0)
+            terms_add(terms, false, name, "%.40s", member->valuestring);
+        else if (cJSON_IsObject(member) && strncmp(member->string, "rope", 4) == 0)
+            add_config_keys(terms, owner, member);
+    }
+}
+
+static void add_start(Terms *terms, Seat seat) {
+    FlagName owner = flag(seat, "model_name_or_path");
+    char name[sizeof terms->items->name];
+    cJSON *config;
+    snprintf(name, sizeof name, "config.json of %s", owner.text);
+    terms_add(terms, true, owner.text, DIGEST, engine_fingerprint(seat.engine));
+    terms_add(terms, true, name, DIGEST, config_digest(&engine_model(seat.engine)->config));
+    if (terms->status == OK)
+        terms->status = json_load(engine_options(seat.engine)->folder, "config.json", &config);
+    if (terms->status != OK)
+        return;
+    add_config_keys(terms, owner.text, config);
+    cJSON_Delete(config);
+}
+
 void terms_add_common(Terms *terms, const Run *run, const Dataset *data, const Course *course) {
     const Settings *settings = run->settings;
     Schedule schedule = engine_options(run->seats->engine)->training->schedule;
@@ -115,10 +173,21 @@ void terms_add_common(Terms *terms, const Run *run, const Dataset *data, const C
     for (const Seat *seat = run->seats; seat < run->seats + run->seat_count; seat++) {
         const EngineOptions *options = engine_options(seat->engine);
         if (!options->leader)
-            terms_add(terms, true, flag(*seat, "model_name_or_path").text, DIGEST,
-                      engine_fingerprint(seat->engine));
+            add_start(terms, *seat);
         if (options->training)
             add_training(terms, *seat, options->training);
+    }
+}
+
+void terms_add_flags(Terms *terms, const FlagRecord *flags) {
+    for (const FlagValue *f = flags->values; f && f < flags->values + flags->count; f++) {
+        char name[sizeof terms->items->name];
+        size_t length = strlen(f->value);
+        snprintf(name, sizeof name, "--%s", f->name);
+        if (length < sizeof terms->items->value && utf8_is_valid(str_from(f->value)))
+            terms_add(terms, false, name, "%s", f->value);
+        else
+            terms_add(terms, false, name, DIGEST, random_hash(0, f->value, length));
     }
 }
 
@@ -129,7 +198,9 @@ void terms_free(Terms *terms) {
 
 void terms_write(const Terms *terms, Text *json) {
     for (size_t i = 0; i < terms->count; i++) {
-        text_printf(json, "%s\n    \"%s\": ", i ? "," : "", terms->items[i].name);
+        text_printf(json, "%s\n    ", i ? "," : "");
+        json_write_string(json, str_from(terms->items[i].name));
+        text_printf(json, ": ");
         json_write_string(json, str_from(terms->items[i].value));
     }
 }
@@ -141,9 +212,20 @@ static const char *words_for(const Term *term) {
     return term->name;
 }
 
-/* True if it is known to differ. One that the checkpoint lacks is newer than the checkpoint. */
+/* NULL for a term that is newer than the checkpoint. */
+static const char *saved_value(const Term *term, const cJSON *saved) {
+    const char *value = cJSON_GetStringValue(json_member(saved, term->name));
+    const char *owner = strstr(term->name, " of --");
+    char config[sizeof term->name];
+    if (value || !owner)
+        return value;
+    snprintf(config, sizeof config, "config.json%s", owner);
+    return json_member(saved, config) ? "unset" : NULL;
+}
+
+/* True if it is known to differ. */
 static bool describe_change(const Term *term, const cJSON *saved, Text *change) {
-    const char *was = cJSON_GetStringValue(json_member(saved, term->name));
+    const char *was = saved_value(term, saved);
     if (!was || strcmp(was, term->value) == 0)
         return false;
     text_printf(change, "%s%s: ", change->length ? "; " : "", words_for(term));

@@ -22,6 +22,7 @@ typedef struct {
     Status status;
 } Terms;
 
+/* Of two with one name, the first counts. */
 PRINTF_LIKE(4)
 void terms_add(Terms *terms, bool binding, const char *name, const char *format, ...);
 void terms_add_number(Terms *terms, const char *name, double value);
@@ -30,6 +31,8 @@ void terms_add_tokens(Terms *terms, const char *name, const TokenList *ids);
 void terms_add_columns(Terms *terms, const Rows *rows);
 /* Those of every trainer, once the run has been planned. */
 void terms_add_common(Terms *terms, const Run *run, const Dataset *data, const Course *course);
+/* Each flag that decides results, and is no term yet. It comes after all others. */
+void terms_add_flags(Terms *terms, const FlagRecord *flags);
 void terms_free(Terms *terms);
 
 /* Appends the members of a JSON object. */

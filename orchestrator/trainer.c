@@ -11,12 +11,12 @@ static Status open_sources(Trainer *trainer, const Settings *settings) {
     const char *ref = settings->ref.name_or_path;
     TRY(source_open(&trainer->source, settings->model.name_or_path, settings));
     TRY(source_use_template(&trainer->source, settings->model.chat_template, CHAT_TEMPLATE_FLAG));
-    TRY(saving_check_folder(settings->output_dir, &trainer->source));
+    TRY(saving_check_start(settings, trainer->run.trainer, &trainer->source));
     scorer_train_position(&trainer->source, settings);
     if (trainer->run.trainer != TRAINER_DPO)
         return OK;
     TRY(source_open(&trainer->ref_source, ref ? ref : settings->model.name_or_path, settings));
-    TRY(saving_check_folder(settings->output_dir, &trainer->ref_source));
+    TRY(saving_check_start(settings, TRAINER_DPO, &trainer->ref_source));
     return source_check_reference(&trainer->ref_source, &trainer->source);
 }
 
@@ -24,8 +24,7 @@ static Status plan_steps(Trainer *trainer, const Settings *settings, ExampleKind
     Course *course = &trainer->course;
     int64_t step_rows = run_rows(&trainer->run, (int64_t)settings->train_batch_size *
                                                     settings->gradient_accumulation_steps);
-    TRY(source_length(&trainer->source, "--max_seq_len", settings->max_seq_len, DEFAULT_MAX_SEQ_LEN,
-                      limit));
+    TRY(source_length(&trainer->source, "--max_seq_len", settings->max_seq_len, INT32_MAX, limit));
     if (trainer->run.trainer == TRAINER_DPO)
         TRY(source_length(&trainer->ref_source, "--max_seq_len", settings->max_seq_len, *limit,
                           limit));
@@ -76,9 +75,11 @@ static void describe(Trainer *trainer, const Settings *settings, int limit) {
     if (trainer->run.trainer == TRAINER_SFT)
         terms_add(terms, false, "--train_on", "%s",
                   (const char *[]){"answer", "all", "last"}[settings->train_on]);
-    if (trainer->run.trainer == TRAINER_REWARD)
+    if (trainer->run.trainer == TRAINER_REWARD) {
         terms_add(terms, false, "--pair_loss",
                   settings->pair_loss == PAIR_LOSS_END ? "end" : "tokens");
+        terms_add(terms, true, "--score_position", "%s", scorer_position_name(&trainer->source));
+    }
     if (trainer->run.trainer == TRAINER_DPO) {
         terms_add_number(terms, "--beta", settings->dpo.beta);
         terms_add_number(terms, "--label_smoothing", settings->dpo.label_smoothing);
@@ -159,8 +160,7 @@ static Status evaluate(void *context, int steps) {
     Trainer *trainer = &session->trainer;
     if (trainer->data.eval.count == 0)
         return OK;
-    return session->method->evaluate(trainer, session->method->context, steps,
-                                     course_epoch_ended(&trainer->course, steps));
+    return session->method->evaluate(trainer, steps, course_epoch_ended(&trainer->course, steps));
 }
 
 static Status train(Session *session, const Settings *settings) {
@@ -169,8 +169,6 @@ static Status train(Session *session, const Settings *settings) {
     Run *run = &trainer->run;
     int limit;
     TRY(routine_open(run, settings, method->kind));
-    if (run->finished)
-        return OK;
     TRY(dataset_read(&trainer->data, settings,
                      method->kind == TRAINER_SFT ? STAGE_SFT : STAGE_REWARD, method->examples));
     TRY(open_sources(trainer, settings));
@@ -181,17 +179,19 @@ static Status train(Session *session, const Settings *settings) {
 
     describe(trainer, settings, limit);
     TRY(routine_begin(run, &trainer->state));
+    if (run->finished)
+        return OK;
     for (int i = 0; i < run->seat_count; i++)
         TRY(engine_load(run->seats[i].engine));
     log_result("***** Running training *****");
     TRY(routine_run(run, &trainer->state, &trainer->course, (Routine){session, evaluate, step}));
 
     TRY(saving_check_sane(trainer->engine, examples_first(&trainer->data.train, 1)));
-    if (settings->output_dir) {
+    if (run->output.target) {
         log_result("%s", method->farewell);
-        TRY(saving_write(&trainer->source, trainer->engine, settings, settings->output_dir));
+        TRY(saving_write(run, &trainer->source, trainer->engine, FOLDER_MODEL));
     }
-    return run_summarize(run, NULL);
+    return routine_finish(run, NULL);
 }
 
 Status trainer_run(const Settings *settings, const Method *method) {

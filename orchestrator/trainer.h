@@ -26,12 +26,11 @@ typedef struct {
     TrainerKind kind;
     ExampleKind examples;
     const char *farewell; /* printed before the model is saved */
-    void *context;        /* for `evaluate` */
     /* Adds the gradient of one update's loss to the engine. */
     Status (*learn)(Trainer *trainer, Sequences sequences, double *loss);
     /* Called before each step and after the last, if there are evaluation rows. `epoch` is the one
      * that has just ended, 0 at the start, or else -1. */
-    Status (*evaluate)(Trainer *trainer, void *context, int steps, int epoch);
+    Status (*evaluate)(Trainer *trainer, int steps, int epoch);
 } Method;
 
 /* Checks the input and plans. Then, unless the run is dry, it trains and saves. */

@@ -1,5 +1,7 @@
 #include "cli/report/ending.h"
 
+#include <signal.h>
+#include <stdio_ext.h>
 #include <sys/stat.h>
 
 #include "base/log.h"
@@ -12,7 +14,8 @@
 static struct stat metrics_stamp(const Settings *settings) {
     struct stat info;
     Path path;
-    bool exists = settings->output_dir && !settings->dry_run && world_joined()->rank == 0 &&
+    bool exists = settings->output_dir && !settings->dry_run && !settings->no_save &&
+                  world_joined()->rank == 0 &&
                   path_join(&path, settings->output_dir, METRICS_FILE) == OK &&
                   stat(path.text, &info) == 0;
     return exists ? info : (struct stat){0};
@@ -33,7 +36,7 @@ static Status save(const char *folder, const Settings *steps, int count, Path *p
         TRY_GOTO(runs_add_one(&runs, steps[i].output_dir, &found));
     if (found == 0 || (count == 1 && !runs.items[0].finished))
         goto done;
-    TRY_GOTO(output_check_own(folder, PAGE_FILE, PAGE_START));
+    TRY_GOTO(run_files_check_own(folder, PAGE_FILE, PAGE_START));
     TRY_GOTO(path_join(path, folder, PAGE_FILE));
     status = page_save(&runs, path->text);
 done:
@@ -50,9 +53,25 @@ static void leave_page(const char *folder, const Settings *steps, int count) {
         log_note("the report is in %s", path.text);
 }
 
+/* A trainer's result is its folder. What it prints is a log, whose reader may leave. */
+static void outlive_readers(const Settings *settings) {
+    if (!settings->dry_run)
+        signal(SIGPIPE, SIG_IGN);
+}
+
+static void forgive_lost_log(const Settings *settings) {
+    if (settings->dry_run || (fflush(stdout) == 0 && !ferror(stdout)))
+        return;
+    log_warning("some of the log could not be written to standard output; the run is whole");
+    __fpurge(stdout);
+    clearerr(stdout);
+}
+
 Status train_and_report(Status (*train)(const Settings *), const Settings *settings) {
     struct stat before = metrics_stamp(settings);
+    outlive_readers(settings);
     TRY(train(settings));
+    forgive_lost_log(settings);
     if (has_recorded(settings, &before))
         leave_page(settings->output_dir, settings, 1);
     return OK;
@@ -64,7 +83,9 @@ Status pipeline_and_report(const Settings *settings, Settings stages[3]) {
     char message[PATH_MAX];
     for (Stage stage = 0; stage < STAGE_COUNT; stage++)
         before[stage] = metrics_stamp(&stages[stage]);
+    outlive_readers(settings);
     Status status = pipeline_run(settings, stages);
+    forgive_lost_log(settings);
     if (settings->dry_run || !run_should_close(status))
         return status;
 

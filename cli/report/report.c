@@ -51,7 +51,7 @@ static Status report(const char *const *folders, int count, const char *output) 
     for (int i = 0; i < count; i++)
         TRY_GOTO(runs_add(&runs, folders[i]));
     if (!output)
-        TRY_GOTO(output_check_own(folders[0], PAGE_FILE, PAGE_START));
+        TRY_GOTO(run_files_check_own(folders[0], PAGE_FILE, PAGE_START));
     output = output ? output : beside.text;
     status = strcmp(output, "-") == 0 ? print_page(&runs) : save_page(&runs, output);
 done:

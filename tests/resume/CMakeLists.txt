@@ -2,7 +2,7 @@
 add_executable(quartet_sabotaged sabotage.c ${PROJECT_SOURCE_DIR}/cli/main.c)
 target_link_libraries(quartet_sabotaged PRIVATE quartet_cli)
 foreach(call engine_load course_lesson engine_generate engine_train store_gradient_norm state_save
-             saving_write clock_seconds write fsync rename remove)
+             saving_write output_finish clock_seconds write fsync rename remove unlink)
   target_link_options(quartet_sabotaged PRIVATE LINKER:--wrap=${call})
 endforeach()
 
@@ -14,6 +14,8 @@ add_dependencies(test_runs quartet_sabotaged)
 quartet_test(test_kills LIBRARIES test_runs test_emulated)
 quartet_test(test_stops LIBRARIES test_runs)
 quartet_test(test_folders LIBRARIES test_runs)
+quartet_test(test_overwrite LIBRARIES test_runs)
+quartet_test(test_pipeline LIBRARIES test_runs)
 quartet_test(test_format LIBRARIES test_runs)
 quartet_test(test_trouble LIBRARIES test_runs)
 quartet_test(test_moves LIBRARIES test_runs)
@@ -22,7 +24,7 @@ if(TARGET quartet_mpi)
 endif()
 
 quartet_test(test_sweeps SOURCES scarcity.c LIBRARIES test_runs swap_faults)
-foreach(call calloc realloc free mmap munmap write fflush fsync rename mkdir remove fopen opendir
+foreach(call calloc realloc free mmap munmap write fsync rename mkdir remove fopen opendir
              runtime_create interrupt_catch)
   target_link_options(test_sweeps PRIVATE LINKER:--wrap=${call})
 endforeach()

@@ -3,15 +3,19 @@
  * them (from 1, or 0 for each), and an amount.
  *
  * Moments: start, load (of a model), step, rollout, pass (of training), norm (of a gradient), and
- * the calls that change the disk in a save (of a checkpoint) or an export (of a model).
+ * the calls that change the disk in a save (of a checkpoint), an export (of a model) or the finish
+ * (of a run that overwrites another).
  *
  *     kill     SIGKILL, so many microseconds later
  *     hold     writes the process id to the pipe `held`, and waits for the wish to stop
  *     hang     the same; then it writes to the pipe `heard`, and waits for ever
+ *     pause    writes the process id there, and waits for SIGCONT
+ *     fill     makes so many writes find the disk full
  *     age      moves the clock on by so many seconds
  *     spoil    makes a norm NaN, and so many after it
  *     census   prints what the process holds, as a line of JSON on stderr, at every so many */
 #include <dirent.h>
+#include <errno.h>
 #include <malloc.h>
 #include <math.h>
 #include <signal.h>
@@ -33,11 +37,13 @@ WRAP(engine_train);
 WRAP(store_gradient_norm);
 WRAP(state_save);
 WRAP(saving_write);
+WRAP(output_finish);
 WRAP(clock_seconds);
 WRAP(write);
 WRAP(fsync);
 WRAP(rename);
 WRAP(remove);
+WRAP(unlink);
 
 typedef struct {
     char action[16], moment[16];
@@ -45,9 +51,10 @@ typedef struct {
 } Order;
 
 static Order orders[8];
-static long norms_to_spoil;
+static long norms_to_spoil, writes_to_fail;
+static volatile sig_atomic_t continued;
 static _Atomic double aged;
-static const char *writing; /* "save", "export" or NULL */
+static const char *writing; /* "save", "export", "finish" or NULL */
 
 static bool is(const char *a, const char *b) {
     return strcmp(a, b) == 0;
@@ -72,6 +79,17 @@ static void tell(const char *pipe) {
 static void hold(void) {
     tell("held");
     while (!interrupt_wanted())
+        usleep(5000);
+}
+
+static void note_continued(int signal __attribute__((unused))) {
+    continued = true;
+}
+
+static void pause_until_continued(void) {
+    signal(SIGCONT, note_continued);
+    tell("held");
+    while (!continued)
         usleep(5000);
 }
 
@@ -108,6 +126,10 @@ static void carry_out(const Order *order) {
         hold();
     } else if (is(order->action, "hang")) {
         hang();
+    } else if (is(order->action, "pause")) {
+        pause_until_continued();
+    } else if (is(order->action, "fill")) {
+        writes_to_fail = order->amount;
     } else if (is(order->action, "age")) {
         aged = aged + order->amount;
     } else if (is(order->action, "spoil")) {
@@ -180,10 +202,17 @@ Status __wrap_state_save(Run *run, const RunState *state, int steps, uint64_t re
     return status;
 }
 
-Status __wrap_saving_write(const Source *source, Engine *engine, const Settings *settings,
-                           const char *folder) {
+Status __wrap_saving_write(const Run *run, const Source *source, Engine *engine,
+                           ModelFolder folder) {
     writing = "export";
-    Status status = __real_saving_write(source, engine, settings, folder);
+    Status status = __real_saving_write(run, source, engine, folder);
+    writing = NULL;
+    return status;
+}
+
+Status __wrap_output_finish(Output *output) {
+    writing = "finish";
+    Status status = __real_output_finish(output);
     writing = NULL;
     return status;
 }
@@ -197,6 +226,11 @@ ssize_t __wrap_write(int descriptor, const void *bytes, size_t size) {
     static int writes;
     if (writing && ++writes % 8 == 0)
         reach(writing);
+    if (writes_to_fail > 0) {
+        writes_to_fail--;
+        errno = ENOSPC;
+        return -1;
+    }
     return __real_write(descriptor, bytes, size);
 }
 
@@ -213,4 +247,9 @@ int __wrap_rename(const char *from, const char *to) {
 int __wrap_remove(const char *path) {
     reach(writing);
     return __real_remove(path);
+}
+
+int __wrap_unlink(const char *path) {
+    reach(writing);
+    return __real_unlink(path);
 }

@@ -8,7 +8,6 @@
 #include <stdatomic.h>
 #include <stdint.h>
 #include <stdio.h>
-#include <stdio_ext.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -22,7 +21,6 @@ WRAP(mmap);
 WRAP(munmap);
 WRAP(write);
 WRAP(mkdir);
-WRAP(fflush);
 WRAP(fsync);
 WRAP(rename);
 WRAP(remove);
@@ -116,21 +114,11 @@ int __wrap_munmap(void *pages, size_t size) {
 }
 
 ssize_t __wrap_write(int descriptor, const void *bytes, size_t size) {
-    return strikes(LACK_WRITE, ENOSPC) ? -1 : __real_write(descriptor, bytes, size);
+    return strikes(LACK_WRITE, EIO) ? -1 : __real_write(descriptor, bytes, size);
 }
 
 int __wrap_mkdir(const char *path, mode_t mode) {
-    return access(path, F_OK) != 0 && strikes(LACK_WRITE, ENOSPC) ? -1 : __real_mkdir(path, mode);
-}
-
-/* It leaves the start of a line behind, as a disk that fills up does. */
-int __wrap_fflush(FILE *stream) {
-    if (stream == stdout || stream == stderr || !strikes(LACK_WRITE, ENOSPC))
-        return __real_fflush(stream);
-    __fpurge(stream);
-    if (__real_write(fileno(stream), "{\"eve", 5) == 5)
-        errno = ENOSPC;
-    return EOF;
+    return access(path, F_OK) != 0 && strikes(LACK_WRITE, EIO) ? -1 : __real_mkdir(path, mode);
 }
 
 int __wrap_fsync(int descriptor) {

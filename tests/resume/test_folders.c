@@ -18,35 +18,81 @@ static void start_from(const char *folder) {
 TEST(nothing_is_overwritten_without_the_flag_and_a_finished_run_is_not_resumed) {
     start_from("finished");
     assert_refused(shell("quartet " OTHER "--output_dir out"), 2, "holds a finished model");
-    assert_contains(succeed("quartet " OTHER "--resume --output_dir out").out, "finished already");
+    Outcome run = succeed("quartet " OTHER "--resume --output_dir out");
+    assert_contains(run.out, "finished already");
+    assert_contains(run.err, "--learning_rate: 0.003 before, 0.01 now");
     succeed("diff -r out finished && rm -r out/checkpoints out/metrics.jsonl");
     assert_refused(shell("quartet " OTHER "--resume --output_dir out"), 2, "pass --overwrite");
     start_from("unfinished");
     assert_refused(shell("quartet " RUN "--output_dir out"), 2, "after step 4; pass --resume");
 }
 
-TEST(after_an_overwrite_that_was_cut_short_resume_ignores_the_earlier_run) {
-    static const char *const earlier[] = {"finished", "unfinished"};
-    static const char *const moments[] = {"load 1", "step 2"};
-    for (int i = 0; i < 4; i++) {
-        start_from(earlier[i % 2]);
-        END_WITH(KILLED, SABOTAGE("kill %s") OTHER "--overwrite --output_dir out", moments[i / 2]);
-        assert_contains(succeed("quartet " OTHER "--resume --output_dir out").err, "starts afresh");
-        assert_same_run("out", "other");
+TEST(a_finished_or_unsaved_run_of_another_job_is_not_taken_for_this_one) {
+    static const char *const earlier[] = {"finished", "unsaved"};
+    END_WITH(KILLED, SABOTAGE("kill step 2") RUN "--output_dir unsaved");
+    for (size_t i = 0; i < COUNT_OF(earlier); i++) {
+        succeed("rm -rf out && cp -r %s out && rm -rf out/checkpoints && cp -r out before%zu",
+                earlier[i], i);
+        assert_refused(shell("head -n 9 rows.jsonl >fewer.jsonl && quartet " RUN
+                             "--data_path fewer.jsonl --resume --output_dir out"),
+                       1, "the number of training rows: 11 before, 9 now");
+        assert_refused(shell("quartet " RUN "--model other --resume --output_dir out"), 1,
+                       "--model_name_or_path: not the same");
+        assert_refused(shell("quartet dpo" ONE_MODEL "--resume --output_dir out"), 1,
+                       "`quartet sft` wrote it");
+        succeed("diff -r -x .lock out before%zu", i);
     }
 }
 
-TEST(an_overwrite_that_has_not_begun_to_train_can_be_taken_back) {
+/* Its run.json has no terms. */
+TEST(a_finished_run_of_release_0_1_is_known_by_its_seed_and_its_models) {
+    start_from("finished");
+    succeed("rm -r out/checkpoints && sed -i '/\"release\"/,$d' out/run.json && "
+            "echo '\"ranks\": 1}' >>out/run.json");
+    assert_contains(succeed("quartet " RUN "--resume --output_dir out").out, "finished already");
+    assert_refused(shell("quartet " RUN "--seed 7 --resume --output_dir out"), 1, "--seed 1234");
+    assert_refused(shell("quartet " RUN "--model other --resume --output_dir out"), 1,
+                   "--model_name_or_path policy, not other");
+}
+
+TEST(unset_flags_come_from_the_checkpoint) {
+    static const char *const commands[] = {
+        OTHER "--lora_dim 2 --only_optimize_lora --dropout 0.1 --eval_data_path rows.jsonl",
+        "reward" ONE_MODEL "--max_steps 6 --save_steps 2 --score_position end_of_turn --seed 3",
+        PPO "--max_steps 6 --save_steps 2 --save_total_limit 3 --lam 0.5 --ppo_epochs 2"};
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        succeed("rm -rf out whole && quartet %s --output_dir whole", commands[i]);
+        END_WITH(KILLED, SABOTAGE("kill step 4") "%s --output_dir out", commands[i]);
+        Outcome run = succeed("quartet %.*s --resume --output_dir out",
+                              (int)strcspn(commands[i], " "), commands[i]);
+        assert_contains(run.err, "resuming after step 2");
+        assert_null(strstr(run.err, "changed terms"));
+        assert_same_run("out", "whole");
+        assert_string_equal(checkpoints_in("out"), i == 2 ? "2 4 6" : "4 6");
+    }
+}
+
+TEST(a_flag_that_is_given_is_not_hidden_by_one_from_the_checkpoint) {
     start_from("unfinished");
-    assert_refused(shell("quartet " RUN "--overwrite --data_path nowhere.jsonl --output_dir out"),
-                   1, "nowhere.jsonl");
-    succeed("diff -r -x .lock out unfinished");
-    END_WITH(STOPPED, SABOTAGE("hold load 1") OTHER "--overwrite --output_dir out" UNTIL_HELD
-                                                    "kill $held; wait $!");
-    assert_refused(shell("quartet " RUN "--output_dir out"), 2, "remove the file OVERWRITING");
-    assert_contains(succeed("rm out/OVERWRITING && quartet " RUN "--resume --output_dir out").err,
-                    "resuming after step 4");
-    assert_same_run("out", "finished");
+    succeed("quartet sft --num_train_epochs 3 --resume --output_dir out");
+    assert_int_equal(cJSON_GetArraySize(events("out", "train")), 9);
+    END_WITH(KILLED, "rm -r out; " SABOTAGE("kill step 4") OTHER
+             "--lora_dim 2 --only_optimize_lora --output_dir out");
+    assert_contains(succeed("quartet sft --learning_rate 0.02 --resume --output_dir out").err,
+                    "--lora_learning_rate: 0.01 before, 0.02 now");
+}
+
+TEST(a_checker_is_never_stored_and_its_changes_are_named) {
+#define CHECKER "--reward_command 'KEY=s3cr3t sh one' "
+    scratch_file("one", "while read -r line; do echo '{\"score\": 1}'; done\n");
+    END_WITH(KILLED, "rm -rf out; " SABOTAGE("kill step 4") PPO CHECKER
+             "--max_steps 6 --save_steps 2 --output_dir out");
+    END_WITH(1, "grep -r s3cr3t out");
+    assert_refused(shell("quartet ppo --resume --output_dir out"), 2, "pass it again");
+    assert_contains(succeed("quartet ppo " CHECKER "--skip_bad_rows --resume --output_dir out").err,
+                    "changed terms (--skip_bad_rows: off before, on now)");
+    assert_contains(shell("quartet ppo --reward_command 'sh two' --resume --output_dir out").err,
+                    "sh one before, sh two now");
 }
 
 TEST(two_runs_cannot_write_to_one_folder) {
@@ -84,10 +130,12 @@ TEST(a_change_that_voids_the_checkpoint_is_refused_by_name) {
     static const char *const cases[][2] = {
         {"--data_path edited.jsonl", "the tokens of --data_path: not the same"},
         {"--model_name_or_path finished", "--model_name_or_path: not the same"},
+        {"--model_name_or_path turned", "rope_theta of --model_name_or_path: unset before, 500"},
         {"--seed 7", "--seed: 1234 before, 7 now"},
         {"--lora_dim 2", "--lora_dim: 0 before, 2 now"},
         {"--gradient_accumulation_steps 2", "the rows in a step, by the batch sizes and "
                                             "accumulation: 4 before, 8 now"}};
+    succeed("cp -r policy turned && sed -i '1a \"rope_theta\": 500,' turned/config.json");
     succeed("sed '5s/\"aa/\"ab/' rows.jsonl >edited.jsonl");
     start_from("unfinished");
     for (size_t i = 0; i < COUNT_OF(cases); i++)
@@ -123,8 +171,11 @@ TEST(max_steps_at_a_checkpoint_s_step_writes_its_model) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(nothing_is_overwritten_without_the_flag_and_a_finished_run_is_not_resumed),
-        cmocka_unit_test(after_an_overwrite_that_was_cut_short_resume_ignores_the_earlier_run),
-        cmocka_unit_test(an_overwrite_that_has_not_begun_to_train_can_be_taken_back),
+        cmocka_unit_test(a_finished_or_unsaved_run_of_another_job_is_not_taken_for_this_one),
+        cmocka_unit_test(a_finished_run_of_release_0_1_is_known_by_its_seed_and_its_models),
+        cmocka_unit_test(unset_flags_come_from_the_checkpoint),
+        cmocka_unit_test(a_flag_that_is_given_is_not_hidden_by_one_from_the_checkpoint),
+        cmocka_unit_test(a_checker_is_never_stored_and_its_changes_are_named),
         cmocka_unit_test(two_runs_cannot_write_to_one_folder),
         cmocka_unit_test(a_run_does_not_overwrite_one_that_overtook_it),
         cmocka_unit_test(a_folder_that_cannot_be_written_is_found_before_loading),

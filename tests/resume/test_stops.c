@@ -16,8 +16,8 @@ static int set_up(void **state) {
 
 /* The evaluation before the first step has three rollouts. */
 TEST(each_signal_gives_up_the_rollout_saves_the_last_whole_step_and_exits_with_75) {
-    static const char *const signals[] = {"INT", "TERM", "USR1"};
-    for (int i = 0; i < 3; i++) {
+    static const char *const signals[] = {"INT", "TERM", "USR1", "HUP"};
+    for (int i = 0; i < 4; i++) {
         Outcome run = END_WITH(STOPPED,
                                SABOTAGE("hold rollout %d") RUN "--output_dir out" UNTIL_HELD
                                                                "kill -s %s $held; wait $!",
@@ -27,7 +27,7 @@ TEST(each_signal_gives_up_the_rollout_saves_the_last_whole_step_and_exits_with_7
             run.err, lasting_text("stopped by SIG%s after step %d of 10", signals[i], 2 * i + 2));
         assert_int_equal(cJSON_GetArraySize(events("out", "train")), 2 * i + 2);
     }
-    assert_string_equal(checkpoints_in("out"), "4 6");
+    assert_string_equal(checkpoints_in("out"), "6 8");
     succeed("quartet " RUN "--output_dir out");
     assert_same_run("out", "whole");
 }
@@ -88,6 +88,23 @@ TEST(the_run_is_saved_though_the_signal_has_also_ended_the_reader_of_its_log) {
     assert_string_equal(checkpoints_in("piped"), "1");
 }
 
+TEST(a_reader_that_leaves_and_a_hang_up_under_nohup_stop_nothing) {
+    Outcome run = succeed(
+        "rm -f log; mkfifo log; cat log >/dev/null & reader=$!; nohup " SABOTAGE("pause step 2") RUN
+        "--output_dir unread >log" UNTIL_HELD
+        "kill $reader; wait $reader; kill -HUP $held; kill -CONT $held; wait $!");
+    assert_contains(run.err, "some of the log could not be written");
+    assert_same_run("unread", "whole");
+}
+
+TEST(a_time_limit_that_start_up_uses_up_still_gives_a_step) {
+    for (int step = 1; step <= 2; step++)
+        assert_contains(
+            END_WITH(STOPPED, SABOTAGE("age load 1 600") RUN "--max_minutes 1 --output_dir brief")
+                .err,
+            lasting_text("stopped by --max_minutes after step %d of 10", step));
+}
+
 /* A step takes an hour here. The eighth would end just at the limit, with no time to save. */
 TEST(max_minutes_stops_early_enough_to_save) {
     Outcome run = END_WITH(STOPPED, SABOTAGE("age norm 0 900") RUN
@@ -109,7 +126,7 @@ TEST(by_default_a_run_saves_every_half_hour_and_keeps_two) {
 
 TEST(flags_that_need_checkpoints_are_refused_without_them) {
     assert_refused(shell("quartet " RUN), 2, "--resume needs the --output_dir");
-    assert_refused(shell("quartet " SFT "--max_minutes 5"), 2, "--max_minutes needs");
+    assert_refused(shell("quartet " SFT "--max_minutes 5 --no_save"), 2, "--max_minutes needs");
     assert_refused(shell("quartet " SFT "--save_steps 2 --save_total_limit 0 --output_dir no"), 2,
                    "--save_steps needs");
 }
@@ -123,6 +140,8 @@ int main(void) {
         cmocka_unit_test(a_second_signal_stops_at_once),
         cmocka_unit_test(the_same_signal_twice_in_an_instant_from_the_group_s_leader_counts_once),
         cmocka_unit_test(the_run_is_saved_though_the_signal_has_also_ended_the_reader_of_its_log),
+        cmocka_unit_test(a_reader_that_leaves_and_a_hang_up_under_nohup_stop_nothing),
+        cmocka_unit_test(a_time_limit_that_start_up_uses_up_still_gives_a_step),
         cmocka_unit_test(max_minutes_stops_early_enough_to_save),
         cmocka_unit_test(by_default_a_run_saves_every_half_hour_and_keeps_two),
         cmocka_unit_test(flags_that_need_checkpoints_are_refused_without_them),

@@ -78,7 +78,7 @@ static void assert_recovers(const char *start) {
 }
 
 static bool names_the_cause(Lack lack, const char *message) {
-    static const int errors[LACK_COUNT] = {ENOMEM, ENOSPC, EIO, EIO, EMFILE};
+    static const int errors[LACK_COUNT] = {ENOMEM, EIO, EIO, EIO, EMFILE};
     return strstr(message, strerror(errors[lack])) ||
            (lack == LACK_MEMORY && strstr(message, "out of memory"));
 }

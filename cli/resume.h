@@ -1,0 +1,16 @@
+/* The flags of a run, into its checkpoints and out of them: --resume takes from there each flag
+ * that the command line leaves unset. */
+#pragma once
+
+#include "base/json.h"
+#include "cli/parse.h"
+
+/* For a trainer's line, once it has its output folder. Every rank makes the call, which does
+ * nothing without --resume. *job becomes the job that was found, and the caller frees it. In a
+ * pipeline it comes from the step before, and has the flags of a step that has not begun. */
+MUST_USE Status resume_inherit(Line *line, cJSON **job);
+/* For a pipeline's own line. `job` may be NULL. */
+MUST_USE Status resume_inherit_pipeline(Line *line, const cJSON *job);
+
+/* Sets the flag_record of a trainer's line. `pipeline` is NULL, or has its four lines. */
+MUST_USE Status resume_record(Line *line, const Line *const *pipeline);

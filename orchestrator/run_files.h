@@ -1,0 +1,64 @@
+/* The files that a run writes, told from all others in a folder. Nothing here decides whether they
+ * may be touched; output.c does. */
+#pragma once
+
+#include "base/file.h"
+#include "orchestrator/settings.h"
+
+/* Their names are common ones, so each is known by its start. */
+#define METRICS_FILE "metrics.jsonl"
+#define METRICS_START "{\"event\": \""
+#define MANIFEST_FILE "run.json"
+#define MANIFEST_START "{\"trainer\": "
+#define SAMPLES_FILE "samples.jsonl"
+#define SAMPLES_START "{\"step\": "
+#define PAGE_FILE "report.html"
+#define PAGE_START "<!DOCTYPE html>\n<!-- quartet report -->\n"
+
+#define BEST_RECORD "best.json" /* in FOLDER_BEST */
+
+/* Where a run puts its models: PPO in the first four, and the other trainers in the last. */
+typedef enum {
+    FOLDER_ACTOR,
+    FOLDER_CRITIC,
+    FOLDER_EMA,
+    FOLDER_BEST,
+    FOLDER_MODEL,
+    MODEL_FOLDERS
+} ModelFolder;
+extern const char *const model_folders[MODEL_FOLDERS];
+
+static inline bool trainer_writes(TrainerKind trainer, ModelFolder folder) {
+    return (trainer == TRAINER_PPO) == (folder != FOLDER_MODEL);
+}
+
+MUST_USE Status model_folder_path(Path *path, const char *run, ModelFolder folder);
+
+typedef struct {
+    bool weights;   /* of a model or an adapter, whoever wrote them */
+    bool metrics;   /* though perhaps empty */
+    bool steps;     /* the metrics record one */
+    bool finished;  /* they end with the summary, and there are weights */
+    int checkpoint; /* the newest one's step, or -1 */
+} RunFiles;
+
+/* A folder that does not exist is an empty one. */
+MUST_USE Status run_files_survey(const char *folder, RunFiles *found);
+/* True also if the metrics cannot be read. */
+bool run_files_have_steps(const char *folder);
+
+/* Refuses a file of that name that starts in another way, and so is the user's. */
+MUST_USE Status run_files_check_own(const char *folder, const char *name, const char *start);
+/* Refuses whatever has the name of a file that the trainer writes, and is no run's or model's. */
+MUST_USE Status run_files_check_foreign(const char *folder, TrainerKind trainer);
+
+/* Each leaves all other files, and the folders that hold any. Weights go after the other files of
+ * their model, and the metrics last, so what a kill leaves is still known for a run's. */
+MUST_USE Status run_files_remove_model(const char *run, ModelFolder folder);
+MUST_USE Status run_files_remove(const char *folder, TrainerKind trainer);
+/* What a FileWriter leaves of the logs when its process is killed. */
+MUST_USE Status run_files_remove_partial(const char *folder);
+
+/* Moves all of `from` into `to`, in the reverse order, and removes it. A model is whole once it has
+ * its config. After a kill, the same call moves the rest. */
+MUST_USE Status run_files_move(const char *from, const char *to);
