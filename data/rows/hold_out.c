@@ -8,6 +8,8 @@
 #include "base/random.h"
 #include "data/chat/conversation.h"
 
+enum { FEW_ROWS = 10 }; /* so many may well be branches of one conversation */
+
 /* ---- Outlines ---- */
 
 static void append_without_spaces(Text *text, Str words) {
@@ -132,6 +134,32 @@ static Entries conversation_at(Entries entries, size_t start) {
     return (Entries){entries.items + start, end - start};
 }
 
+static bool all_prompts_go_on(Entries entries) {
+    for (size_t i = 0; i < entries.count; i++)
+        if (entries.items[i].opening >= entries.items[i].prompt_length)
+            return false;
+    return true;
+}
+
+/* Turns that open over a tenth of the rows, and that none of them is the answer to, are a greeting
+ * or examples. Rows that extend each other share the shortest one's prompt, and so stay together.
+ */
+static void pass_over_greetings(Entries entries) {
+    for (bool extended = true; extended;) {
+        extended = false;
+        qsort(entries.items, entries.count, sizeof *entries.items, compare_hashes);
+        for (size_t at = 0; at < entries.count;) {
+            Entries alike = conversation_at(entries, at);
+            at += alike.count;
+            if (alike.count <= MAX(entries.count / HOLD_OUT_ONE_IN, FEW_ROWS) ||
+                !all_prompts_go_on(alike))
+                continue;
+            for (size_t i = 0; i < alike.count; i++)
+                extended |= extend_opening(&alike.items[i]);
+        }
+    }
+}
+
 /* Sorts by hash, and gives the conversation in the middle: that with most of the rows, if any. */
 static Entries sort_and_find_majority(Entries entries) {
     qsort(entries.items, entries.count, sizeof *entries.items, compare_hashes);
@@ -198,6 +226,7 @@ Status rows_hold_out(Rows *rows, Outlines *outlines, uint64_t seed, Rows *held_o
     TRY_GOTO(ALLOC(held, count));
     list_entries(&outlines->rows, random_derive(seed, RANDOM_HOLD_OUT), &entries);
     hash_openings(entries);
+    pass_over_greetings(entries);
     divide_shared_opening(entries);
     choose(entries, held);
     rows->count = 0;

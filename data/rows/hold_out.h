@@ -18,8 +18,8 @@ void outlines_free(Outlines *outlines);
 
 /* Moves about a tenth of the conversations, each with all its rows, to `held_out`. Rows are of one
  * conversation if they open with the same request, or if one's prompt goes on from the other's
- * answer. An opening that over nine tenths of the rows share does not count, and what follows it
- * does. So of two rows or more, some are held out and some stay.
+ * answer. A greeting that many rows share does not count, nor any opening that over nine tenths of
+ * them share; what follows it does. So of two rows or more, some are held out and some stay.
  *
  * The choice depends on the outlines and the seed, and on row order only if all are alike. It ends
  * the appending of outlines. */

@@ -8,8 +8,19 @@ from pathlib import Path
 
 from datasets.data_files import DataFilesDict, get_data_patterns
 
-KEYWORDS = "train training validation valid dev val test testing eval evaluation".split()
-OTHER_WORDS = "Train TEST holdout testset latest pretrain rows part".split()
+KEYWORDS = [
+    "train",
+    "training",
+    "validation",
+    "valid",
+    "dev",
+    "val",
+    "test",
+    "testing",
+    "eval",
+    "evaluation",
+]
+OTHER_WORDS = ["Train", "TEST", "holdout", "testset", "latest", "pretrain", "rows", "part"]
 SEPARATORS = ["_", "-", ".", " ", "2", "+"]
 
 

@@ -138,9 +138,11 @@ static void write_messages(Text *json, int row) {
     write_turns(json, row, "{'role': 'system', 'content': 'Be brief.'}, ");
 }
 
+/* Each half of the rows has its own. */
 static void write_after_a_greeting(Text *json, int row) {
-    write_turns(json, row,
-                "{'role': 'user', 'content': 'Hi'}, {'role': 'assistant', 'content': 'Hello'}, ");
+#define GREETING(word)                                                                             \
+    "{'role': 'user', 'content': '" word "'}, {'role': 'assistant', 'content': 'Hello'}, "
+    write_turns(json, row, row < ROWS / 2 ? GREETING("Hi") : GREETING("Hey"));
 }
 
 static void write_text(Text *json, int row, const char *user, const char *assistant) {
