@@ -57,6 +57,8 @@ def quartet(program: Path, job: Job) -> Contender:
         per_device_generation_batch_size=BATCH,
         per_device_training_batch_size=BATCH,
         ppo_epochs=1,
+        lam=0.95,  # these two are TRL's defaults
+        kl_coef=0.05,
         max_answer_seq_len=workloads.ANSWER_TOKENS,
         actor_learning_rate=LEARNING_RATE,
         critic_learning_rate=LEARNING_RATE,

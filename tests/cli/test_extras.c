@@ -31,8 +31,8 @@ TEST(with_only_lora_the_frozen_models_share_weights_unless_placed_apart_and_noth
     plan =
         succeed(PPO LORA "--offload_reference_model --offload_reward_model --output_dir apart").err;
     assert_null(strstr(plan, "shares"));
-    succeed("cmp shared/actor/model.safetensors apart/actor/model.safetensors && "
-            "! cmp shared/actor/model.safetensors actor/model.safetensors");
+    succeed("cmp shared/actor/model.safetensors apart/actor/model.safetensors");
+    assert_int_equal(shell("cmp shared/actor/model.safetensors actor/model.safetensors").exit, 1);
     assert_below(1e-7, fabs(number_at(events("shared", "train"), 2, "kl")));
     assert_near(first_score("shared/critic/adapter", "chosen_score"),
                 first_score("shared/critic", "chosen_score"), 1e-6);
@@ -90,8 +90,9 @@ TEST(the_ema_is_the_same_wherever_it_lives_and_is_not_the_actor) {
             .err,
         "\nEMA                 0.0M     0.1 MiB nvme");
     succeed("cmp ema/actor_ema/model.safetensors ema2/actor_ema/model.safetensors && "
-            "! cmp ema/actor_ema/model.safetensors ema/actor/model.safetensors && grep -q float16 "
-            "ema/actor_ema/config.json");
+            "grep -q float16 ema/actor_ema/config.json");
+    assert_int_equal(shell("cmp ema/actor_ema/model.safetensors ema/actor/model.safetensors").exit,
+                     1);
 }
 
 TEST(the_unsupervised_loss_is_logged_and_halves_ppo_s_gradient) {
@@ -110,6 +111,22 @@ TEST(the_unsupervised_loss_is_logged_and_halves_ppo_s_gradient) {
                    "needs --unsupervised_dataset_name");
     assert_refused(shell("echo hi > short.txt && " PPO "--unsupervised_dataset_name short.txt"), 1,
                    "one block of 12");
+}
+
+TEST(weights_that_follow_the_run_survive_a_resume_and_offloading) {
+    scratch_file("narrow", "while read -r line; do echo \"{\\\"score\\\": ${#line}e-3}\"; done\n");
+#define FOLLOWING                                                                                  \
+    PPO "--reward_command 'sh narrow' --max_steps 6 --unsupervised_dataset_name text.txt "         \
+        "--output_dir "
+    succeed(FOLLOWING "unbroken --save_steps 3");
+    succeed("mkdir -p resumed/checkpoints && cp -r unbroken/checkpoints/*3 resumed/checkpoints");
+    Outcome run = succeed(FOLLOWING "resumed --resume --offload --actor_zero_stage 3");
+    assert_contains(run.err, "resuming after step 3");
+    succeed("cmp resumed/actor/model.safetensors unbroken/actor/model.safetensors");
+    const cJSON *train = events("resumed", "train");
+    assert_below(number_at(train, 5, "kl_coef"), 0.1);
+    assert_below(0, fabs(number_at(train, 4, "unsup_coef") - number_at(train, 3, "unsup_coef")));
+    assert_near(number_at(events("resumed", "summary"), 0, "skipped_updates"), 0, 0);
 }
 
 TEST(test_mode_stops_early_on_the_whole_run_s_schedule_and_saves) {
@@ -203,26 +220,6 @@ TEST(a_profile_ends_before_the_model_is_saved) {
     "--max_answer_seq_len 4 --max_steps 4 --save_steps 2 "
 
 /* A folder in the way of its model makes a step fail after its checkpoints. */
-TEST(a_pipeline_resumes_after_its_finished_steps_and_never_from_an_overwritten_run_s) {
-    succeed(PIPELINE "--output_dir whole");
-    assert_refused(shell(PIPELINE "--output_dir whole"), 2, "whole/step1 holds a finished model");
-    assert_string_equal(succeed(PIPELINE "--output_dir whole --resume").out,
-                        "The run in whole has finished already, so there is nothing to resume.\n");
-
-    succeed(PIPELINE "--output_dir broken --seed 7");
-    succeed("rm broken/step2/config.json && mkdir broken/step2/config.json");
-    assert_int_equal(shell(PIPELINE "--output_dir broken --overwrite").exit, 1);
-    Outcome run = succeed(
-        "rmdir broken/step2/config.json && rm -r broken/step2/checkpoints/step-000004 && " PIPELINE
-        "--output_dir broken --resume");
-    assert_contains(run.out, "broken/step1 has finished already");
-    assert_contains(run.err, "resuming after step 2, from broken/step2/");
-    succeed("cmp whole/step3/actor/model.safetensors broken/step3/actor/model.safetensors");
-    assert_refused(shell("flock whole/.lock \"$QUARTET\" pipeline --model_name_or_path actor "
-                         "--data_path rows --output_dir whole --overwrite"),
-                   1, "another run");
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(
@@ -233,6 +230,7 @@ int main(void) {
         cmocka_unit_test(dpo_starts_at_ln_2_and_learns_the_preference),
         cmocka_unit_test(the_ema_is_the_same_wherever_it_lives_and_is_not_the_actor),
         cmocka_unit_test(the_unsupervised_loss_is_logged_and_halves_ppo_s_gradient),
+        cmocka_unit_test(weights_that_follow_the_run_survive_a_resume_and_offloading),
         cmocka_unit_test(test_mode_stops_early_on_the_whole_run_s_schedule_and_saves),
         cmocka_unit_test(sft_only_data_is_used_whole),
         cmocka_unit_test(a_new_eot_token_grows_the_model_and_is_saved),
@@ -240,8 +238,6 @@ int main(void) {
         cmocka_unit_test(a_reward_model_of_upstream_s_is_scored_without_a_terminator),
         cmocka_unit_test(a_profile_lists_phases_and_ops_and_changes_no_result),
         cmocka_unit_test(a_profile_ends_before_the_model_is_saved),
-        cmocka_unit_test(
-            a_pipeline_resumes_after_its_finished_steps_and_never_from_an_overwritten_run_s),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);
 }

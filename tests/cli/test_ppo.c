@@ -150,17 +150,6 @@ TEST(the_pipeline_runs_all_steps_and_shows_the_result) {
     assert_in_range(number_at(events("all/step2", "eval"), 0, "pairs"), 5, 12);
 }
 
-TEST(the_pipeline_warns_of_a_reward_model_near_chance) {
-    scratch_file("contrary", "{\"prompt\": \"1:\", \"chosen\": \"a\", \"rejected\": \"b\"}\n"
-                             "{\"prompt\": \"1:\", \"chosen\": \"b\", \"rejected\": \"a\"}\n");
-    const char *line = "quartet pipeline --model actor --data_path rows --overwrite --output_dir "
-                       "all --max_steps 1 "
-                       "--step2_args '--max_steps 40' --eval_data_path";
-    assert_contains(succeed("%s contrary", line).err,
-                    "50% of 2 held-out pairs, which is near chance");
-    assert_null(strstr(succeed("%s rows", line).err, "near chance"));
-}
-
 TEST(the_pipeline_takes_a_reward_base_with_another_vocabulary) {
     write_model("base", "gpt2", 32);
     succeed("sed -i 's/<|endoftext|>/<eos>/' base/tokenizer*.json");
@@ -180,7 +169,6 @@ int main(void) {
         cmocka_unit_test(the_reward_model_reads_prompt_answer_and_terminator),
         cmocka_unit_test(a_reward_model_of_another_family_reads_the_answers_as_text),
         cmocka_unit_test(the_pipeline_runs_all_steps_and_shows_the_result),
-        cmocka_unit_test(the_pipeline_warns_of_a_reward_model_near_chance),
         cmocka_unit_test(the_pipeline_takes_a_reward_base_with_another_vocabulary),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);

@@ -107,6 +107,46 @@ TEST(whitening_stays_finite_for_one_token_and_for_equal_advantages) {
     }
 }
 
+/* Adds a step of eight scores, and gives the reward of its first. */
+static double first_reward(ScoreRange *range, const double *scores) {
+    Rollout rollout = answers_of((int[]){1, 1, 1, 1, 1, 1, 1, 1}, 8);
+    for (int i = 0; i < 8; i++)
+        rollout.episodes[i].score = scores[i];
+    score_range_add(range, &rollout);
+    reward_pay((Shaping){*range, .clip = ppo_settings_filled(default_settings.ppo).clip_reward},
+               &rollout);
+    double reward = rollout.episodes->rewards[0];
+    rollout_free(&rollout);
+    return reward;
+}
+
+TEST(a_score_is_clipped_only_while_it_stands_alone_and_far_from_scores_that_differ) {
+    const double spoilt[] = {-1000, 0, 0, 1, 1, 2, 2, 2}, wide[] = {80, 0, 10, 20, 30, 0, 0, 0};
+    ScoreRange range = {0};
+    assert_near(first_reward(&range, spoilt), -20, 0);
+    assert_near(score_range_width(&range), 2, 0);
+    assert_near(score_range_centre(&range, -124), 0, 0);
+    assert_near(first_reward(&range, wide), 80, 0);
+    assert_near(first_reward(&range, spoilt), -1000, 0);
+    assert_near(first_reward(&(ScoreRange){0}, (double[8]){1}), 1, 0);
+}
+
+TEST(a_baseline_counts_as_far_as_it_fits_the_returns) {
+    static const float returns[] = {1, 2, 6};
+    /* The values as a multiple of the returns, and the share of the returns that is left. */
+    static const double cases[][2] = {{1, 0}, {1000, 0}, {0.25, 0.75}, {0, 1}, {-1, 1}};
+    Rollout rollout = answers_of((int[]){3}, 1);
+    Episode *episode = rollout.episodes;
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        for (int k = 0; k < 3; k++)
+            episode->returns[k] = returns[k], episode->values[k] = cases[i][0] * returns[k];
+        advantage_fit_baseline(&rollout);
+        for (int k = 0; k < 3; k++)
+            assert_near(episode->advantages[k], cases[i][1] * returns[k], 1e-6);
+    }
+    rollout_free(&rollout);
+}
+
 TEST(each_epoch_takes_every_row_once_in_an_order_of_its_own) {
     enum { ROWS = 23, EPOCHS = 2 };
     Settings settings = default_settings;
@@ -135,6 +175,9 @@ int main(void) {
         cmocka_unit_test(rewards_advantages_and_losses_are_upstream_s),
         cmocka_unit_test(every_token_s_return_is_the_score_and_only_a_cut_off_answer_is_penalised),
         cmocka_unit_test(whitening_stays_finite_for_one_token_and_for_equal_advantages),
+        cmocka_unit_test(
+            a_score_is_clipped_only_while_it_stands_alone_and_far_from_scores_that_differ),
+        cmocka_unit_test(a_baseline_counts_as_far_as_it_fits_the_returns),
         cmocka_unit_test(each_epoch_takes_every_row_once_in_an_order_of_its_own),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -9,6 +9,13 @@ static const int32_t prompt[] = {1, 5};
 
 typedef double Rule(Tokens answer);
 
+/* What is done to a rule's scores. Zeroed, nothing. */
+typedef struct {
+    double scale, offset;
+    double outlier; /* replaces one score of its step */
+    int outlier_step;
+} Distortion;
+
 typedef struct {
     Rule *rule;
     int steps, episodes, update_rows, answer_length;
@@ -16,6 +23,8 @@ typedef struct {
     double rate;
     const char *model; /* by default, random weights */
     PpoSettings settings;
+    Distortion distortion;
+    Sequences texts;
 } Game;
 
 typedef struct {
@@ -26,15 +35,19 @@ typedef struct {
 } Match;
 
 static Status score_by_rule(void *context, Rollout *rollout) {
-    for (int i = 0; i < rollout->count; i++)
-        rollout->episodes[i].score = ((Game *)context)->rule(episode_answer(&rollout->episodes[i]));
+    const Match *match = context;
+    Distortion by = match->game.distortion;
+    for (Episode *e = rollout->episodes; e < rollout->episodes + rollout->count; e++)
+        e->score = (by.scale != 0 ? by.scale : 1) * match->game.rule(episode_answer(e)) + by.offset;
+    if (by.outlier != 0 && match->quartet.steps == by.outlier_step)
+        rollout->episodes->score = by.outlier;
     return OK;
 }
 
 static EngineOptions small_model(void) {
     scratch_file("eight/config.json",
                  "{\"model_type\": \"gpt2\", \"vocab_size\": 8, \"n_embd\": 32, \"n_layer\": 2, "
-                 "\"n_head\": 2, \"n_positions\": 16, \"initializer_range\": 0.1}");
+                 "\"n_head\": 2, \"n_positions\": 64, \"initializer_range\": 0.1}");
     return (EngineOptions){.folder = scratch_path("eight"),
                            .initialisation = {.random_init = true, NEW_SCORE_ZERO, .seed = 1},
                            .temperature = 1};
@@ -50,7 +63,7 @@ static void match_open(Match *match, Game game) {
     *match = (Match){.game = game, .runtime = open_lazy_runtime((RuntimeOptions){0})};
     match->quartet = (Quartet){
         .ref = open_engine(match->runtime, options),
-        .reward = {score_by_rule, &match->game},
+        .reward = {score_by_rule, match},
         .stops = {game.stops, {STOP}},
         .settings = game.settings,
         .update_rows = game.update_rows,
@@ -81,7 +94,7 @@ static PpoReport step(Match *match) {
         rollout_add(&match->rollout, (Tokens){prompt, COUNT_OF(prompt)}, (Str){0},
                     random_derive(match->quartet.steps, i));
     assert_ok(quartet_play(&match->quartet, &match->rollout, &report));
-    assert_ok(quartet_learn(&match->quartet, &match->rollout, (Sequences){0}, &report));
+    assert_ok(quartet_learn(&match->quartet, &match->rollout, match->game.texts, &report));
     assert_true(isfinite(report.actor_loss) && isfinite(report.critic_loss));
     return report;
 }
@@ -94,6 +107,7 @@ static PpoReport finish(Match *match, int last) {
         if (match->quartet.steps <= match->game.steps - last)
             continue;
         mean.reward += report.reward / last;
+        mean.unsupervised_loss += report.unsupervised_loss / last;
         mean.kl += report.kl / last;
         mean.answer_length += report.answer_length / last;
     }
@@ -219,6 +233,87 @@ TEST(kl_settles_near_its_target) {
     }
 }
 
+static Game counting_game(Estimator estimator) {
+    Game game = {count_liked, 30, 16, 16, 4, false, 3e-3, .settings = default_settings.ppo};
+    game.settings.estimator = estimator;
+    return game;
+}
+
+/* Over the last five steps, with the reward in the rule's own units. */
+static PpoReport outcome(Game game) {
+    Match match;
+    Distortion by = game.distortion;
+    match_open(&match, game);
+    PpoReport mean = finish(&match, 5);
+    mean.reward = (mean.reward - by.offset) / (by.scale != 0 ? by.scale : 1);
+    match_close(&match);
+    return mean;
+}
+
+/* Of four tokens, half a one is liked at the start. */
+static void assert_learns_under(const Distortion *distortions, size_t count) {
+    for (Estimator estimator = ADVANTAGE_GAE; estimator <= ADVANTAGE_RLOO; estimator++)
+        for (size_t i = 0; i < count; i++) {
+            Game game = counting_game(estimator);
+            game.distortion = distortions[i];
+            assert_below(3, outcome(game).reward);
+        }
+}
+
+TEST(scores_of_any_scale_and_offset_are_learned) {
+    const Distortion cases[] = {{.scale = 1e3}, {.scale = 1e-6}, {.offset = 1e9}};
+    assert_learns_under(cases, COUNT_OF(cases));
+}
+
+TEST(one_outlying_score_spoils_no_run) {
+    const Distortion cases[] = {
+        {.outlier = -1000}, {.outlier = 1e30}, {1e-3, .outlier = -1e6, .outlier_step = 3}};
+    assert_learns_under(cases, COUNT_OF(cases));
+}
+
+/* Failures differ a little, so the first success is an outlier among them. */
+static double rare_success(Tokens answer) {
+    return (answer.ids[0] == LIKED && answer.ids[1] == LIKED) - 1e-4 * answer.ids[3];
+}
+
+TEST(a_rare_success_is_learned) {
+    for (Estimator estimator = ADVANTAGE_GAE; estimator <= ADVANTAGE_RLOO; estimator++) {
+        Game game = counting_game(estimator);
+        game.rule = rare_success;
+        game.steps = 60;
+        assert_below(0.8, outcome(game).reward);
+    }
+}
+
+static double starts_liked(Tokens answer) {
+    return answer.ids[0] == LIKED;
+}
+
+TEST(the_first_token_of_a_long_answer_gets_its_credit) {
+    Game game = {starts_liked, 40, 16, 16, 60, false, 3e-3, .settings = default_settings.ppo};
+    game.settings.kl_coef = 0.001;
+    double by_default = outcome(game).reward;
+    game.settings.lam = 0.95;
+    assert_below(outcome(game).reward + 0.1, by_default);
+}
+
+/* RLOO's gradient has the scores' scale, so no one weight suits both. */
+TEST(both_losses_act_with_a_text) {
+    static int32_t ids[] = {0, 3, 4, 6, 0, 3, 4, 6, 0};
+    Sequence texts[16];
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        texts[i] = (Sequence){ids + i % 4, .length = 5};
+    const Distortion cases[] = {{.scale = 1e3}, {.scale = 1e-3}};
+    for (size_t i = 0; i < 2 * COUNT_OF(cases); i++) {
+        Game game = counting_game(i % 2 ? ADVANTAGE_RLOO : ADVANTAGE_GAE);
+        game.distortion = cases[i / 2];
+        game.texts = (Sequences){texts, COUNT_OF(texts)};
+        PpoReport mean = outcome(game);
+        assert_below(3, mean.reward);
+        assert_below(mean.unsupervised_loss, 0.5 * log(VOCABULARY));
+    }
+}
+
 /* A policy that answers with the stop token alone about 19 times in 20. */
 static const char *train_a_silent_policy(void) {
     Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
@@ -244,7 +339,7 @@ static double length_of(Tokens answer) {
 TEST(an_actor_that_stops_at_once_is_scored_and_learns_to_talk) {
     Match match;
     match_open(&match, (Game){length_of, 60, 32, 32, 6, true, 3e-3, train_a_silent_policy(),
-                              default_settings.ppo});
+                              .settings = default_settings.ppo});
     PpoReport first = step(&match);
     assert_true(first.answer_length >= 1 && first.answer_length < 1.5);
     assert_near(first.reward, first.answer_length, 1e-6);
@@ -282,6 +377,11 @@ int main(void) {
         cmocka_unit_test(rloo_reaches_the_known_optimum),
         cmocka_unit_test(several_passes_of_minibatches_learn_and_move_the_ratio),
         cmocka_unit_test(kl_settles_near_its_target),
+        cmocka_unit_test(scores_of_any_scale_and_offset_are_learned),
+        cmocka_unit_test(one_outlying_score_spoils_no_run),
+        cmocka_unit_test(a_rare_success_is_learned),
+        cmocka_unit_test(the_first_token_of_a_long_answer_gets_its_credit),
+        cmocka_unit_test(both_losses_act_with_a_text),
         cmocka_unit_test(an_actor_that_stops_at_once_is_scored_and_learns_to_talk),
         cmocka_unit_test(one_row_a_step_with_equal_rewards_stays_finite),
         cmocka_unit_test(a_step_allocates_nothing),
