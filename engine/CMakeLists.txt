@@ -9,6 +9,7 @@ add_library(quartet_engine
   model/layers.c model/model.c model/keys.c model/pass.c model/rope.c
   optim/adamw.c optim/loss_scale.c optim/schedule.c
   plan/plan.c plan/print.c
-  weights/export.c weights/peft.c weights/pieces.c weights/weights.c
+  weights/export.c weights/peft.c weights/peft_save.c
+  weights/pieces.c weights/rounding.c weights/weights.c
   zero/lease.c zero/shards.c zero/staging.c zero/store.c zero/transfer.c zero/update.c)
 target_link_libraries(quartet_engine PUBLIC quartet_comm quartet_files quartet_swap PRIVATE OpenMP::OpenMP_C)

@@ -8,6 +8,24 @@
 
 enum { MAX_SKIPPED_IN_A_ROW = 3 };
 
+/* A model has not learned to write a token that its configs do not name as an end. */
+static Status choose_end_row(Engine *engine) {
+    Model *model = &engine->model;
+    EndRow row = engine->options.end_row;
+    bool untrained = true;
+    if (model->lora.rank == 0 || !row.wanted)
+        return OK;
+    if (stop_tokens_hold(&model->config.stops, row.token))
+        TRY(weights_row_is_untrained(&engine->source, model, row.token, &untrained));
+    if (untrained) {
+        log_note(
+            "%s: token %d ends a turn and is new to it, so LoRA trains that row of the head too",
+            engine->options.name, row.token);
+        model_add_end_row(model, row.token);
+    }
+    return OK;
+}
+
 static Status open_model(Engine *engine) {
     const EngineOptions *options = &engine->options;
     Model *model = &engine->model;
@@ -20,9 +38,11 @@ static Status open_model(Engine *engine) {
                          options->initialisation));
         TRY(weights_fingerprint(&engine->source, &engine->fingerprint));
     }
+    TRY(choose_end_row(engine));
     engine->has_score = weights_have_score(&engine->source, model);
     if (options->lender) { /* the files have been held to this engine's own needs */
         assert(options->lender->model.lora.only && options->lender->model.head == options->head);
+        assert(!options->lender->model.end_row);
         model_free(model);
         *model = options->lender->model;
         engine->store = options->lender->store;
@@ -155,6 +175,8 @@ Status engine_load(Engine *engine) {
     TRY(check_ranks_agree(engine));
     if (!engine->options.lender)
         TRY(weights_load(&engine->source, &engine->model, engine->store));
+    if (engine->model.end_row)
+        TRY(weights_start_end_row(&engine->model, engine->store, engine->options.end_row.like));
     weights_close(&engine->source);
     return OK;
 }

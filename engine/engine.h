@@ -26,6 +26,13 @@ typedef struct {
     bool dropout_chosen; /* so a saved config says it, even if it is 0 */
 } Training;
 
+/* See model_add_end_row(). An engine that has one neither lends nor leads. */
+typedef struct {
+    bool wanted; /* if there is LoRA, and the model has not learned the token */
+    int32_t token;
+    int32_t like; /* the row starts as this token's */
+} EndRow;
+
 /* What trades memory for time, and never changes a result. */
 typedef struct {
     Placement placement;
@@ -66,6 +73,7 @@ typedef struct {
 
     const char *adapter; /* NULL, or the folder of a PEFT adapter to merge as the weights load */
     int tokens;          /* the tables grow, if they have fewer rows */
+    EndRow end_row;
     /* A frozen engine may have one of these, which outlives it. A lender has the same files and
      * trains only LoRA, so its frozen weights serve both. A leader is what engine_follow() follows.
      */

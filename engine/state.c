@@ -2,6 +2,7 @@
  * nothing in it depends on the store's layout, on placement or on the ranks. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "engine/files/safetensors.h"
 #include "engine/internal.h"
@@ -53,13 +54,17 @@ static Status read_tensor(Engine *engine, const TensorFiles *files, const Export
                           float *values) {
     const Tensor *tensor = export->tensor;
     const StoredTensor *stored = files ? tensor_files_find(files, export->name) : NULL;
-    if (files &&
+    /* A run that was begun without this row has not changed it. */
+    bool is_zero = files && !stored && tensor->kind == TENSOR_END_ROW;
+    if (files && !is_zero &&
         (!stored || stored->type != TYPE_F32 || !shape_equal(stored->shape, file_shape(tensor))))
         return FAIL(ERR_INPUT, "it has no fp32 tensor %s of shape %s, so it is of another model",
                     export->name, shape_text(file_shape(tensor)).text);
     for (size_t done = 0; done < tensor->extent.count;) {
         Extent piece = piece_at(tensor, done);
-        if (files)
+        if (is_zero)
+            memset(values, 0, piece.count * sizeof *values);
+        else if (files)
             TRY(tensor_files_read(files, stored, done, piece.count, values));
         world_broadcast(engine_world(engine), values, piece.count * sizeof *values, 0);
         TRY(piece_write(tensor, engine->store, export->view, piece, values));

@@ -12,18 +12,23 @@ static Status count_parameters(Source *source) {
     return status;
 }
 
+/* As in transformers, a local folder that has a model beside the adapter is its own base. */
 static Status find_folders(Source *source, const Settings *settings) {
     HubNeed need = settings->dry_run ? HUB_TOKENIZER : HUB_MODEL;
+    PeftBase base;
     TRY(hub_resolve(source->name, need, &source->folder));
-    if (!folder_has(source->folder.text, PEFT_CONFIG) ||
-        (folder_has(source->folder.text, "config.json") && weights_present(source->folder.text)))
+    if (!folder_has(source->folder.text, PEFT_CONFIG))
         return OK;
     source->adapter = source->folder;
-    Path base;
+    if (folder_has(source->name, "config.json") && weights_present(source->name)) {
+        log_note("%s has an adapter, which is merged into the model beside it", source->name);
+        return OK;
+    }
     TRY(peft_base(source->adapter.text, &base));
-    Status status = hub_resolve(base.text, need, &source->folder);
+    Status status = hub_resolve_at(
+        base.name.text, base.revision.text[0] ? base.revision.text : NULL, need, &source->folder);
     TRY(AT(status, "the base model in %s/" PEFT_CONFIG, source->adapter.text));
-    log_note("%s is an adapter, which is merged into %s", source->name, base.text);
+    log_note("%s is an adapter, which is merged into %s", source->name, base.name.text);
     return OK;
 }
 
@@ -135,6 +140,31 @@ int source_spelled_tokens(const Source *source) {
     return MIN(source->config.vocabulary, tokenizer ? tokenizer_size(tokenizer) : INT_MAX);
 }
 
+/* The token that the model has learned to end a text with; the terminator if no other is known. */
+static int32_t end_of_text(const Source *source) {
+    const Tokenizer *tokenizer = source->encoder.tokenizer;
+    StopTokens ends = source->config.stops;
+    int32_t terminator = source->encoder.chat.terminator;
+    int32_t usual = tokenizer_added_id(tokenizer, str_from("<|endoftext|>"));
+    stop_tokens_add(&ends, source->eos);
+    if (usual >= 0)
+        stop_tokens_add(&ends, usual);
+    for (int i = 0; i < ends.count; i++)
+        if (ends.ids[i] != terminator &&
+            ends.ids[i] < source->config.vocabulary - source->config.added_rows)
+            return ends.ids[i];
+    return terminator;
+}
+
+/* Only imitation teaches a model where its turn ends. */
+static EndRow end_row_of(const Source *source, const Run *run, HeadKind head) {
+    const Chat *chat = &source->encoder.chat;
+    if (run->trainer != TRAINER_SFT || head != HEAD_TOKENS || !chat->form ||
+        chat->terminator >= source->config.vocabulary)
+        return (EndRow){0};
+    return (EndRow){true, chat->terminator, end_of_text(source)};
+}
+
 EngineOptions source_engine(const Source *source, const Run *run, const char *name, HeadKind head) {
     const Settings *settings = run->settings;
     return (EngineOptions){
@@ -147,6 +177,7 @@ EngineOptions source_engine(const Source *source, const Run *run, const char *na
         .only_planned = settings->dry_run,
         .adapter = source->adapter.text[0] ? source->adapter.text : NULL,
         .tokens = source->config.vocabulary,
+        .end_row = end_row_of(source, run, head),
     };
 }
 

@@ -46,6 +46,34 @@ static void compute_angles(const Pass *pass) {
     op_angles(pass_stream(pass), op);
 }
 
+static LookupOp end_row_lookup(const Pass *pass, Buf row, Buf rows) {
+    Piece piece = {model_head(pass->model)->end_token, .rows = 1};
+    LookupOp op = token_lookup(pass, piece, row, rows);
+    op.add = true;
+    return op;
+}
+
+static void end_row_forward(const Unit *stem) {
+    const Pass *pass = stem->pass;
+    Extent extent = pass->model->end_row->extent;
+    Buf row = buf_at(stem->weights[0], extent.first);
+    op_copy(pass_stream(pass), (CopyOp){WITHIN_DEVICE, pass->end_row.data, row.data,
+                                        extent.count * type_size(row.type)});
+    op_zero(pass_stream(pass), (ZeroOp){pass->d_end_row, extent.count * sizeof(float)});
+    if (pass->model->config.tied)
+        op_gather(pass_stream(pass), end_row_lookup(pass, pass->end_row, embedded(pass)));
+}
+
+static void end_row_backward(const Unit *stem, Buf d_embedded) {
+    const Pass *pass = stem->pass;
+    Extent extent = pass->model->end_row->extent;
+    Buf sum = buf_f32(stem->trained.gradients + extent.first);
+    op_blend(pass_stream(pass),
+             (BlendOp){extent.count, buf_f32(pass->d_end_row), sum, .take = 1, .keep = 1});
+    if (pass->model->config.tied)
+        op_scatter_add(pass_stream(pass), end_row_lookup(pass, sum, d_embedded));
+}
+
 void embedding_forward(Wave wave) {
     const Pass *first = wave.passes, *end = first + wave.count;
     const Model *model = first->model;
@@ -56,9 +84,13 @@ void embedding_forward(Wave wave) {
             op_gather(stream, token_lookup(pass, piece, piece.lease.weights, embedded(pass)));
 
     Unit stem = unit_fetch(first, model->stem, ACCESS_WEIGHTS, 0);
-    for (const Pass *pass = first; pass < end && model->project_in.outputs; pass++) {
+    for (const Pass *pass = first; pass < end; pass++) {
         Unit unit = unit_for(&stem, pass);
-        linear_forward(&unit, &model->project_in, pass->embedded, (Buf){0}, pass_hidden(pass, 0));
+        if (model->end_row)
+            end_row_forward(&unit);
+        if (model->project_in.outputs)
+            linear_forward(&unit, &model->project_in, pass->embedded, (Buf){0},
+                           pass_hidden(pass, 0));
     }
     unit_release(&stem);
 
@@ -78,18 +110,20 @@ void embedding_forward(Wave wave) {
 void embedding_backward(const Pass *pass) {
     const Model *model = pass->model;
     Stream *stream = pass_stream(pass);
-    Buf d_embedded = pass->d_hidden;
+    Buf d_embedded = model->project_in.outputs ? pass->d_normed : pass->d_hidden;
 
     drop_in_place(pass, pass->d_hidden);
     for (Piece piece = {0};
          !model->config.rotary && table_next(pass, model->positions, ACCESS_GRADIENTS, &piece);)
         op_scatter_add(
             stream, position_lookup(pass, piece, buf_f32(piece.lease.gradients), pass->d_hidden));
-    if (model->project_in.outputs) {
+    if (model->project_in.outputs || model->end_row) {
         Unit stem = unit_fetch(pass, model->stem, ACCESS_BOTH, pass->batch.size.tokens);
-        d_embedded = pass->d_normed;
-        linear_backward(&stem, &model->project_in, pass->embedded, pass->d_hidden, d_embedded,
-                        false);
+        if (model->project_in.outputs)
+            linear_backward(&stem, &model->project_in, pass->embedded, pass->d_hidden, d_embedded,
+                            false);
+        if (model->end_row)
+            end_row_backward(&stem, d_embedded);
         unit_release(&stem);
     }
     for (Piece piece = {0}; table_next(pass, model->tokens, ACCESS_GRADIENTS, &piece);)

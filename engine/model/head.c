@@ -92,6 +92,13 @@ static void fill_logits(const Pass *pass, Chunk chunk) {
                              .b = piece.lease.weights,
                              .out = buf_f32(pass->logits.data + piece.first),
                              .a_stride = table.width, .out_stride = pass->logits.stride});
+    if (pass->model->end_row) {
+        Buf column = buf_f32(pass->logits.data + model_head(pass->model)->end_token);
+        op_matmul(pass_stream(pass),
+                  (MatmulOp){MATMUL_NT, chunk.rows, 1, table.width, .a = chunk.features,
+                             .b = pass->end_row, .out = column, .addend = column,
+                             .a_stride = table.width, .out_stride = pass->logits.stride});
+    }
 }
 
 static LogprobOp logprob_op(const Pass *pass, Chunk chunk) {
@@ -106,6 +113,19 @@ static LogprobOp logprob_op(const Pass *pass, Chunk chunk) {
 static void chunk_forward(const Pass *pass, Chunk chunk) {
     fill_logits(pass, chunk);
     op_logprob(pass_stream(pass), logprob_op(pass, chunk));
+}
+
+static void end_row_backward(const Pass *pass, Chunk chunk, Buf d_features) {
+    int width = pass->model->vocabulary.width, stride = pass->logits.stride;
+    Buf column = buf_at(pass->d_logits, model_head(pass->model)->end_token);
+    Buf d_row = buf_f32(pass->d_end_row);
+    op_matmul(pass_stream(pass),
+              (MatmulOp){MATMUL_TN, 1, width, chunk.rows, .a = column, .b = chunk.features,
+                         .out = d_row, .addend = d_row, .a_stride = stride, .out_stride = width});
+    op_matmul(pass_stream(pass),
+              (MatmulOp){MATMUL_NN, chunk.rows, width, 1, .a = column, .b = pass->end_row,
+                         .out = d_features, .addend = d_features, .a_stride = stride,
+                         .out_stride = width});
 }
 
 /* From the chunk's logits, which it spends, to its rows of d_features. */
@@ -131,6 +151,8 @@ static void chunk_backward(const Pass *pass, Chunk chunk) {
                                      .addend = piece.first > 0 ? sum : (Buf){0}, .a_stride = stride,
                                      .out_stride = table.width});
     }
+    if (pass->model->end_row)
+        end_row_backward(pass, chunk, sum);
     if (pass->d_features_sum)
         op_blend(stream, (BlendOp){(size_t)chunk.rows * table.width, sum, d_features, .take = 1});
 }

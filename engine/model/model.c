@@ -42,7 +42,7 @@ static Spot take(Model *model, bool frozen, TensorKind kind, size_t count) {
         assert(segment->decayed == spot.offset);
         segment->decayed += room;
     }
-    if (kind == TENSOR_DOWN || kind == TENSOR_UP)
+    if (kind_is_factor(kind))
         segment->factors += room;
     return spot;
 }
@@ -57,9 +57,9 @@ static Tensor tensor_at(const Model *model, Spot spot, TensorKind kind, int rows
 }
 
 static Tensor *add_tensor(Model *model, const char *scope, const char *module, Tensor tensor) {
-    static const char *const endings[] = {"weight", "weight",        "bias",
-                                          "weight", "lora_A.weight", "lora_B.weight"};
-    bool factor = tensor.kind == TENSOR_DOWN || tensor.kind == TENSOR_UP;
+    static const char *const endings[] = {"weight",        "weight",        "bias",   "weight",
+                                          "lora_A.weight", "lora_B.weight", "end_row"};
+    bool factor = kind_is_factor(tensor.kind);
     Tensor *added =
         factor ? &model->factors[model->factor_count++] : &model->tensors[model->tensor_count++];
     *added = tensor;
@@ -329,6 +329,22 @@ Status model_create(Model *model, const ModelConfig *config, HeadKind head, Lora
     return model->lora.modules ? check_patterns(model) : OK;
 }
 
+/* It lies in the stem, which a pass fetches first and whose gradient it adds to last. */
+void model_add_end_row(Model *model, int32_t token) {
+    Segment *stem = &model->segments[model->stem];
+    int width = model->vocabulary.width;
+    Extent extent = {model->stem, stem->size, width};
+    size_t room = CEIL_DIV(extent.count, ALIGNMENT) * ALIGNMENT;
+    assert(stem->decayed == stem->size); /* it has no vectors */
+    stem->size = stem->decayed += room;
+    stem->factors += room;
+    model->end_row =
+        add_tensor(model, "", "lm_head", (Tensor){.kind = TENSOR_END_ROW, extent, 1, width});
+    Tensor *head = &model->tensors[model_head(model) - model->tensors];
+    head->end_row = model->end_row;
+    head->end_token = token;
+}
+
 void model_free(Model *model) {
     free(model->segments);
     free(model->blocks);
@@ -346,7 +362,7 @@ const Tensor *model_tensor(const Model *model, const char *name) {
 
 const Tensor *model_next_trained(const Model *model, const Tensor *tensor) {
     do {
-        bool factor = tensor && (tensor->kind == TENSOR_DOWN || tensor->kind == TENSOR_UP);
+        bool factor = tensor && kind_is_factor(tensor->kind);
         tensor = tensor ? tensor + 1 : model->tensors;
         if (!factor && tensor == model->tensors + model->tensor_count) {
             tensor = model->factors;

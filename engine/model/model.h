@@ -84,6 +84,7 @@ typedef enum {
     TENSOR_SCORE,
     TENSOR_DOWN,
     TENSOR_UP,
+    TENSOR_END_ROW,
 } TensorKind;
 
 #define SCORE_TENSOR "score.weight"
@@ -99,6 +100,8 @@ struct Tensor {
     bool transposed;   /* the files hold [columns, rows] */
     int woven_heads;   /* if not 0, the store holds [3, heads, ...] and the files [heads, 3, ...] */
     const Tensor *factors; /* of an adapted matrix: down, then up. Otherwise NULL. */
+    const Tensor *end_row; /* NULL, or what is added to row `end_token` of a table */
+    int end_token;
 };
 
 typedef struct {
@@ -107,9 +110,10 @@ typedef struct {
     Lora lora;
 
     Table tokens, positions;
-    Table vocabulary; /* a language model's head; the token table again if they are tied */
-    int stem, tail;   /* segments */
-    Layer project_in; /* in the stem */
+    Table vocabulary;      /* a language model's head; the token table again if they are tied */
+    int stem, tail;        /* segments */
+    Layer project_in;      /* in the stem */
+    const Tensor *end_row; /* likewise, and the last of the factors; usually NULL */
     BlockLayers *blocks;
     Norm final_norm; /* this and the next three are in the tail */
     Layer project_out, score;
@@ -130,8 +134,22 @@ typedef struct {
 MUST_USE Status model_create(Model *model, const ModelConfig *config, HeadKind head, Lora lora);
 void model_free(Model *model);
 
+/* A base model has never written the token that ends a turn. Its row in the head is like those of
+ * all unused tokens, so no adapter below the head can single it out. This gives a language model
+ * with LoRA one more factor: a change to that row, which a tied embedding shares. */
+void model_add_end_row(Model *model, int32_t token);
+
 /* NULL if there is none of that name. */
 const Tensor *model_tensor(const Model *model, const char *name);
+
+/* The table of a language model's head. */
+static inline const Tensor *model_head(const Model *model) {
+    return &model->tensors[model->config.tied ? 0 : model->tensor_count - 1];
+}
+
+static inline bool kind_is_factor(TensorKind kind) {
+    return kind == TENSOR_DOWN || kind == TENSOR_UP || kind == TENSOR_END_ROW;
+}
 
 static inline bool tensor_is_frozen(const Model *model, const Tensor *tensor) {
     return model->segments[tensor->extent.segment].frozen;

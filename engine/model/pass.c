@@ -41,6 +41,11 @@ void pass_carve_state(Pass *pass, Arena *arena) {
         TAKE(arena, pass->angles, tokens * config->rotary);
     if (pass->model->project_in.outputs)
         pass->embedded = take_rows(pass, arena, tokens, config->embedding_width);
+    if (pass->model->end_row) {
+        DataType type = store_type(pass->store);
+        pass->end_row = (Buf){arena_take(arena, config->embedding_width, type_size(type)), type};
+        TAKE(arena, pass->d_end_row, config->embedding_width);
+    }
 }
 
 static void carve_tapes(Pass *pass, Arena *arena) {

@@ -64,6 +64,8 @@ typedef struct {
     /* LoRA's. */
     void *trained_copy; /* see unit_fetch() */
     Buf low;            /* [rows, rank] */
+    Buf end_row;        /* a copy of Model.end_row, for the head */
+    float *d_end_row;   /* what the head adds to its gradient */
     float *unwanted;    /* takes the gradient of a frozen gain */
 
     /* Scratch, and gradients on their way down. */

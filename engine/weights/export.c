@@ -7,6 +7,7 @@
 #include "engine/files/safetensors.h"
 #include "engine/files/torch.h"
 #include "engine/model/family.h"
+#include "engine/weights/rounding.h"
 #include "engine/weights/weights.h"
 
 typedef struct {
@@ -25,6 +26,13 @@ static const char *describe(void *context, int index, Shape *shape) {
 }
 
 static Status read_factors(const Tensor *matrix, Store *store, Factors *factors) {
+    if (matrix->end_row) { /* an update of rank one */
+        TRY(factors_create(factors, matrix, 1, 1));
+        factors->up[matrix->end_token] = 1;
+        return tensor_export(matrix->end_row, store, VIEW_WEIGHTS, factors->down);
+    }
+    if (!matrix->factors)
+        return OK;
     int rank = matrix->factors->rows;
     TRY(factors_create(factors, matrix, rank, 1.0f / rank));
     TRY(tensor_export(&matrix->factors[0], store, VIEW_WEIGHTS, factors->down));
@@ -42,6 +50,8 @@ static Status write_pieces(const Saving *saving, const Export *export, const Fac
             count = piece.count;
             TRY(piece_read(tensor, saving->store, export->view, piece, values));
             factors_merge(factors, tensor, done, count, values);
+            if (tensor->factors || store_type(saving->store) != saving->type) /* or an average */
+                round_stochastically(values, count, saving->type, tensor, done);
         } else {
             count = piece_at(tensor, 0).count;
             memset(values, 0, count * sizeof *values);
@@ -61,9 +71,7 @@ static Status write_tensor(void *context, int index, FileWriter *file) {
     const Saving *saving = context;
     const Export *export = &saving->exports[index];
     Factors factors = {0};
-    Status status = export->merged && export->tensor->factors
-                        ? read_factors(export->tensor, saving->store, &factors)
-                        : OK;
+    Status status = export->merged ? read_factors(export->tensor, saving->store, &factors) : OK;
     if (status == OK)
         status = write_pieces(saving, export, &factors, file);
     factors_free(&factors);

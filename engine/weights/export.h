@@ -8,7 +8,7 @@ typedef struct {
     char name[160];
     const Tensor *tensor;
     StoreView view;
-    bool merged; /* with the product of its factors added, if it has any */
+    bool merged; /* with what LoRA adds to it */
     int rows;    /* if not 0, a table is cut to so many, or filled up with zeros */
 } Export;
 

@@ -5,39 +5,32 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/json.h"
 #include "engine/files/safetensors.h"
 #include "engine/files/torch.h"
-#include "engine/model/family.h"
+#include "engine/model/keys.h"
 
-#define WEIGHTS "adapter_model.safetensors"
 #define OLDER_WEIGHTS "adapter_model.bin"
-#define WRAPPER "base_model.model."
 #define MERGE_IT "merge it with PEFT's merge_and_unload(), and pass that model"
 
 enum { MAX_RANK = 4096 };
 
-/* The length of the module's part in a tensor's name. */
-static int module_length(const char *name) {
-    return (int)(strrchr(name, '.') - name);
+static Status read_base(const cJSON *json, PeftBase *base) {
+    const char *name = "", *revision = "";
+    TRY(json_get_string(json, "base_model_name_or_path", &name));
+    TRY(json_get_string(json, "revision", &revision));
+    if (!*name)
+        return FAIL(ERR_INPUT, "\"base_model_name_or_path\" is missing; set it to the model that "
+                               "the adapter was trained on");
+    TRY(path_format(&base->name, "%s", name));
+    return path_format(&base->revision, "%s", revision);
 }
 
-Status peft_base(const char *folder, Path *base) {
+Status peft_base(const char *folder, PeftBase *base) {
     cJSON *json;
-    const char *name = "";
     TRY(json_load(folder, PEFT_CONFIG, &json));
-    Status status = json_get_string(json, "base_model_name_or_path", &name);
-    if (status == OK)
-        status = *name ? path_format(base, "%s", name)
-                       : FAIL(ERR_INPUT, "\"base_model_name_or_path\" is missing; set it to the "
-                                         "model that the adapter was trained on");
+    Status status = read_base(json, base);
     cJSON_Delete(json);
     return AT(status, "%s/" PEFT_CONFIG, folder);
-}
-
-static bool is_set(const cJSON *value) {
-    return value && !cJSON_IsFalse(value) &&
-           !((cJSON_IsObject(value) || cJSON_IsArray(value)) && !value->child);
 }
 
 /* Other ways to start the factors also change the base model's matrices. */
@@ -47,9 +40,18 @@ static bool starts_plainly(const cJSON *json) {
 }
 
 static Status read_config(Peft *peft, const cJSON *json) {
-    static const char *const variants[] = {
-        "use_dora",          "use_qalora",        "rank_pattern",           "alpha_pattern",
-        "layer_replication", "target_parameters", "alora_invocation_tokens"};
+    static const char *const variants[] = {"use_dora",
+                                           "use_qalora",
+                                           "rank_pattern",
+                                           "alpha_pattern",
+                                           "layer_replication",
+                                           "target_parameters",
+                                           "alora_invocation_tokens",
+                                           "lora_bias",
+                                           "use_bdlora",
+                                           "arrow_config",
+                                           "kasa_config",
+                                           "monteclora_config"};
     const char *type = "LORA";
     double alpha = 8;
     int rank = 8;
@@ -62,7 +64,7 @@ static Status read_config(Peft *peft, const cJSON *json) {
     if (strcmp(type, "LORA") != 0)
         return FAIL(ERR_INPUT, "\"peft_type\": \"%s\" is not supported; " MERGE_IT, type);
     for (size_t i = 0; i < COUNT_OF(variants); i++)
-        if (is_set(json_member(json, variants[i])))
+        if (key_is_set(json, variants[i]))
             return FAIL(ERR_INPUT, "\"%s\" is not supported; " MERGE_IT, variants[i]);
     if (!starts_plainly(json))
         return FAIL(ERR_INPUT, "this \"init_lora_weights\" changed the base model; " MERGE_IT);
@@ -74,14 +76,12 @@ static Status read_config(Peft *peft, const cJSON *json) {
 }
 
 Status peft_open(Peft *peft, const char *folder) {
-    cJSON *json;
     Path path;
-    bool older = !folder_has(folder, WEIGHTS) && folder_has(folder, OLDER_WEIGHTS);
-    TRY(json_load(folder, PEFT_CONFIG, &json));
-    Status status = read_config(peft, json);
-    cJSON_Delete(json);
+    bool older = !folder_has(folder, PEFT_WEIGHTS) && folder_has(folder, OLDER_WEIGHTS);
+    TRY(json_load(folder, PEFT_CONFIG, &peft->config));
+    Status status = read_config(peft, peft->config);
     TRY(AT(status, "%s/" PEFT_CONFIG, folder));
-    TRY(path_join(&path, folder, older ? OLDER_WEIGHTS : WEIGHTS));
+    TRY(path_join(&path, folder, older ? OLDER_WEIGHTS : PEFT_WEIGHTS));
     TRY((older ? torch_open_file : safetensors_open_file)(&peft->stored, path.text));
     if (peft->stored.count == 0)
         return FAIL(ERR_INPUT, "%s holds no tensors; save the adapter again", path.text);
@@ -90,6 +90,7 @@ Status peft_open(Peft *peft, const char *folder) {
 
 void peft_close(Peft *peft) {
     tensor_files_close(&peft->stored);
+    cJSON_Delete(peft->config);
     free(peft->used);
     *peft = (Peft){0};
 }
@@ -98,7 +99,7 @@ void peft_close(Peft *peft) {
 static const StoredTensor *find(const Peft *peft, const char *name, const char *middle,
                                 const char *ending) {
     char key[192];
-    snprintf(key, sizeof key, WRAPPER "%.*s%s%s", module_length(name), name, middle, ending);
+    snprintf(key, sizeof key, PEFT_WRAPPER "%.*s%s%s", module_length(name), name, middle, ending);
     const StoredTensor *stored = tensor_files_find(&peft->stored, key);
     if (stored)
         peft->used[stored - peft->stored.tensors] = true;
@@ -130,13 +131,119 @@ static bool fits(Pair pair, const Tensor *matrix, int rank) {
            shape_equal(pair.up->shape, (Shape){2, {matrix->rows, rank}});
 }
 
+/* PEFT's rule: the key is the whole of the module's name, or its end after a dot. */
+static bool names_module(const char *key, const char *tensor_name) {
+    size_t length = strlen(key), whole = module_length(tensor_name);
+    return length <= whole && strncmp(tensor_name + whole - length, key, length) == 0 &&
+           (length == whole || tensor_name[whole - length - 1] == '.');
+}
+
+static bool lists_module(const cJSON *list, const Tensor *matrix) {
+    const cJSON *key;
+    cJSON_ArrayForEach(key, list) {
+        if (cJSON_IsString(key) && names_module(key->valuestring, matrix->name))
+            return true;
+    }
+    return false;
+}
+
+static bool lists_layer(const cJSON *layers, const Model *model, const Tensor *matrix) {
+    int layer = (matrix->extent.segment - model->blocks->segment) / 2;
+    const cJSON *listed;
+    cJSON_ArrayForEach(listed, layers) {
+        if (cJSON_GetNumberValue(listed) == layer)
+            return true;
+    }
+    return cJSON_GetNumberValue(layers) == layer;
+}
+
+/* The key for which PEFT would pass over the matrix's factors, or NULL. A regular expression in
+ * place of a list is taken to agree with the file. */
+static const char *key_that_omits(const Peft *peft, const Model *model, const Tensor *matrix) {
+    const cJSON *targets = json_member(peft->config, "target_modules");
+    if (cJSON_IsArray(targets) && !lists_module(targets, matrix))
+        return "target_modules";
+    if (lists_module(json_member(peft->config, "exclude_modules"), matrix))
+        return "exclude_modules";
+    if (key_is_set(peft->config, "layers_to_transform") &&
+        !lists_layer(json_member(peft->config, "layers_to_transform"), model, matrix))
+        return "layers_to_transform";
+    return NULL;
+}
+
+static Status check_factors(const Peft *peft, const Model *model, const Tensor *matrix) {
+    Pair pair = find_factors(peft, matrix);
+    const char *key = pair.down ? key_that_omits(peft, model, matrix) : NULL;
+    if (!fits(pair, matrix, peft->rank))
+        return FAIL(ERR_INPUT,
+                    "the factors of %s do not fit it; check \"r\" and \"base_model_name_or_path\"",
+                    matrix->name);
+    if (key)
+        return FAIL(ERR_INPUT, "it has factors for %s, which \"%s\" leaves out; " MERGE_IT,
+                    matrix->name, key);
+    return OK;
+}
+
+/* Rows of a table that were trained alone. */
+typedef struct {
+    const StoredTensor *stored; /* [tokens, width]; NULL if there are none */
+    const cJSON *tokens;
+} TrainedRows;
+
+static TrainedRows find_rows_named(const Peft *peft, const char *name) {
+    const cJSON *tokens = json_member(peft->config, "trainable_token_indices");
+    if (cJSON_IsObject(tokens))
+        for (tokens = tokens->child; tokens && !names_module(tokens->string, name);)
+            tokens = tokens->next;
+    return (TrainedRows){tokens ? find(peft, name, PEFT_ROWS, "") : NULL, tokens};
+}
+
+static TrainedRows find_rows(const Peft *peft, const Model *model, const Tensor *table) {
+    TrainedRows rows = find_rows_named(peft, table->name);
+    bool own_head = model->head == HEAD_TOKENS && !model->config.tied && table == model_head(model);
+    return !rows.stored && own_head ? find_rows_named(peft, HEAD_TENSOR) : rows;
+}
+
+static Status check_rows(TrainedRows rows, const Tensor *table) {
+    if (!rows.stored)
+        return OK;
+    Shape shape = {2, {cJSON_GetArraySize(rows.tokens), table->columns}};
+    bool fit = !table->transposed && rows.stored->type != TYPE_COUNT &&
+               shape_equal(rows.stored->shape, shape);
+    for (const cJSON *token = rows.tokens->child; token; token = token->next)
+        fit &= cJSON_IsNumber(token) && token->valueint >= 0 && token->valueint < table->rows;
+    if (!fit)
+        return FAIL(ERR_INPUT, "\"trainable_token_indices\" does not fit %s; " MERGE_IT,
+                    table->name);
+    return OK;
+}
+
+Status peft_replace_rows(const Peft *peft, const Model *model, const Tensor *table, size_t first,
+                         size_t count, float *values) {
+    TrainedRows rows = find_rows(peft, model, table);
+    size_t width = table->columns, stored_at = 0;
+    for (const cJSON *token = rows.stored ? rows.tokens->child : NULL; token;
+         token = token->next, stored_at += width) {
+        size_t start = token->valueint * width;
+        size_t from = MAX(first, start), to = MIN(first + count, start + width);
+        if (from < to)
+            TRY(tensor_files_read(&peft->stored, rows.stored, stored_at + from - start, to - from,
+                                  values + from - first));
+    }
+    return OK;
+}
+
 Status peft_check(const Peft *peft, const Model *model) {
-    for (const Tensor *t = model->tensors; t < model->tensors + model->tensor_count; t++)
-        if (!fits(find_factors(peft, t), t, peft->rank))
-            return FAIL(
-                ERR_INPUT,
-                "%s: the factors of %s do not fit it; check \"r\" and \"base_model_name_or_path\"",
-                peft->stored.files->path, t->name);
+    if (model->head == HEAD_SCALAR) { /* a language model's adapter may start a reward model */
+        peft_replacement(peft, HEAD_TENSOR);
+        find_rows_named(peft, HEAD_TENSOR);
+    }
+    for (const Tensor *t = model->tensors; t < model->tensors + model->tensor_count; t++) {
+        Status status = check_factors(peft, model, t);
+        if (status == OK)
+            status = check_rows(find_rows(peft, model, t), t);
+        TRY(AT(status, "%s", peft->stored.files->path));
+    }
     for (size_t i = 0; i < peft->stored.count; i++)
         if (!peft->used[i])
             return FAIL(ERR_INPUT, "%s: there is no place for its tensor %s; " MERGE_IT,
@@ -152,77 +259,4 @@ Status peft_read_factors(const Peft *peft, const Tensor *matrix, Factors *factor
     TRY(factors_create(factors, matrix, (int)rank, peft->scale));
     TRY(tensor_files_read(&peft->stored, pair.down, 0, rank * matrix->columns, factors->down));
     return tensor_files_read(&peft->stored, pair.up, 0, matrix->rows * rank, factors->up);
-}
-
-/* PEFT wraps an adapted module, so its bias lies one level deeper. */
-static bool is_adapted_bias(const Model *model, const Tensor *tensor) {
-    char matrix[sizeof tensor->name + 8];
-    snprintf(matrix, sizeof matrix, "%.*s.weight", module_length(tensor->name), tensor->name);
-    return tensor->kind == TENSOR_BIAS && model_tensor(model, matrix)->factors;
-}
-
-static Export export_of(const Tensor *tensor, const char *name, const char *middle) {
-    Export export = {.tensor = tensor, VIEW_WEIGHTS};
-    snprintf(export.name, sizeof export.name, WRAPPER "%.*s%s%s", module_length(name), name, middle,
-             name + module_length(name));
-    return export;
-}
-
-/* A trained table that must be saved as lm_head too, or NULL. PEFT unties a head from it; and
- * transformers has renamed GPT-NeoX's. */
-static const Tensor *second_head(const Model *model) {
-    const Tensor *head = &model->tensors[model->config.tied ? 0 : model->tensor_count - 1];
-    bool trained = model->head == HEAD_TOKENS && !model->lora.only;
-    return trained && strcmp(head->name, HEAD_TENSOR) != 0 ? head : NULL;
-}
-
-/* Appends the modules whose matrices are adapted, or else those that are trained themselves. */
-static void list_modules(Text *json, const Model *model, bool adapted) {
-    const char *comma = "";
-    for (const Tensor *t = model->tensors; t < model->tensors + model->tensor_count; t++)
-        if (t->kind != TENSOR_BIAS &&
-            (adapted ? t->factors != NULL : !tensor_is_frozen(model, t))) {
-            text_printf(json, "%s\n    \"%.*s\"", comma, module_length(t->name), t->name);
-            comma = ",";
-        }
-    if (!adapted && second_head(model))
-        text_printf(json, ",\n    \"lm_head\"");
-}
-
-static Status save_config(const Model *model, const char *base, const char *folder) {
-    Text json = {0};
-    text_printf(&json, "{\n  \"base_model_name_or_path\": ");
-    json_write_string(&json, str_from(base));
-    text_printf(&json,
-                ",\n  \"peft_type\": \"LORA\",\n  \"task_type\": \"%s\",\n  \"r\": %d,\n"
-                "  \"lora_alpha\": 1,\n  \"lora_dropout\": 0.0,\n  \"fan_in_fan_out\": %s,\n"
-                "  \"bias\": \"%s\",\n  \"inference_mode\": true,\n  \"target_modules\": [",
-                model->head == HEAD_TOKENS ? "CAUSAL_LM" : "SEQ_CLS", model->lora.rank,
-                model->config.family->names->transposed ? "true" : "false",
-                model->lora.only ? "none" : "lora_only");
-    list_modules(&json, model, true);
-    text_printf(&json, "\n  ],\n  \"modules_to_save\": [");
-    list_modules(&json, model, false);
-    text_printf(&json, "\n  ]\n}\n");
-    Status status = text_status(&json);
-    if (status == OK)
-        status = file_write(folder, PEFT_CONFIG, text_str(&json));
-    text_free(&json);
-    return status;
-}
-
-Status peft_save(const Model *model, Store *store, const char *base, Destination destination) {
-    Export *exports;
-
-    int count = 0;
-    TRY(ALLOC(exports, model->tensor_count + model->factor_count + 1));
-    for (const Tensor *t = NULL; (t = model_next_trained(model, t));)
-        exports[count++] = export_of(t, t->name, is_adapted_bias(model, t) ? ".base_layer" : "");
-    if (second_head(model))
-        exports[count++] = export_of(second_head(model), HEAD_TENSOR, "");
-    destination.file = WEIGHTS;
-    Status status = exports_write(model, store, exports, count, destination);
-    free(exports);
-    return status == OK && destination.folder ? save_config(model, base, destination.folder)
-                                              : status;
 }

@@ -2,12 +2,18 @@
  * and with any other tensor that was trained. */
 #pragma once
 
+#include <string.h>
+
 #include "engine/weights/export.h"
 
 #define PEFT_CONFIG "adapter_config.json"
+#define PEFT_WEIGHTS "adapter_model.safetensors"
+#define PEFT_WRAPPER "base_model.model."
+#define PEFT_ROWS ".token_adapter.trainable_tokens_delta" /* which are the rows, not changes */
 
 /* Zeroed, there is none. */
 typedef struct {
+    cJSON *config;
     TensorFiles stored;
     bool *used; /* [stored.count] */
     int rank;
@@ -15,8 +21,13 @@ typedef struct {
     bool keeps_tie; /* between a trained embedding and the head */
 } Peft;
 
-/* The name or path of the model that the adapter in `folder` belongs to. */
-MUST_USE Status peft_base(const char *folder, Path *base);
+/* The model that an adapter belongs to. */
+typedef struct {
+    Path name;     /* or path */
+    Path revision; /* on the Hub; empty for the main one */
+} PeftBase;
+
+MUST_USE Status peft_base(const char *folder, PeftBase *base);
 
 /* Refuses by name any setting but plain LoRA's. Close on failure too. */
 MUST_USE Status peft_open(Peft *peft, const char *folder);
@@ -29,6 +40,16 @@ MUST_USE Status peft_check(const Peft *peft, const Model *model);
 /* Leaves `factors` zeroed for a tensor that has none. Free on failure too. */
 MUST_USE Status peft_read_factors(const Peft *peft, const Tensor *matrix, Factors *factors);
 
-/* Writes all that is trained. With `base`, that makes the model. */
+/* Puts the rows that the adapter trained alone into `count` elements of a table, which start at
+ * element `first`. */
+MUST_USE Status peft_replace_rows(const Peft *peft, const Model *model, const Tensor *table,
+                                  size_t first, size_t count, float *values);
+
+/* peft_save.c. Writes all that is trained. With `base`, that makes the model. */
 MUST_USE Status peft_save(const Model *model, Store *store, const char *base,
                           Destination destination);
+
+/* The length of the module's part in a tensor's name. */
+static inline int module_length(const char *name) {
+    return (int)(strrchr(name, '.') - name);
+}

@@ -38,7 +38,7 @@ size_t piece_buffer_bytes(const Model *model) {
 
 size_t transfer_bytes(const Model *model) {
     size_t factors = 0;
-    for (int i = 0; i < model->factor_count; i += 2)
+    for (int i = 0; i + 1 < model->factor_count; i += 2)
         factors = MAX(factors, model->factors[i].extent.count + model->factors[i + 1].extent.count);
     return (factors > 0 ? 2 : 1) * piece_buffer_bytes(model) + factors * sizeof(float);
 }

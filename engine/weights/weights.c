@@ -9,6 +9,7 @@
 #include "engine/files/safetensors.h"
 #include "engine/files/torch.h"
 #include "engine/model/family.h"
+#include "engine/weights/rounding.h"
 
 /* A tensor, and the files that it is in. */
 typedef struct {
@@ -193,8 +194,6 @@ static Status check_tensors(const WeightSource *source, const char *folder, cons
     if (status == OK && model->head == HEAD_TOKENS && model->config.tied)
         status = check_tied(source, model);
     TRY(AT(status, "%s", folder));
-    if (model->head == HEAD_SCALAR) /* a language model's adapter may start a reward model */
-        peft_replacement(&source->adapter, HEAD_TENSOR);
     TRY(peft_check(&source->adapter, model));
     return check_all_used(source, folder, model);
 }
@@ -265,6 +264,45 @@ Status weights_fingerprint(const WeightSource *source, uint64_t *hash) {
     return add_starts(&source->adapter.stored, hash);
 }
 
+static float squared_distance(const float *a, const float *b, size_t count) {
+    float sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (size_t i = 0; i < count; i++)
+        sum += (a[i] - b[i]) * (a[i] - b[i]);
+    return sum;
+}
+
+/* As a share of a typical row's length. The row of <|im_end|> is 0.015 from its nearest in
+ * SmolLM2-135M, and 0.14 once that model has been tuned to chat. */
+#define UNTRAINED_DISTANCE 0.05
+
+Status weights_row_is_untrained(const WeightSource *source, const Model *model, int32_t token,
+                                bool *untrained) {
+    const Tensor *head = model_head(model);
+    Found found = find(source, model, head);
+    size_t width = head->columns, rows = head->rows - model->config.added_rows;
+    *untrained = (size_t)token >= rows;
+    if (*untrained || !found.stored)
+        return OK;
+    float *own;
+    Status status;
+    TRY(ALLOC(own, 3 * width));
+    float *other = own + width, *zero = other + width;
+    TRY_GOTO(tensor_files_read(found.files, found.stored, token * width, width, own));
+    TRY_GOTO(peft_replace_rows(&source->adapter, model, head, token * width, width, own));
+    double nearest = squared_distance(own, zero, width), typical = 0;
+    for (size_t row = 0; row < rows; row++) {
+        TRY_GOTO(tensor_files_read(found.files, found.stored, row * width, width, other));
+        typical += squared_distance(other, zero, width) / (double)rows;
+        if (row != (size_t)token)
+            nearest = fmin(nearest, squared_distance(own, other, width));
+    }
+    *untrained = nearest < UNTRAINED_DISTANCE * UNTRAINED_DISTANCE * typical;
+done:
+    free(own);
+    return status;
+}
+
 static void draw(const WeightSource *source, const Model *model, const Tensor *tensor, size_t first,
                  size_t count, float *values) {
     Initialisation how = source->initialisation;
@@ -292,6 +330,7 @@ typedef struct {
     size_t stored_count; /* of its elements */
     float *mean_row;     /* of those, if there are more rows to fill */
     Factors factors;
+    DataType type; /* of the store */
 } Arrival;
 
 static Status find_mean_row(Arrival *arrival, float *values) {
@@ -316,7 +355,11 @@ static Status read_part(const Arrival *arrival, size_t first, size_t count, floa
     TRY(tensor_files_read(found.files, found.stored, first, stored, values));
     for (size_t i = stored; i < count; i++)
         values[i] = arrival->mean_row[(first + i) % arrival->tensor->columns];
+    TRY(peft_replace_rows(&arrival->source->adapter, arrival->model, arrival->tensor, first, count,
+                          values));
     factors_merge(&arrival->factors, arrival->tensor, first, count, values);
+    if (arrival->factors.rank > 0)
+        round_stochastically(values, count, arrival->type, arrival->tensor, first);
     if (!all_finite(values, count))
         return FAIL(ERR_INPUT, "%s: tensor %s%s holds NaN or infinity; use an earlier checkpoint",
                     found.files->files[found.stored->file].path, found.stored->name,
@@ -343,9 +386,9 @@ static Status load_pieces(const Arrival *arrival, Store *store, float *values) {
 
 static Status load_tensor(const WeightSource *source, const Model *model, const Tensor *tensor,
                           Store *store, float *values) {
-    Arrival arrival = {source, model, .tensor = tensor};
+    Arrival arrival = {source, model, .tensor = tensor, .type = store_type(store)};
     Status status = OK;
-    if (tensor->kind != TENSOR_DOWN && tensor->kind != TENSOR_UP)
+    if (!kind_is_factor(tensor->kind))
         arrival.found = find(source, model, tensor);
     if (arrival.found.stored) {
         arrival.stored_count = shape_bytes(arrival.found.stored->shape, TYPE_F32) / sizeof(float);
@@ -372,5 +415,23 @@ Status weights_load(const WeightSource *source, const Model *model, Store *store
         TRY_GOTO(load_tensor(source, model, &model->first_score_tensor, store, values));
 done:
     free(values);
+    return status;
+}
+
+Status weights_start_end_row(const Model *model, Store *store, int32_t like) {
+    const Tensor *head = model_head(model);
+    size_t width = head->columns;
+    Extent wanted = {head->extent.segment, like * width, width};
+    Extent present = {head->extent.segment, head->end_token * width, width};
+    float *rows; /* [2, width] */
+    Status status;
+    TRY(ALLOC(rows, 2 * width));
+    TRY_GOTO(store_read(store, VIEW_WEIGHTS, wanted, rows));
+    TRY_GOTO(store_read(store, VIEW_WEIGHTS, present, rows + width));
+    for (size_t i = 0; i < width; i++)
+        rows[i] -= rows[width + i];
+    status = store_write(store, VIEW_MASTERS, model->end_row->extent, rows);
+done:
+    free(rows);
     return status;
 }

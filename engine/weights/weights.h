@@ -42,6 +42,13 @@ bool weights_have_score(const WeightSource *source, const Model *model);
 /* Of the start of each tensor in the files, or else of how they are drawn. */
 MUST_USE Status weights_fingerprint(const WeightSource *source, uint64_t *hash);
 
+/* Whether the head's row for the token is missing, or all but equal to zero or to another row, as
+ * those of unused tokens are. */
+MUST_USE Status weights_row_is_untrained(const WeightSource *source, const Model *model,
+                                         int32_t token, bool *untrained);
+
 /* What the files lack is drawn: LoRA's factors too. A token table's added rows start at the mean of
  * the others. */
 MUST_USE Status weights_load(const WeightSource *source, const Model *model, Store *store);
+/* After that: makes the end row equal to the row of the token `like`. */
+MUST_USE Status weights_start_end_row(const Model *model, Store *store, int32_t like);

@@ -57,7 +57,7 @@ static Status read_adapter(const char *folder) {
     static const char weights[] = "\x35\0\0\0\0\0\0\0" /* the header's length */
                                   "{\"t\":{\"dtype\":\"F32\",\"shape\":[],\"data_offsets\":[0,4]}}"
                                   "four";
-    Path base;
+    PeftBase base;
     Peft peft = {0};
     fuzz_put(folder, "adapter_model.safetensors", (Str){weights, sizeof weights - 1});
     TRY(peft_base(folder, &base));
