@@ -2,10 +2,6 @@
 #include "data/tokenizer/parts.h"
 #include "data/tokenizer/spec.h"
 
-#define QWEN2_WORDS                                                                                \
-    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}|"                           \
-    " ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
-
 static BpeOptions class_bpe_options(const Tokenizer *tokenizer) {
     return (BpeOptions){.byte_fallback = tokenizer->settings.class == CLASS_LLAMA,
                         .unknown = NO_TOKEN};

@@ -1,6 +1,7 @@
 /* Saving copies the files as they were read. Only the settings and the lists of added tokens
- * change, and only as far as needed. */
+ * change, and only as far as needed; and what transformers 4 would read otherwise than 5. */
 #include <assert.h>
+#include <string.h>
 
 #include "data/tokenizer/parts.h"
 
@@ -99,36 +100,129 @@ Status tokenizer_add_special(Tokenizer *tokenizer, Str spelling, int32_t *id) {
     return add_late_token(tokenizer, spelling, (AddedToken){.special = true}, id);
 }
 
+static Status set_json(cJSON *object, const char *key, const char *json) {
+    return json_set(object, key, cJSON_Parse(json));
+}
+
+static const char *declared_class(const Settings *settings) {
+    const char *name = cJSON_GetStringValue(json_member(settings->config, "tokenizer_class"));
+    return name ? name : "";
+}
+
+static bool is_from_version_5(const Settings *settings) {
+    return json_member(settings->config, "backend") ||
+           strcmp(declared_class(settings), "TokenizersBackend") == 0;
+}
+
+/* Version 4 has another name for the generic class, and would pass token types to the model. */
+static Status name_generic_class(cJSON *config) {
+    TRY(set_json(config, "tokenizer_class", "\"PreTrainedTokenizerFast\""));
+    if (json_member(config, "model_input_names"))
+        return OK;
+    return set_json(config, "model_input_names", "[\"input_ids\", \"attention_mask\"]");
+}
+
+/* Version 4 takes "extra_special_tokens" for a map, and fails on a list. */
+static Status rename_extra_tokens(cJSON *config) {
+    const cJSON *extra = json_member(config, "extra_special_tokens");
+    if (!cJSON_IsArray(extra))
+        return OK;
+    if (extra->child)
+        TRY(json_set(config, "additional_special_tokens", cJSON_Duplicate(extra, true)));
+    cJSON_DeleteItemFromObjectCaseSensitive(config, "extra_special_tokens");
+    return OK;
+}
+
+/* Version 4's Llama class ignores the file's post-processor, and needs tokenizer.model if it is
+ * told about the prefix space; without a word on that, version 5 adds one. */
+static Status describe_llama_class(const Tokenizer *tokenizer, cJSON *config) {
+    if (!tokenizer->settings.add_prefix_space)
+        return name_generic_class(config);
+    TRY(set_json(config, "add_prefix_space", "null"));
+    TRY(set_json(config, "add_bos_token", json_bool(tokenizer->prefix.count > 0)));
+    return set_json(config, "add_eos_token", json_bool(tokenizer->suffix.count > 0));
+}
+
+static Status describe_for_version_4(const Tokenizer *tokenizer, cJSON *config) {
+    const Settings *settings = &tokenizer->settings;
+    TRY(rename_extra_tokens(config));
+    if (!is_from_version_5(settings) || !files_find(&tokenizer->files, TOKENIZER_JSON))
+        return OK;
+    if (settings->class == CLASS_GENERIC)
+        return name_generic_class(config);
+    if (settings->class == CLASS_LLAMA)
+        return describe_llama_class(tokenizer, config);
+    return json_set(config, "tokenizer_class", cJSON_CreateString(settings_class_name(settings)));
+}
+
+/* Version 5 builds a named class's stages anew, and 4 follows tokenizer.json. They may differ where
+ * the model's type overrules the class that wrote the file, or the file outlived "legacy". */
+static bool spec_may_differ(const Tokenizer *tokenizer) {
+    const Settings *settings = &tokenizer->settings;
+    bool overruled = settings->class == CLASS_QWEN2 &&
+                     !strstr(declared_class(settings), settings_class_name(settings));
+    return is_from_version_5(settings) && (overruled || settings->class == CLASS_LLAMA);
+}
+
+static Status write_down_stages(const Settings *settings, cJSON *spec) {
+    bool llama = settings->class == CLASS_LLAMA;
+    Text json = {0};
+    TRY(set_json(spec, "normalizer", llama ? "null" : "{\"type\": \"NFC\"}"));
+    if (llama) {
+        text_printf(&json,
+                    "{\"type\": \"Metaspace\", \"replacement\": \"" SPACE_MARK "\", "
+                    "\"prepend_scheme\": \"%s\", \"split\": false}",
+                    !settings->add_prefix_space ? "never"
+                    : settings->legacy          ? "always"
+                                                : "first");
+    } else {
+        text_printf(&json, "{\"type\": \"Sequence\", \"pretokenizers\": [{\"type\": \"Split\", "
+                           "\"pattern\": {\"Regex\": ");
+        json_write_string(&json, str_from(QWEN2_WORDS));
+        text_printf(&json,
+                    "}, \"behavior\": \"Isolated\", \"invert\": false}, {\"type\": \"ByteLevel\", "
+                    "\"add_prefix_space\": %s, \"trim_offsets\": true, \"use_regex\": false}]}",
+                    json_bool(settings->add_prefix_space));
+    }
+    return set_from_text(spec, "pre_tokenizer", &json);
+}
+
+/* Leaves *spec NULL if tokenizer.json can stay as it is. */
+static Status change_spec(const Tokenizer *tokenizer, cJSON **spec) {
+    if (tokenizer->has_late_tokens || spec_may_differ(tokenizer))
+        TRY(files_parse(&tokenizer->files, TOKENIZER_JSON, spec));
+    if (*spec && tokenizer->has_late_tokens)
+        TRY(list_in_spec(tokenizer, *spec));
+    return *spec && spec_may_differ(tokenizer) ? write_down_stages(&tokenizer->settings, *spec)
+                                               : OK;
+}
+
 Status tokenizer_save(const Tokenizer *tokenizer, const char *folder, int32_t pad) {
     const Settings *settings = &tokenizer->settings;
     const TokenizerFiles *files = &tokenizer->files;
     bool new_pad = pad >= 0 && pad != tokenizer->roles[ROLE_PAD];
     bool new_tokens = new_pad || tokenizer->has_late_tokens;
-    /* A class that was inferred from config.json is written down, so that the files stand alone. */
-    bool new_class =
-        settings->class != CLASS_GENERIC && !json_member(settings->config, "tokenizer_class");
-    if (!new_tokens && !new_class && !settings->edited && files_find(files, TOKENIZER_CONFIG))
-        return files_write(files, folder, NULL, 0);
-
     cJSON *config = cJSON_Duplicate(settings->config, true), *token_map = NULL, *spec = NULL;
     Status status;
     if (!config)
         return FAIL(ERR_SYSTEM, "out of memory while writing " TOKENIZER_CONFIG);
-    if (new_class)
+    /* A class that was inferred from config.json is written down, so that the files stand alone. */
+    if (settings->class != CLASS_GENERIC && !json_member(config, "tokenizer_class"))
         TRY_GOTO(
             json_set(config, "tokenizer_class", cJSON_CreateString(settings_class_name(settings))));
+    TRY_GOTO(describe_for_version_4(tokenizer, config));
     if (new_tokens)
         TRY_GOTO(write_down_tokens(tokenizer, config));
     if (new_pad) {
         TRY_GOTO(files_parse(files, SPECIAL_TOKENS_MAP, &token_map));
         TRY_GOTO(change_pad(tokenizer, config, token_map, pad));
     }
-    if (tokenizer->has_late_tokens && files_find(files, TOKENIZER_JSON)) {
-        TRY_GOTO(files_parse(files, TOKENIZER_JSON, &spec));
-        TRY_GOTO(list_in_spec(tokenizer, spec));
-    }
-    FileEdit edits[] = {
-        {TOKENIZER_CONFIG, config}, {SPECIAL_TOKENS_MAP, token_map}, {TOKENIZER_JSON, spec}};
+    TRY_GOTO(change_spec(tokenizer, &spec));
+    bool same_config = !settings->edited && files_find(files, TOKENIZER_CONFIG) &&
+                       cJSON_Compare(config, settings->config, true);
+    FileEdit edits[] = {{TOKENIZER_CONFIG, same_config ? NULL : config},
+                        {SPECIAL_TOKENS_MAP, token_map},
+                        {TOKENIZER_JSON, spec}};
     status = files_write(files, folder, edits, COUNT_OF(edits));
 done:
     cJSON_Delete(config);

@@ -31,7 +31,7 @@ RATE, LORA_RATE, DECAY = 1e-3, 1e-2, 0.1
 EOS = 256
 
 CONFIGS: dict[str, dict[str, Any]] = {
-    "gpt2": {"n_positions": 64},
+    "gpt2": {"n_positions": 128},
     "opt": {"dropout": 0.0, "ffn_dim": 80, "word_embed_proj_dim": 24, "tie_word_embeddings": False},
     "llama": {"intermediate_size": 80, "num_key_value_heads": 2},
     "qwen3": {"intermediate_size": 80, "num_key_value_heads": 2, "tie_word_embeddings": True},
@@ -54,14 +54,14 @@ def require_close(ours: Any, theirs: Any, what: str) -> None:
     require(error < TOLERANCE, f"{what}: off by {error:.3g}")  # NaN fails
 
 
-def train(model: Model, loss: Loss) -> list[list[float]]:
+def train(model: Model, loss: Loss, decay: float = DECAY) -> list[list[float]]:
     """DeepSpeed-Chat's rate groups. Gives each step's loss and gradient norm."""
     named = [(name, p) for name, p in model.named_parameters() if p.requires_grad]
     groups = [
         {
             "params": [p],
-            "lr": LORA_RATE if "lora_" in name else RATE,
-            "weight_decay": DECAY if p.dim() > 1 else 0,
+            "lr": LORA_RATE if "lora_" in name or "trainable_tokens" in name else RATE,
+            "weight_decay": decay if p.dim() > 1 else 0,
         }
         for name, p in named
     ]
@@ -144,6 +144,57 @@ class Bench:
             return  # PEFT would train the table and the head apart
         self.require_history(train(model, lambda: self.text_loss(model)))
         require_close(merged, self.logits(model), "the trained logits")
+
+    def check_end_row(self, flags: str) -> None:
+        """The base has a row for ChatML's end of turn, and does not know it as an end."""
+        base = Policy.from_pretrained(self.base)
+        base.resize_token_embeddings(EOS + 2, mean_resizing=False)
+        base.save_pretrained(self.folder / "chat")
+        tokenizer = AutoTokenizer.from_pretrained(self.base)
+        tokenizer.add_special_tokens({"additional_special_tokens": ["<|im_end|>"]})
+        tokenizer.save_pretrained(self.folder / "chat")
+        flags += " --model chat --chat_template chatml --lora_dim 4 --weight_decay 0"
+        start = self.train("sft", f"{flags} --learning_rate 0 --lora_learning_rate 0", "start")
+        out = self.train("sft", flags)
+        tokenizer = AutoTokenizer.from_pretrained(out)
+
+        def adapted(output: Path) -> Model:
+            base = Policy.from_pretrained(self.folder / "chat")
+            return PeftModel.from_pretrained(base, output / "adapter", is_trainable=True).eval()
+
+        def logprobs(model: Model, row: dict[str, str]) -> torch.Tensor:
+            turn = [{"role": "user", "content": row["prompt"]}]
+            prompt = tokenizer.apply_chat_template(turn, add_generation_prompt=True)["input_ids"]
+            answer = tokenizer.encode(row["chosen"].strip() + "<|im_end|>")
+            logits = model(input_ids=torch.tensor([prompt + answer])).logits[
+                0, len(prompt) - 1 : -1
+            ]
+            return -cross_entropy(logits, torch.tensor(answer), reduction="none")
+
+        merged = logprobs(Policy.from_pretrained(out), ROWS[0]).detach()
+        require_close(logprobs(adapted(out), ROWS[0]).detach(), merged, "the adapter's log-probs")
+        if "--only_optimize_lora" in flags:
+            model = adapted(start)
+            self.require_history(
+                train(model, lambda: -torch.cat([logprobs(model, row) for row in ROWS]).mean(), 0)
+            )
+
+    def check_adapter_beside_its_base(self) -> None:
+        config = LoraConfig(
+            r=4,
+            init_lora_weights=False,
+            target_modules="all-linear",
+            trainable_token_indices=self.tokenizer.encode("o "),
+        )
+        model = get_peft_model(Policy.from_pretrained(self.base), config).eval()
+        for name, parameter in model.named_parameters():
+            if "trainable_tokens" in name:
+                parameter.data.normal_()
+        model.peft_config["default"].base_model_name_or_path = "elsewhere"
+        both = shutil.copytree(self.base, self.folder / "both")
+        model.save_pretrained(both, save_embedding_layers=False)
+        self.train("sft", "--model both")
+        require_close(self.metrics(["loss"])[0][0], self.text_loss(model).detach(), "the loss")
 
     def check_reward_adapter(self) -> None:
         out = self.train("reward", "--lora_dim 4 --only_optimize_lora")
@@ -289,10 +340,14 @@ def main() -> int:
             for flags in ("--only_optimize_lora", "", f"--lora_module_name {some}"):
                 with tally.check(f"{family}: LoRA {flags}"):
                     bench.check_lora(f"--lora_dim 4 {flags}")
+            for flags in ("--only_optimize_lora", ""):
+                with tally.check(f"{family}: the end of turn's row {flags}"):
+                    bench.check_end_row(flags)
             for stabilised in (False, True):
                 with tally.check(f"{family}: an adapter of PEFT's, rsLoRA {stabilised}"):
                     bench.check_their_adapter(stabilised)
             for check in (
+                bench.check_adapter_beside_its_base,
                 bench.check_reward_adapter,
                 bench.check_dpo_against_trl,
                 bench.check_smoothed_dpo_with_lora,
