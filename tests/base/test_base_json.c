@@ -125,6 +125,27 @@ TEST(every_ascii_byte_round_trips) {
     text_free(&json);
 }
 
+TEST(numbers_are_saved_as_they_were_spelled) {
+    static const char text[] = "{\n"
+                               "  \"1.0 \\\"2\\\\\": \"-3.0\",\n"
+                               "  \"list\": [2.0, 7, 1e-05, -0.0, -1, 1E+2, 0.10],\n"
+                               "  \"inner\": {\n"
+                               "    \"long\": 1000000000000000019884624838656,\n"
+                               "    \"set\": 0.0\n"
+                               "  }\n"
+                               "}\n";
+    cJSON *object;
+    Text saved = {0};
+    assert_ok(json_parse_object(str_from(text), "text", &object));
+    cJSON *copy = cJSON_Duplicate(object, true);
+    assert_ok(json_set(cJSON_GetObjectItem(copy, "inner"), "set", json_create_float(0)));
+    assert_ok(json_save(scratch_path("."), "spelled.json", copy));
+    assert_ok(file_read(scratch_path("spelled.json"), &saved));
+    assert_string_equal(saved.bytes, text);
+    text_free(&saved);
+    cJSON_Delete(object), cJSON_Delete(copy);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_value_may_have_a_bom_and_white_space),
@@ -134,6 +155,7 @@ int main(void) {
         cmocka_unit_test(an_edited_object_is_saved_and_loaded),
         cmocka_unit_test(written_text_is_valid_json),
         cmocka_unit_test(every_ascii_byte_round_trips),
+        cmocka_unit_test(numbers_are_saved_as_they_were_spelled),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

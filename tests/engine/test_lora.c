@@ -5,13 +5,14 @@
 #include "reward/pairs.h"
 #include "tests/support/models.h"
 
-enum { RANK = 3, ROWS = 4, LENGTH = 9 };
+enum { END_TOKEN = 5, RANK = 3, ROWS = 4, LENGTH = 9 };
 
 static Sequences rows(void) {
     static int32_t ids[ROWS][LENGTH + 1];
     static Sequence items[ROWS];
     for (int i = 0; i < ROWS; i++) {
         random_ids(ids[i], LENGTH + 1, i);
+        ids[i][3 + i % 2] = END_TOKEN;
         items[i] = (Sequence){ids[i], LENGTH - i, .first_output = 2, .joins_previous = i % 2};
     }
     return (Sequences){items, ROWS};
@@ -95,6 +96,12 @@ static void check_factors(Engine *adapted, const Tensor *matrix, float *d_merged
     free(down), free(up), free(d_merged);
 }
 
+static void check_end_row(Engine *adapted, float *d_head) {
+    const Tensor *row = engine_model(adapted)->end_row;
+    memmove(d_head, d_head + END_TOKEN * row->extent.count, row->extent.count * sizeof *d_head);
+    assert_close(exported(adapted, row, VIEW_GRADIENTS), d_head, row);
+}
+
 static void assert_same_weights(Engine *actual, Engine *expected) {
     float *a = export_all(actual, VIEW_WEIGHTS), *b = export_all(expected, VIEW_WEIGHTS);
     assert_same_tensors(engine_model(expected), a, b, "weights");
@@ -105,6 +112,7 @@ static void check_against_merged(Runtime *runtime, EngineOptions options, Lora l
     Engine *adapted = adapt(runtime, options, lora, 2);
     const Model *model = engine_model(adapted);
     EngineOptions with_adapter = options;
+    assert_int_equal(model->end_row != NULL, options.end_row.wanted);
     with_adapter.adapter = fresh_folder();
     assert_ok(engine_save_adapter(adapted, with_adapter.adapter, options.folder, NULL));
     options.folder = save(adapted);
@@ -116,6 +124,8 @@ static void check_against_merged(Runtime *runtime, EngineOptions options, Lora l
     learn(merged);
     for (int i = 0; i < model->tensor_count; i++) {
         const Tensor *tensor = &model->tensors[i], *twin = &engine_model(merged)->tensors[i];
+        if (tensor->end_row)
+            check_end_row(adapted, exported(merged, twin, VIEW_GRADIENTS));
         if (tensor->factors)
             check_factors(adapted, tensor, exported(merged, twin, VIEW_GRADIENTS));
         else if (!tensor_is_frozen(model, tensor))
@@ -141,6 +151,7 @@ TEST(gradients_and_saved_adapters_are_those_of_the_merged_model_with_recomputati
         EngineOptions options =
             options_of(fixture_families[i / 4], i % 2 ? HEAD_SCALAR : HEAD_TOKENS);
         options.arrangement.recompute = i % 3 == 0;
+        options.end_row = (EndRow){options.head == HEAD_TOKENS, END_TOKEN, .like = 1};
         check_against_merged(runtime, options,
                              i / 2 % 2 ? (Lora){RANK, some_modules(fixture_families[i / 4]), false}
                                        : (Lora){RANK, NULL, true});
@@ -253,6 +264,11 @@ TEST(an_adapter_that_is_not_plain_lora_or_does_not_fit_is_refused_by_name) {
         {"rank_pattern", "{\"q_proj\": 2}", "\"rank_pattern\""},
         {"peft_type", "\"IA3\"", "\"IA3\" is not supported"},
         {"init_lora_weights", "\"pissa\"", "changed the base"},
+        {"target_modules", "[\"q_proj\", \"_proj\"]",
+         "k_proj.weight, which \"target_modules\" leaves out"},
+        {"exclude_modules", "[\"mlp.up_proj\"]", "\"exclude_modules\""},
+        {"layers_to_transform", "[0]", "layers.1.self_attn.q_proj.weight, which \"layers_to"},
+        {"arrow_config", "{\"top_k\": 2}", "\"arrow_config\""},
         {"r", "0", "\"r\" must be"},
         {"r", "64", "do not fit it; check \"r\""}};
     Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
@@ -300,6 +316,92 @@ TEST(added_rows_start_at_the_mean_of_the_others_and_are_saved) {
     close_runtime(runtime);
 }
 
+/* How much of the way from `start` to `exact` the weights of `actual` have gone. */
+static double share_kept(Engine *actual, Engine *exact, Engine *start) {
+    float *a = export_all(actual, VIEW_WEIGHTS), *b = export_all(exact, VIEW_WEIGHTS);
+    float *origin = export_all(start, VIEW_WEIGHTS);
+    double along = 0, length = 0;
+    for (size_t i = 0; i < engine_model(start)->parameters; i++) {
+        along += ((double)a[i] - origin[i]) * ((double)b[i] - origin[i]);
+        length += pow((double)b[i] - origin[i], 2);
+    }
+    free(a), free(b), free(origin);
+    return along / length;
+}
+
+TEST(an_update_below_the_step_of_16_bits_survives_merging_and_averaging) {
+    Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
+    for (int i = 0; i < 4; i++) {
+        EngineOptions options =
+            options_of(i % 2 ? "gpt2" : "llama-untied", i % 2 ? HEAD_SCALAR : HEAD_TOKENS);
+        options.type = i / 2 ? TYPE_F16 : TYPE_BF16;
+        Engine *narrowed = open_engine(runtime, options);
+        options.folder = save(narrowed);
+        EngineOptions trained = options, loaded = options, wide = options, saved = options;
+        trained.training = &(Training){training_at(0).schedule, .lora = {RANK, NULL, true},
+                                       .adapter_rate = i / 2 ? 4e-5 : 3e-4};
+        Engine *adapted = open_engine(runtime, trained);
+        learn(adapted);
+        apply_update(adapted);
+        loaded.adapter = wide.adapter = fresh_folder();
+        assert_ok(engine_save_adapter(adapted, loaded.adapter, options.folder, NULL));
+        saved.folder = save(adapted);
+        wide.type = TYPE_F32;
+        Engine *merged = open_engine(runtime, saved), *reloaded = open_engine(runtime, loaded);
+        Engine *exact = open_engine(runtime, wide);
+        assert_near(share_kept(reloaded, merged, narrowed), 1, 1e-9);
+        /* Some hundreds of these few weights move, so chance decides about a tenth. */
+        assert_near(share_kept(merged, exact, narrowed), 1, 0.2);
+
+        wide.adapter = NULL;
+        wide.leader = adapted;
+        Engine *average = open_engine(runtime, wide);
+        assert_ok(engine_follow(average, 0.5));
+        saved.folder = save(average);
+        Engine *halfway = open_engine(runtime, saved);
+        assert_near(share_kept(halfway, exact, narrowed), 0.5, 0.15);
+        Engine *all[] = {halfway, average, exact, reloaded, merged, adapted, narrowed};
+        for (size_t k = 0; k < COUNT_OF(all); k++)
+            engine_destroy(all[k]);
+    }
+    close_runtime(runtime);
+}
+
+TEST(the_row_of_a_known_end_is_trained_only_if_it_is_like_another) {
+    Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
+    EngineOptions options = options_of("llama-untied", HEAD_TOKENS);
+    options.tokens = FIXTURE_VOCABULARY + 1;
+    Engine *grown = open_engine(runtime, options);
+    for (int alike = 0; alike < 2; alike++) {
+        int32_t end = alike ? FIXTURE_VOCABULARY : END_TOKEN;
+        options.folder = fresh_folder();
+        options.end_row = (EndRow){true, end, .like = 1};
+        assert_ok(engine_save(grown, options.folder, (SaveOptions){end, .shard_bytes = 1 << 30}));
+        Engine *engine = adapt(runtime, options, (Lora){RANK, NULL, true}, 0);
+        assert_int_equal(engine_model(engine)->end_row != NULL, alike);
+        engine_destroy(engine);
+    }
+    engine_destroy(grown);
+    close_runtime(runtime);
+}
+
+TEST(a_state_without_an_end_row_resumes_as_the_model_that_it_was) {
+    Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
+    EngineOptions options = options_of("llama3-tied", HEAD_TOKENS);
+    Engine *earlier = adapt(runtime, options, (Lora){RANK, NULL, true}, 2);
+    options.end_row = (EndRow){true, END_TOKEN, .like = 1};
+    Engine *resumed = adapt(runtime, options, (Lora){RANK, NULL, true}, 0);
+    float outputs[2][ROWS * LENGTH] = {0};
+    assert_non_null(engine_model(resumed)->end_row);
+    assert_ok(engine_write_state(earlier, scratch_path("."), "state"));
+    assert_ok(engine_read_state(resumed, scratch_path("state")));
+    evaluate_outputs(earlier, rows(), outputs[0]);
+    evaluate_outputs(resumed, rows(), outputs[1]);
+    assert_memory_equal(outputs[1], outputs[0], sizeof outputs[0]);
+    engine_destroy(earlier), engine_destroy(resumed);
+    close_runtime(runtime);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(
@@ -312,6 +414,9 @@ int main(void) {
         cmocka_unit_test(an_average_follows_the_merged_weights),
         cmocka_unit_test(an_adapter_that_is_not_plain_lora_or_does_not_fit_is_refused_by_name),
         cmocka_unit_test(added_rows_start_at_the_mean_of_the_others_and_are_saved),
+        cmocka_unit_test(an_update_below_the_step_of_16_bits_survives_merging_and_averaging),
+        cmocka_unit_test(the_row_of_a_known_end_is_trained_only_if_it_is_like_another),
+        cmocka_unit_test(a_state_without_an_end_row_resumes_as_the_model_that_it_was),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

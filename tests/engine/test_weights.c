@@ -170,6 +170,63 @@ TEST(a_folder_without_usable_weights_says_what_to_do) {
     assert_fails(try_to_load(folder, HEAD_TOKENS), ERR_INPUT, "in the same folder");
 }
 
+TEST(windows_and_rotary_keys_are_read_as_transformers_reads_them) {
+    ModelConfig config, plain;
+    assert_ok(config_load(fixture_path("mistral", "policy"), &plain));
+    assert_below(0, plain.window);
+    assert_ok(config_load(
+        with_key("mistral", "layer_types", "[\"full_attention\", \"full_attention\"]"), &config));
+    assert_int_equal(config.window, 0);
+    assert_ok(config_load(
+        with_key("mistral", "layer_types", "[\"sliding_attention\", \"sliding_attention\"]"),
+        &config));
+    assert_int_equal(config.window, plain.window);
+
+    const char *folder =
+        with_key("qwen2", "rope_parameters", "{\"rope_type\": \"linear\", \"factor\": 4}");
+    cJSON *json;
+    assert_ok(json_load(folder, "config.json", &json));
+    assert_ok(json_set(json, "rope_scaling", cJSON_CreateObject()));
+    assert_ok(json_save(folder, "config.json", json));
+    cJSON_Delete(json);
+    assert_ok(config_load(folder, &config));
+    assert_near(config.frequencies[0], 0.25, 0);
+
+    scratch_file("twice/config.json", "{\"rope_scaling\": {}, \"rope_scaling\": null}");
+    assert_fails(config_load(scratch_path("twice"), &config), ERR_INPUT,
+                 "\"rope_scaling\" is there twice");
+}
+
+TEST(saved_configs_keep_floats_and_have_the_rotary_keys_of_transformers_4) {
+    static const char *const cases[][3] = {
+        {"qwen2", "\"rope_theta\": 50.0", "\"attention_dropout\": 0.0"},
+        {"neox", "\"rotary_emb_base\": 50.0", "\"rotary_pct\": 0.25"}};
+    Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const char *start =
+            with_key(cases[i][0], "rope_parameters",
+                     "{\"rope_type\": \"linear\", \"factor\": 2, \"rope_theta\": 50}");
+        assert_ok(file_write(start, "generation_config.json", str_from("{\"temperature\": 2.0}")));
+        Engine *engine =
+            open_engine(runtime, (EngineOptions){.folder = start,
+                                                 .training = &(Training){.dropout_chosen = true}});
+        assert_ok(folder_remove(start));
+        const char *folder = save(engine, "older", 1 << 30);
+        Text saved = {0};
+        assert_ok(file_read(lasting_text("%s/config.json", folder), &saved));
+        assert_ok(file_read(lasting_text("%s/generation_config.json", folder), &saved));
+        assert_contains(saved.bytes, cases[i][1]);
+        assert_contains(saved.bytes, cases[i][2]);
+        assert_contains(
+            saved.bytes,
+            "\"rope_scaling\": {\n    \"rope_type\": \"linear\",\n    \"factor\": 2\n  }");
+        assert_contains(saved.bytes, "\"temperature\": 2.0");
+        text_free(&saved);
+        engine_destroy(engine);
+    }
+    close_runtime(runtime);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_saved_model_loads_with_the_same_weights_in_every_type_sharded_or_not),
@@ -178,6 +235,8 @@ int main(void) {
         cmocka_unit_test(a_language_model_is_no_reward_model_nor_the_reverse),
         cmocka_unit_test(damaged_weights_are_refused),
         cmocka_unit_test(a_folder_without_usable_weights_says_what_to_do),
+        cmocka_unit_test(windows_and_rotary_keys_are_read_as_transformers_reads_them),
+        cmocka_unit_test(saved_configs_keep_floats_and_have_the_rotary_keys_of_transformers_4),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
