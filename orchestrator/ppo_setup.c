@@ -2,6 +2,7 @@
 #include "orchestrator/answers.h"
 #include "orchestrator/ppo.h"
 #include "orchestrator/probe.h"
+#include "orchestrator/saving.h"
 #include "orchestrator/scorer.h"
 #include "reward/public_name.h"
 
@@ -63,7 +64,7 @@ static Status open_sources(Ppo *ppo, const Settings *settings) {
         if (!names[i])
             continue;
         TRY(source_open(sources[i], names[i], settings));
-        TRY(ppo_check_folders(settings->output_dir, sources[i]));
+        TRY(saving_check_start(settings, TRAINER_PPO, sources[i]));
     }
     TRY(source_use_template(&ppo->actor, settings->model.chat_template, CHAT_TEMPLATE_FLAG));
     if (ppo->reward.name)
@@ -212,8 +213,6 @@ Status ppo_open(Ppo *ppo, const Settings *settings) {
                  .best_reward = NO_BEST_REWARD};
     TRY(check_algorithm(settings, &ppo->quartet.settings));
     TRY(routine_open(&ppo->run, settings, TRAINER_PPO));
-    if (ppo->run.finished)
-        return OK;
     TRY(dataset_read(&ppo->data, settings, STAGE_PPO, EXAMPLE_PROMPT));
     TRY(open_sources(ppo, settings));
     TRY(plan_steps(ppo, settings, &lengths));

@@ -1,5 +1,6 @@
 /* Reads the event files with a decoder of its own. tests/oracle/check_tensorboard.py has
  * TensorBoard read them. */
+#include <fcntl.h>
 #include <glob.h>
 #include <time.h>
 #include <unistd.h>
@@ -160,7 +161,7 @@ TEST(a_path_that_cannot_be_written_is_named) {
     board_close(&board);
 
     assert_ok(board_open(&board, scratch_path("full"), BOARD_REWARD, 0));
-    assert_non_null(freopen("/dev/full", "w", board.files[0].stream));
+    assert_true(dup2(open("/dev/full", O_WRONLY), board.files[0].descriptor) >= 0);
     assert_fails(board_record(&board, "train", 1, 1, METRICS({"loss", 1})), ERR_SYSTEM,
                  "No space left");
     board_close(&board);
