@@ -39,7 +39,7 @@ static void render(Row row, const ChatForm *form) {
                     rendering.answers[i].end <= rendering.text.length);
     }
     if (row.chosen.bytes)
-        chat_read_answer(&chat, row.prompt, row.chosen, &answer);
+        chat_read_answer(&chat, row.prompt, row.chosen, false, &answer);
     REQUIRE(utf8_is_valid(text_str(&answer)));
     text_free(&answer);
     rendering_free(&rendering);
