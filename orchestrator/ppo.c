@@ -86,10 +86,6 @@ static Status step(void *context, Lesson lesson) {
     return log_samples(ppo, lesson);
 }
 
-Status ppo_check_folders(const char *output_dir, const Source *source) {
-    return saving_check_start(&(Settings){.output_dir = output_dir}, TRAINER_PPO, source);
-}
-
 static Status save_models(const Ppo *ppo) {
     const Quartet *quartet = &ppo->quartet;
     const Run *run = &ppo->run;

@@ -52,8 +52,6 @@ static inline int64_t ppo_updates(const Ppo *ppo) {
            course_updates(&ppo->course, quartet->update_rows / quartet->settings.samples);
 }
 
-MUST_USE Status ppo_check_folders(const char *output_dir, const Source *source);
-
 /* Fills in ppo->state. `limits` are those of the flags. */
 void ppo_describe(Ppo *ppo, RolloutLimits limits);
 

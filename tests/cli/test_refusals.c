@@ -2,22 +2,23 @@
 #include "tests/cli/program.h"
 
 #define GOOD_ROW "{\"prompt\": \"a\", \"chosen\": \"b\", \"rejected\": \"c\"}\n"
-#define SFT "quartet sft --random_init --model model --output_dir out "
-#define PPO "quartet ppo --random_init --data_path good --output_dir out --actor_model model "
-#define PIPELINE "quartet pipeline --random_init --model model --output_dir out "
+#define EARLIER "{\"event\": \"train\", \"step\": 1}\n"
+#define SFT "quartet sft --random_init --model model --overwrite --output_dir out "
+#define PPO "quartet ppo --random_init --data_path good --overwrite --output_dir out --actor_model model "
+#define PIPELINE "quartet pipeline --random_init --model model --overwrite --output_dir out "
 
 static int set_up(void **state) {
     (void)state;
     write_model("model", "gpt2", 64);
     scratch_file("good", GOOD_ROW);
-    scratch_file("out/metrics.jsonl", "an earlier run's\n");
+    scratch_file("out/metrics.jsonl", EARLIER);
     return 0;
 }
 
 static void check(const char *line, int exit, const char *cause) {
     assert_refused(shell("%s", line), exit, cause);
-    assert_string_equal(succeed("ls out; cat out/metrics.jsonl").out,
-                        "metrics.jsonl\nan earlier run's\n");
+    assert_string_equal(succeed("ls -A out; cat out/metrics.jsonl").out,
+                        "metrics.jsonl\n" EARLIER);
 }
 
 TEST(missing_files_are_named) {
@@ -26,7 +27,7 @@ TEST(missing_files_are_named) {
     check(SFT "--data_path good --model ./nowhere", 1, "./nowhere");
     check(SFT "--data_path good --model out", 1, "out has no config.json");
     check(SFT "--data_path good --model some/model", 1, "cannot be reached");
-    check("quartet sft --model model --data_path good --output_dir out", 1, "--random_init");
+    check("quartet sft --model model --data_path good --overwrite --output_dir out", 1, "--random_init");
     succeed("mkdir bare && cp model/config.json bare");
     check(SFT "--data_path good --model bare", 1, "tokenizer");
     check(SFT "--data_path good --output_dir good/folder", 1, "good/folder");

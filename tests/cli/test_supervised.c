@@ -181,7 +181,7 @@ TEST(a_run_that_diverges_fails_and_saves_no_model) {
     run = shell(SFT "--data_path eight --max_steps 1 --learning_rate 1e30 --output_dir wreck");
     assert_int_equal(run.exit, 1);
     assert_contains(run.err, "has diverged");
-    assert_string_equal(succeed("ls -A wreck").out, "metrics.jsonl\nrun.json\n");
+    assert_string_equal(succeed("find wreck -type f -printf '%%f\\n' | sort -u").out, "metrics.jsonl\nrun.json\n");
 }
 
 TEST(a_save_replaces_an_earlier_model_whole_or_not_at_all) {
@@ -191,11 +191,23 @@ TEST(a_save_replaces_an_earlier_model_whole_or_not_at_all) {
         shell("(trap '' XFSZ; ulimit -f 40; " SFT "--data_path eight --seed 1 --output_dir kept)");
     assert_int_equal(run.exit, 1);
     assert_contains(run.err, "File too large");
-    succeed("diff -r -x metrics.jsonl -x run.json -x report.html kept copy");
+    succeed("diff -r -x .new-run kept copy");
     assert_string_equal(
         succeed(SFT "--data_path eight --output_dir kept >/dev/null && LC_ALL=C ls -A kept").out,
         "config.json\ngeneration_config.json\nmetrics.jsonl\nmodel.safetensors\nreport.html\n"
         "run.json\ntokenizer.json\ntokenizer_config.json\n");
+}
+
+TEST(a_given_rate_reaches_lora_when_nothing_else_trains_and_that_needs_a_rank) {
+#define LORA SFT "--data_path eight --max_steps 3 --lora_dim 2 --only_optimize_lora "
+    succeed(LORA "--learning_rate 0.02 --output_dir by_rate && " LORA
+                 "--lora_learning_rate 0.02 --output_dir by_own && " LORA
+                 "--learning_rate 7 --lora_learning_rate 0.02 --output_dir by_both && "
+                 "cmp by_rate/model.safetensors by_own/model.safetensors && "
+                 "cmp by_both/model.safetensors by_own/model.safetensors");
+    assert_near(number_at(events("by_rate", "train"), 0, "lr"), 0.02, 0);
+    assert_contains(succeed(LORA "--no_save").err, "at a learning rate of 0.0005;");
+    assert_refused(shell(SFT "--data_path eight --only_optimize_lora"), 2, "pass --lora_dim");
 }
 
 TEST(a_terminal_gets_a_progress_bar_with_the_time_left_and_a_file_does_not) {
@@ -218,6 +230,7 @@ int main(void) {
         cmocka_unit_test(the_log_and_the_metrics_have_their_promised_form),
         cmocka_unit_test(a_run_that_diverges_fails_and_saves_no_model),
         cmocka_unit_test(a_save_replaces_an_earlier_model_whole_or_not_at_all),
+        cmocka_unit_test(a_given_rate_reaches_lora_when_nothing_else_trains_and_that_needs_a_rank),
         cmocka_unit_test(a_terminal_gets_a_progress_bar_with_the_time_left_and_a_file_does_not),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);
