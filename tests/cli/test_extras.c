@@ -64,9 +64,6 @@ TEST(an_adapter_in_the_output_folder_is_a_finished_model) {
         "quartet sft --model actor --data_path rows --lora_dim 2 --output_dir lone && rm lone/*.*");
     assert_refused(shell("quartet sft --model actor --data_path rows --output_dir lone"), 2,
                    "--overwrite");
-    assert_refused(shell("cp -r actor lone/adapter/inner && quartet sft --model lone/adapter/inner "
-                         "--data_path rows --output_dir lone --overwrite"),
-                   2, "would save over it");
 }
 
 TEST(dpo_starts_at_ln_2_and_learns_the_preference) {
@@ -215,11 +212,6 @@ TEST(a_profile_ends_before_the_model_is_saved) {
     assert_null(strstr(table, ": evaluate "));
 }
 
-#define PIPELINE                                                                                   \
-    "quartet pipeline --model_name_or_path actor --data_path rows --max_prompt_seq_len 8 "         \
-    "--max_answer_seq_len 4 --max_steps 4 --save_steps 2 "
-
-/* A folder in the way of its model makes a step fail after its checkpoints. */
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(

@@ -46,8 +46,7 @@ TEST(each_estimator_learns_from_a_checker_and_only_gae_has_a_critic) {
         assert_below(0.9, number_at(events("out", "eval"), 1, "reward"));
         assert_near(number_at(events("out", "train"), 0, "tokens"), 4 * 8 * (9 + 2), 4);
     }
-    assert_contains(succeed(FRESH "--advantage grpo --max_steps 1").err,
-                    "out/critic is an earlier run's");
+    succeed(FRESH "--advantage grpo --max_steps 1 && test ! -e out/critic");
 }
 
 TEST(how_a_step_is_cut_up_and_placed_changes_no_gradient) {
@@ -113,21 +112,23 @@ TEST(evaluations_log_samples_and_do_not_change_the_training) {
     }
 }
 
-/* This checker pays most at the second evaluation, whatever the answers are. */
+/* This checker pays most at the second evaluation, whatever the answers are, and less when that
+ * actor is measured again. */
 TEST(the_best_actor_is_kept_also_across_a_resume) {
-    scratch_file("moody", "n=$(cat count)\nwhile read -r line; do\n"
-                          "[ $n = $1 ] && exit 1\n"
-                          "n=$((n + 1)) && echo $n >count\n"
-                          "echo \"{\\\"score\\\": $((n > 48 && n <= 64 ? 9 : n % 2))}\"\n"
-                          "done\n");
+    scratch_file("moody",
+                 "n=$(cat count)\nwhile read -r line; do\n"
+                 "[ $n = $1 ] && exit 1\n"
+                 "n=$((n + 1)) && echo $n >count\n"
+                 "echo \"{\\\"score\\\": $((n <= 64 || n > 96 ? n % 2 : n <= 80 ? 9 : 7))}\"\n"
+                 "done\n");
 #define MOODY PPO WATCHED "--lr_scheduler_type constant --reward_command "
     succeed("echo 0 >count && " MOODY "'sh moody -1' --overwrite --max_steps 2 --output_dir two");
     succeed("echo 0 >count && " MOODY "'sh moody -1' --overwrite --max_steps 6 --output_dir six");
     assert_near(number_at(events("six", "summary"), 0, "best_step"), 2, 0);
-    assert_near(number_at(events("six", "summary"), 0, "best_reward"), 9, 0);
+    assert_near(number_at(events("six", "summary"), 0, "best_reward"), 7, 0);
     succeed("cmp six/actor_best/model.safetensors two/actor/model.safetensors");
 
-    Outcome failed = shell("echo 0 >count && " MOODY "'sh moody 112' --overwrite --max_steps 6");
+    Outcome failed = shell("echo 0 >count && " MOODY "'sh moody 144' --overwrite --max_steps 6");
     assert_failed(failed, 1, "saved after step 4");
     succeed(MOODY "'sh moody -1' --resume --max_steps 6");
     succeed("diff -r out/actor_best six/actor_best && cmp out/samples.jsonl six/samples.jsonl");
@@ -137,7 +138,7 @@ TEST(the_best_actor_is_kept_also_across_a_resume) {
     succeed("echo 0 >count && " MOODY "'sh moody -1' --overwrite --max_steps 3 --save_steps 1 "
             "--save_total_limit 3 && rm -r out/metrics.jsonl out/checkpoints/*[23]");
     succeed(MOODY "'sh moody -1' --resume --max_steps 3");
-    assert_near(number_at(events("out", "summary"), 0, "best_reward"), 9, 0);
+    assert_near(number_at(events("out", "summary"), 0, "best_reward"), 7, 0);
     succeed("diff -r out/actor_best six/actor_best");
 }
 
