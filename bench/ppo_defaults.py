@@ -5,7 +5,6 @@ It prints the figures of docs/training.md, and fails if a default falls below it
 """
 
 import argparse
-import array
 import json
 import random
 import shlex

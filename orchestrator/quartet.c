@@ -118,7 +118,7 @@ typedef struct {
     double weight; /* its share of the report's means */
     /* It is the step's first and covers all of it, so the models are still those that played. */
     bool fresh;
-    bool weighs_gradients;
+    bool weighs_gradients; /* it first measures the two losses, for the texts' weight */
 } Batches;
 
 /* Otherwise the values need a pass of their own. */

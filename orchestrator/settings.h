@@ -12,7 +12,6 @@
 /* For a number whose default depends on the model or the data. */
 enum { AUTO = -1 };
 
-enum { DEFAULT_MAX_SEQ_LEN = 512 };
 #define DEFAULT_LORA_RATE 5e-4
 
 typedef enum { STAGE_SFT, STAGE_REWARD, STAGE_PPO, STAGE_COUNT } Stage;
