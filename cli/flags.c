@@ -81,7 +81,7 @@ const Flag flags[] = {
      .help = "held-out rows, whose files are left out of --data_path "
              "(default: the test files of a folder or data set)"},
     {"eval_data_path", PIPELINE, LIST(eval_data_path),
-     .help = "held-out rows (default: test files, or else a tenth of the prompts)"},
+     .help = "held-out rows (default: test files, or else a tenth of the conversations)"},
     {"sft_only_data_path", THEIRS(SFT), LIST(sft_only_data_path),
      .help = "more data, which is used whole whatever --data_split says"},
     {"data_split", THEIRS(TRAINERS) | PIPELINE, TEXT(data_split),
