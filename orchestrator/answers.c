@@ -1,6 +1,7 @@
 #include "orchestrator/answers.h"
 
 #include <errno.h>
+#include <stdio.h>
 
 #include "base/json.h"
 #include "base/log.h"

@@ -1,6 +1,7 @@
 /* A conversation: a line of stdin is a message, and its answer goes to stdout as it is drawn. All
  * else goes to stderr. */
 #include <errno.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "base/log.h"

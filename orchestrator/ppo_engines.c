@@ -1,4 +1,6 @@
 /* The engines of step 3: what each must hold, where it lives, and its loading. */
+#include <stdio.h>
+
 #include "base/log.h"
 #include "orchestrator/ppo.h"
 

@@ -1,5 +1,7 @@
 #include "orchestrator/showcase.h"
 
+#include <stdio.h>
+
 #include "base/log.h"
 #include "orchestrator/answers.h"
 #include "orchestrator/booth.h"
