@@ -13,15 +13,20 @@ static int longest_episode(const Ppo *ppo) {
     return MIN(limits.prompt_length + limits.answer_length, ppo->actor.config.context);
 }
 
+static int least_room(const Examples *prompts) {
+    int least = INT32_MAX;
+    for (int i = 0; prompts->items && i < prompts->count; i++)
+        least = MIN(least, prompts->items[i].room);
+    return least;
+}
+
 static EngineOptions reader(const Ppo *ppo, const Source *source, const char *name, HeadKind head,
                             int longest) {
     EngineOptions options = source_engine(source, &ppo->run, name, head);
     const Settings *settings = ppo->run.settings;
     int shortest_answer = settings->ignore_eos ? ppo->rollout.limits.answer_length : 1;
-    const Examples *parts[] = {&ppo->data.train, &ppo->data.eval};
-    for (size_t part = 0; part < COUNT_OF(parts); part++)
-        for (int i = 0; parts[part]->items && i < parts[part]->count; i++)
-            shortest_answer = MIN(shortest_answer, parts[part]->items[i].room);
+    int room = MIN(least_room(&ppo->data.train), least_room(&ppo->data.eval));
+    shortest_answer = MIN(shortest_answer, room);
     options.calls = (CallSizes){longest, dataset_shortest(&ppo->data) + shortest_answer - 1,
                                 (int64_t)longest * ppo->rollout.limits.episodes};
     return options;

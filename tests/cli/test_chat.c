@@ -124,7 +124,7 @@ TEST(an_unknown_template_is_refused_in_every_command_until_one_is_chosen) {
                          "--data_path pairs"),
                    1, "--reward_chat_template");
     succeed("quartet pipeline --random_init --model strange --data_path pairs --overwrite "
-            "--output_dir all "
+            "--output_dir all --allow_weak_reward_model "
             "--max_answer_seq_len 4 --step1_args '--chat_template chatml'");
     succeed("for saved in step2 step3/actor step3/critic; do "
             "cmp all/step1/chat_template.jinja all/$saved/chat_template.jinja || exit 1; done");

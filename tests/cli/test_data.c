@@ -242,12 +242,12 @@ TEST(all_steps_run_offline_on_linked_weights_with_a_stale_name) {
     assert_null(strstr(run.err, "Hub"));
 }
 
-TEST(the_pipeline_says_when_the_held_out_pairs_are_too_few_to_tell) {
+TEST(the_pipeline_goes_on_when_few_held_out_pairs_are_all_right) {
     write_numbered("three", "", 3);
-    Outcome run = succeed("quartet pipeline --random_init --model model --data_path three "
-                          "--eval_data_path three --output_dir thin --max_steps 1 "
-                          "--max_answer_seq_len 4 --step2_args '--max_steps 20'");
-    assert_contains(run.err, "100% of 3 held-out pairs, which are too few to tell");
+    succeed("quartet pipeline --random_init --model model --data_path three "
+            "--eval_data_path three --output_dir thin --max_steps 1 "
+            "--max_answer_seq_len 4 --step2_args '--max_steps 20'");
+    assert_near(number_at(events("thin/step2", "eval"), -1, "accuracy"), 1, 0);
 }
 
 int main(void) {
@@ -266,7 +266,7 @@ int main(void) {
         cmocka_unit_test(a_set_without_rejected_answers_gives_step_2_no_rows),
         cmocka_unit_test(with_a_model_data_counts_tokens_and_what_a_limit_would_cost),
         cmocka_unit_test(all_steps_run_offline_on_linked_weights_with_a_stale_name),
-        cmocka_unit_test(the_pipeline_says_when_the_held_out_pairs_are_too_few_to_tell),
+        cmocka_unit_test(the_pipeline_goes_on_when_few_held_out_pairs_are_all_right),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);
 }

@@ -89,7 +89,14 @@ class Bench:
         self.tokenizer.save_pretrained(folder / "theirs")
 
     def run(self, words: str) -> list[Any]:
-        command = [self.quartet, *words.split(), "--data_path", self.rows, "--threads", "1"]
+        command = [
+            str(self.quartet),
+            *words.split(),
+            "--data_path",
+            self.rows.name,
+            "--threads",
+            "1",
+        ]
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
         if done.returncode != 0:
             raise RuntimeError(f"{words}: {done.stderr[-400:]}")
