@@ -13,8 +13,8 @@ static bool writes_adapter(const Source *source, const Engine *engine) {
                                ? "began as one of DeepSpeed-Chat's"
                            : source->config.added_rows > 0
                                ? "has a larger vocabulary than its start"
-                           : !source->has_weights ? "began with random weights"
-                                                  : NULL;
+                           : !source->weights.present ? "began with random weights"
+                                                      : NULL;
     if (obstacle)
         log_note("no adapter is saved beside the merged %s, which %s", engine_options(engine)->name,
                  obstacle);
@@ -23,12 +23,12 @@ static bool writes_adapter(const Source *source, const Engine *engine) {
 
 static Status write_adapter(const Source *source, Engine *engine, SaveOptions options,
                             const char *fresh) {
-    Path folder;
+    Path folder, base;
+    TRY(output_final_path(source->absolute_name.text, &base));
     TRY(path_join(&folder, fresh, ADAPTER_FOLDER));
     TRY(folder_create(folder.text));
     TRY(tokenizer_save(source->encoder.tokenizer, folder.text, options.pad));
-    return engine_save_adapter(engine, folder.text, source->absolute_name.text,
-                               options.score_position);
+    return engine_save_adapter(engine, folder.text, base.text, options.score_position);
 }
 
 /* DeepSpeed-Chat's critic loader sizes the table by the tokenizer, to which for Llama it adds a pad

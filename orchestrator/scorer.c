@@ -2,10 +2,10 @@
 
 /* Release 0.1.0 read at the end of turn and recorded nothing, so it is known by how it spelled its
  * files. An adapter with a head speaks for itself, whoever wrote its base. */
-static const char *trained_position(const Source *source, WeightMarks *marks) {
+static const char *trained_position(const Source *source) {
     const ModelConfig *config = &source->config;
-    bool adapted = source->adapter.text[0] && weights_hold_score(source->adapter.text);
-    *marks = weights_marks(adapted ? source->adapter.text : source->folder.text);
+    bool adapted = source->adapter_weights.has_score;
+    const WeightMarks *marks = adapted ? &source->adapter_weights.marks : &source->weights.marks;
     const char *recorded = adapted ? marks->score_position : config->score_position;
     bool old = adapted ? marks->spaced_shapes
                        : config->from_release_0_1 || (marks->spaced_shapes && !config->has_version);
@@ -22,14 +22,13 @@ Status scorer_find_position(Source *source, const Settings *settings) {
     Encoder *encoder = &source->encoder;
     encoder->pad = source->config.pad;
     encoder->scored = text_for(settings->score_position);
-    if (source->config.from_upstream && weights_hold_score(source->folder.text)) {
+    if (source->config.from_upstream && source->weights.has_score) {
         encoder->scored = SCORED_BEFORE_TERMINATOR;
         return OK;
     }
     if (settings->score_position != AUTO || !source_has_score(source))
         return OK;
-    WeightMarks marks;
-    const char *name = trained_position(source, &marks);
+    const char *name = trained_position(source);
     for (int position = 0; score_position_names[position]; position++) {
         encoder->scored = text_for(position);
         if (strcmp(name, score_position_names[position]) == 0)

@@ -45,18 +45,25 @@ static Status load_tokenizer(Source *source, const Settings *settings) {
     return OK;
 }
 
-static Status survey_folders(Source *source) {
-    const char *folder = source->folder.text, *adapter = source->adapter.text;
-    source->has_weights = weights_present(folder);
-    source->has_score = weights_hold_score(folder) || (*adapter && weights_hold_score(adapter));
-    source->has_sentencepiece = folder_has(folder, "tokenizer.model");
+static Status survey_weights(Source *source) {
+    TRY(weights_survey(source->folder.text, &source->weights));
+    if (!source->adapter.text[0])
+        return OK;
+    return weights_survey_adapter(source->adapter.text, &source->adapter_weights);
+}
+
+static Status survey_folders(Source *source, const Settings *settings) {
+    Status status = survey_weights(source);
+    if (!(status == ERR_INPUT && settings->dry_run)) /* a plan does without the weights */
+        TRY(status);
+    source->has_sentencepiece = folder_has(source->folder.text, "tokenizer.model");
     if (path_is_folder(source->name) && realpath(source->name, source->absolute_name.text))
         return OK;
     return path_format(&source->absolute_name, "%s", source->name);
 }
 
 bool source_has_score(const Source *source) {
-    return source->has_score;
+    return source->weights.has_score || source->adapter_weights.has_score;
 }
 
 Status source_open(Source *source, const char *name_or_path, const Settings *settings) {
@@ -65,7 +72,7 @@ Status source_open(Source *source, const char *name_or_path, const Settings *set
     *source = (Source){.name = name_or_path};
     TRY(find_folders(source, settings));
     TRY(config_load(folder, &source->config));
-    TRY(survey_folders(source));
+    TRY(survey_folders(source, settings));
     TRY(count_parameters(source));
     Status status = load_tokenizer(source, settings);
     if (status == ERR_INPUT && settings->dry_run && !encoder->tokenizer) {
@@ -73,7 +80,7 @@ Status source_open(Source *source, const char *name_or_path, const Settings *set
         return OK;
     }
     TRY(status);
-    if (settings->random_init && !settings->dry_run && !source->has_weights)
+    if (settings->random_init && !settings->dry_run && !source->weights.present)
         log_note("%s has no weights, so they start at random", name_or_path);
     encoder->vocabulary = source->config.vocabulary;
     source->eos = tokenizer_eos(encoder->tokenizer);

@@ -11,7 +11,8 @@ typedef struct {
     Path folder;
     Path adapter; /* empty, unless the name is a PEFT adapter's; `folder` is then its base's */
     Path absolute_name; /* what finds it from any working folder */
-    bool has_weights, has_score, has_sentencepiece;
+    WeightSurvey weights, adapter_weights;
+    bool has_sentencepiece;
     ModelConfig config;
     size_t parameters;
     Encoder encoder;

@@ -84,9 +84,3 @@ Status format_open(const Format *format, TensorFiles *stored, const char *folder
     cJSON_Delete(index);
     return status;
 }
-
-Status format_remove(const Format *format, const char *folder) {
-    TRY(file_remove(folder, format->single));
-    TRY(file_remove(folder, format->index));
-    return files_remove(folder, format->any_shard);
-}

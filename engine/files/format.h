@@ -12,7 +12,6 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the formats are littl
 
 typedef struct {
     const char *single, *index; /* the names of a folder's one file, and of its index of shards */
-    const char *any_shard;      /* a shell pattern */
     /* Adds the tensors of the file that was opened last. */
     Status (*read)(TensorFiles *stored, StoredFile file);
 } Format;
@@ -20,7 +19,6 @@ typedef struct {
 bool format_present(const Format *format, const char *folder);
 MUST_USE Status format_open(const Format *format, TensorFiles *stored, const char *folder);
 MUST_USE Status format_open_file(const Format *format, TensorFiles *stored, const char *path);
-MUST_USE Status format_remove(const Format *format, const char *folder);
 
 /* For `read`. It fills in the tensor's name and file. */
 MUST_USE Status format_add_tensor(TensorFiles *stored, Str name, StoredTensor tensor);

@@ -14,7 +14,6 @@
 #define SINGLE "model.safetensors"
 #define INDEX "model.safetensors.index.json"
 #define SHARD "model-%05d-of-%05d.safetensors"
-#define ANY_SHARD "model-[0-9]*-of-[0-9]*.safetensors"
 #define METADATA "__metadata__"
 #define SCORE_POSITION "quartet_score_position"
 
@@ -103,7 +102,7 @@ done:
     return status;
 }
 
-static const Format SAFETENSORS = {SINGLE, INDEX, ANY_SHARD, read_header};
+static const Format SAFETENSORS = {SINGLE, INDEX, read_header};
 
 bool safetensors_present(const char *folder) {
     return format_present(&SAFETENSORS, folder);
@@ -205,8 +204,4 @@ Status safetensors_save(const TensorSource *source, const char *folder) {
         shards++;
     return shards == 1 ? safetensors_save_file(source, folder, SINGLE)
                        : write_shards(source, shards, folder);
-}
-
-Status safetensors_remove(const char *folder) {
-    return format_remove(&SAFETENSORS, folder);
 }

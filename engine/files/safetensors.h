@@ -10,9 +10,6 @@ bool safetensors_present(const char *folder);
 MUST_USE Status safetensors_open(TensorFiles *stored, const char *folder);
 MUST_USE Status safetensors_open_file(TensorFiles *stored, const char *path);
 
-/* Removes the weights that have the standard names, which a loader might take for newer ones. */
-MUST_USE Status safetensors_remove(const char *folder);
-
 MUST_USE Status safetensors_save(const TensorSource *source, const char *folder);
 /* All tensors into the one file `name`. */
 MUST_USE Status safetensors_save_file(const TensorSource *source, const char *folder,

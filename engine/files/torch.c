@@ -138,8 +138,7 @@ static Status read_file(TensorFiles *stored, StoredFile file) {
     return AT(status, "%s", file.path);
 }
 
-static const Format TORCH = {SINGLE, SINGLE ".index.json", "pytorch_model-[0-9]*-of-[0-9]*.bin",
-                             read_file};
+static const Format TORCH = {SINGLE, SINGLE ".index.json", read_file};
 
 bool torch_present(const char *folder) {
     return format_present(&TORCH, folder);
@@ -151,10 +150,6 @@ Status torch_open(TensorFiles *stored, const char *folder) {
 
 Status torch_open_file(TensorFiles *stored, const char *path) {
     return format_open_file(&TORCH, stored, path);
-}
-
-Status torch_remove(const char *folder) {
-    return format_remove(&TORCH, folder);
 }
 
 static Status write_archive(ZipWriter *zip, const TensorSource *source, Str pickle) {

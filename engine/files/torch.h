@@ -11,8 +11,5 @@ bool torch_present(const char *folder);
 MUST_USE Status torch_open(TensorFiles *stored, const char *folder);
 MUST_USE Status torch_open_file(TensorFiles *stored, const char *path);
 
-/* Removes the weights that have the standard names, which a loader might take for newer ones. */
-MUST_USE Status torch_remove(const char *folder);
-
 /* Writes one file, whatever `shard_bytes` says. The alias shares the storage of tensor 0. */
 MUST_USE Status torch_save(const TensorSource *source, const char *folder);

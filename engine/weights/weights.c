@@ -21,11 +21,6 @@ bool weights_present(const char *folder) {
     return safetensors_present(folder) || torch_present(folder);
 }
 
-Status weights_remove(const char *folder) {
-    TRY(safetensors_remove(folder));
-    return torch_remove(folder);
-}
-
 static Status open_files(TensorFiles *files, const char *folder) {
     return safetensors_present(folder) ? safetensors_open(files, folder)
                                        : torch_open(files, folder);
@@ -220,25 +215,23 @@ void weights_close(WeightSource *source) {
     peft_close(&source->adapter);
 }
 
-static Status open_folder(WeightSource *source, const char *folder) {
-    TRY(weights_present(folder) ? open_files(&source->stored, folder) : OK);
-    return folder_has(folder, PEFT_CONFIG) ? peft_open(&source->adapter, folder) : OK;
+Status weights_survey(const char *folder, WeightSurvey *survey) {
+    TensorFiles files = {0};
+    *survey = (WeightSurvey){.present = weights_present(folder)};
+    Status status = survey->present ? open_files(&files, folder) : OK;
+    survey->has_score = status == OK && find_score(&files);
+    survey->marks = files.marks;
+    tensor_files_close(&files);
+    return status;
 }
 
-bool weights_hold_score(const char *folder) {
-    WeightSource source = {0};
-    bool holds = open_folder(&source, folder) == OK && holds_score(&source);
-    weights_close(&source);
-    return holds;
-}
-
-WeightMarks weights_marks(const char *folder) {
-    WeightSource source = {0};
-    WeightMarks marks = {0};
-    if (open_folder(&source, folder) == OK)
-        marks = source.adapter.stored.count > 0 ? source.adapter.stored.marks : source.stored.marks;
-    weights_close(&source);
-    return marks;
+Status weights_survey_adapter(const char *folder, WeightSurvey *survey) {
+    Peft peft = {0};
+    Status status = peft_open(&peft, folder);
+    *survey = (WeightSurvey){true, status == OK && peft_replacement(&peft, SCORE_TENSOR),
+                             peft.stored.marks};
+    peft_close(&peft);
+    return status;
 }
 
 bool weights_have_score(const WeightSource *source, const Model *model) {

@@ -24,11 +24,15 @@ typedef struct {
 
 /* In safetensors or as pytorch_model.bin. */
 bool weights_present(const char *folder);
-MUST_USE Status weights_remove(const char *folder);
-/* Whether the weights of a model's or an adapter's folder can be read, and include a score head. */
-bool weights_hold_score(const char *folder);
-/* Of the adapter's, if the folder has one. Zeroed if they cannot be read. */
-WeightMarks weights_marks(const char *folder);
+
+/* What the headers of a model's or an adapter's weights tell. Zeroed, there are none. */
+typedef struct {
+    bool present, has_score;
+    WeightMarks marks;
+} WeightSurvey;
+
+MUST_USE Status weights_survey(const char *folder, WeightSurvey *survey);
+MUST_USE Status weights_survey_adapter(const char *folder, WeightSurvey *survey);
 
 /* Checks that the folder holds every tensor of the model in its shape, and reads none of them.
  * `adapter` is NULL, or the folder of a PEFT adapter to merge in. Close on failure too. */

@@ -94,7 +94,6 @@ TEST(lora_teaches_a_base_model_to_end_its_turn) {
             const cJSON *ids = member_at(answers, row, "token_ids");
             stopped += cJSON_GetArraySize(ids) == strlen("Yes.") + 1;
         }
-        print_message("stopped %d\n", stopped);
         assert_in_range(stopped, ROWS - 2, ROWS);
     }
 }

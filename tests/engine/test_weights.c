@@ -2,14 +2,13 @@
 #include <unistd.h>
 
 #include "base/json.h"
-#include "engine/files/safetensors.h"
 #include "engine/internal.h"
 #include "tests/support/models.h"
 
 static const char *save(Engine *engine, const char *name, uint64_t shard_bytes) {
     const char *folder = scratch_path("%s", name);
+    assert_ok(folder_remove(folder));
     assert_ok(folder_create(folder));
-    assert_ok(safetensors_remove(folder));
     assert_ok(engine_save(engine, folder, (SaveOptions){2, .shard_bytes = shard_bytes}));
     return folder;
 }

@@ -200,7 +200,7 @@ TEST(a_saved_file_reads_back_and_outlasts_a_failed_save) {
     const char *folder = scratch_path("saved");
     assert_ok(folder_create(folder));
     for (DataType type = 0; type < TYPE_COUNT; type++) {
-        TensorSource source = {2, type, 1, &source, describe, write_counting, "head"};
+        TensorSource source = {2, type, 1, &source, describe, write_counting, .alias = "head"};
         TensorFiles files = {0};
         assert_ok(torch_save(&source, folder));
         source.write = write_nothing;
@@ -214,12 +214,6 @@ TEST(a_saved_file_reads_back_and_outlasts_a_failed_save) {
         assert_int_equal(tensor_files_find(&files, "bias")->offset % 64, 0);
         tensor_files_close(&files);
     }
-    scratch_file("saved/pytorch_model.bin.index.json", "");
-    scratch_file("saved/pytorch_model-00001-of-00002.bin", "");
-    const char *other = scratch_file("saved/training_args.bin", "");
-    assert_ok(torch_remove(folder));
-    assert_int_equal(unlink(other), 0);
-    assert_int_equal(rmdir(folder), 0);
 }
 
 int main(void) {

@@ -165,7 +165,7 @@ class Bench:
         def logprobs(model: Model, row: dict[str, str]) -> torch.Tensor:
             turn = [{"role": "user", "content": row["prompt"]}]
             prompt = tokenizer.apply_chat_template(turn, add_generation_prompt=True)["input_ids"]
-            answer = tokenizer.encode(row["chosen"].strip() + "<|im_end|>")
+            answer = tokenizer.encode(row["chosen"] + "<|im_end|>")
             logits = model(input_ids=torch.tensor([prompt + answer])).logits[
                 0, len(prompt) - 1 : -1
             ]
