@@ -11,6 +11,7 @@
 #include "cli/names.h"
 #include "cli/ranks.h"
 #include "cli/recipes.h"
+#include "orchestrator/state.h"
 
 /* DeepSpeed-Chat's folders, in the order of `trainers`. */
 static const char *const folders[] = {"step1_supervised_finetuning",
@@ -69,28 +70,39 @@ static Status trainer_by_flags(const char *script, Words words, const Entry **tr
     return OK;
 }
 
+/* A recipe brings the conventions itself, and so does the record of a run that is resumed. Given
+ * as flags, they would win over what those say. */
+static Status choose_defaults(const Line *line, const char **defaults) {
+    const Settings *settings = &line->settings;
+    cJSON *job = NULL;
+    if (settings->resume && settings->output_dir)
+        TRY(state_peek_job(settings->output_dir, &job));
+    *defaults =
+        settings->recipe || json_member(job, "flags") ? "" : upstream_conventions(line->command);
+    cJSON_Delete(job);
+    return OK;
+}
+
 /* A wrong flag is found here, once, and not by every rank. They say the notes. */
-static Status check_flags(Line *line, Words words) {
+static Status check_flags(Line *line, Job *job) {
     log_mute(true);
-    Status status = line_parse(line, words, FROM_USER);
+    Status status = line_parse(line, job->words, FROM_USER);
     log_mute(false);
-    if (status != OK || line->settings.recipe)
-        return status;
-    TRY(line_parse_text(line, upstream_conventions(line->command), FROM_UPSTREAM));
-    return line_check_required(line);
+    TRY(status);
+    TRY(choose_defaults(line, &job->defaults));
+    job->planning = line->settings.dry_run || line->settings.print_settings;
+    TRY(line_parse_text(line, job->defaults, FROM_UPSTREAM));
+    return *job->defaults ? line_check_required(line) : OK;
 }
 
 static Status launch(const LaunchSettings *settings, const Entry *trainer, Words words) {
     Line line = line_start(trainer->command);
-    const Settings *job = &line.settings;
+    Job job = {.command = trainer->name, .words = words};
     Hosts hosts = {0};
-    Status status = check_flags(&line, words);
+    Status status = check_flags(&line, &job);
     TRY_GOTO(AT(status, "%s", trainer->name));
-    TRY_GOTO(hosts_choose(&hosts, settings, job->device == DEVICE_CPU));
-    /* A recipe brings the conventions itself, and its own flags must win over them. */
-    status = ranks_start(&hosts, (Job){trainer->name,
-                                       job->recipe ? "" : upstream_conventions(trainer->command),
-                                       words, job->dry_run || job->print_settings});
+    TRY_GOTO(hosts_choose(&hosts, settings, line.settings.device == DEVICE_CPU));
+    status = ranks_start(&hosts, job);
 done:
     hosts_free(&hosts);
     line_free(&line);

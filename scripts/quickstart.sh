@@ -26,6 +26,7 @@ else
         --step1_args "--num_train_epochs 20 --learning_rate 3e-3"
         --step2_args "--num_train_epochs 3" --step3_args "--num_train_epochs 10 --actor_learning_rate 1e-4")
 fi
+recipe+=(--allow_weak_reward_model) # it is to show all three steps, however short flags make them
 [[ " $* " == *" --overwrite "* ]] || recipe+=(--resume)
 exec "$QUARTET" pipeline "${recipe[@]}" --data_path "$examples/train.jsonl" \
     --eval_data_path "$examples/eval.jsonl" --output_dir "$output" "$@"

@@ -51,9 +51,22 @@ has_flag() {
     flag_value "$1" >/dev/null
 }
 
-# A recipe names its data, its stages, and in steps 1 and 2 its model.
-has_recipe() {
-    has_flag --recipe
+# choose_output DEFAULT: sets OUTPUT, and RESUMED to whether a run in it has a record of its models and
+# data. The program tells, by settling without them. It is never given the checker from the record.
+choose_output() {
+    OUTPUT=$(flag_value --output_dir) || OUTPUT=$1
+    ! has_flag --no_save || OUTPUT=''
+    RESUMED=false
+    has_flag --resume || return 0
+    local probe=(--resume --output_dir="$OUTPUT" --print_settings)
+    [[ $COMMAND != ppo ]] || probe+=(--reward_command=true)
+    ensure_built
+    ! "$QUARTET" "$COMMAND" "${probe[@]}" </dev/null &>/dev/null || RESUMED=true
+}
+
+# Whether the data, and in steps 1 and 2 the model, are named by a recipe or by the resumed run.
+has_inputs() {
+    $RESUMED || has_flag --recipe
 }
 
 has_config() {
@@ -74,27 +87,23 @@ choose_model() {
 # choose_stage FLAG GIVEN: adds the flag to STAGES. Without a value it is left to a recipe or a
 # config, or for several ranks to the planner, and is otherwise 0.
 choose_stage() {
-    if [[ -n $2 ]] || { is_alone && ! has_recipe && ! has_config; }; then STAGES+=("$1=${2:-0}"); fi
+    if [[ -n $2 ]] || { is_alone && ! has_flag --recipe && ! has_config; }; then STAGES+=("$1=${2:-0}"); fi
 }
 
-# run_step OUTPUT DEFAULT_FLAGS...: the user's flags come last, so they win. What is printed
+# run_step DEFAULT_FLAGS...: the user's flags come last, so they win. What is printed
 # also goes to training.log in the output folder, unless --no_save is given.
 run_step() {
-    local output=$1
-    shift
     if has_flag --dry_run; then plan_ranks; else launch_ranks; fi
     ensure_built
     local data=()
-    if ! has_flag --data_path && ! has_recipe; then
+    if ! has_flag --data_path && ! has_inputs; then
         note "No --data_path given: using the example data in $ROOT/scripts/examples."
         data=(--data_path "$ROOT/scripts/examples/train.jsonl"
             --eval_data_path "$ROOT/scripts/examples/eval.jsonl")
     fi
-    has_flag --output_dir && output=$(flag_value --output_dir)
-    ! has_flag --no_save || output=''
     local line=("${LAUNCHER[@]}" "$QUARTET" "$COMMAND" "$@" "${data[@]}" "${RANK_FLAGS[@]}"
-        ${output:+--output_dir="$output"} "${FLAGS[@]}")
+        ${OUTPUT:+--output_dir="$OUTPUT"} "${FLAGS[@]}")
     ! has_flag --dry_run || exec "${line[@]}"
-    [[ -z $output ]] || mkdir -p -- "$output" || die "cannot create $output"
-    supervise "${output:+$output/training.log}" "${line[@]}"
+    [[ -z $OUTPUT ]] || mkdir -p -- "$OUTPUT" || die "cannot create $OUTPUT"
+    supervise "${OUTPUT:+$OUTPUT/training.log}" "${line[@]}"
 }

@@ -246,7 +246,8 @@ TEST(ctrl_c_saves_a_real_run_and_its_log_survives_resuming_and_overwriting) {
                          .exit,
                      75);
     assert_refused(shell("%s", step), 2, "unfinished run");
-    succeed("%s --resume --max_steps %d", step, cJSON_GetArraySize(events("real", "train")) + 1);
+    succeed(SCRIPT("run_step1.sh") "real --resume --max_steps %d", /* with the run's own model */
+            cJSON_GetArraySize(events("real", "train")) + 1);
     succeed("%s --overwrite --max_steps 1", step);
     const char *log = succeed("cat real/training.log").out;
     assert_contains(log, "stopped by SIGINT");

@@ -21,7 +21,7 @@ static Status configure(Command command, const char *text, const char *more) {
     TRY(line_parse_text(
         &line, lasting_text("--deepspeed_config '%s' %s", write_config("ds.json", text), more),
         FROM_USER));
-    return settle(&line);
+    return settle(&line, &(cJSON *){NULL});
 }
 
 static const char whole[] =

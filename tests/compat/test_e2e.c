@@ -3,7 +3,7 @@
 
 #define TINY                                                                                       \
     "--model_name_or_path tiny --random_init --data_path rows.jsonl --max_steps 1 "                \
-    "--max_answer_seq_len 4 "
+    "--max_answer_seq_len 4 --allow_weak_reward_model "
 
 static const char *text_at(const cJSON *steps, int step, const char *key) {
     return member_at(steps, step, key)->valuestring;
@@ -58,8 +58,9 @@ TEST(steps_run_apart_give_what_they_give_together) {
     succeed("quartet pipeline " TINY "--output_dir apart --step 1 2 --dry_run && test ! -e apart");
     assert_contains(succeed("quartet pipeline " TINY "--output_dir apart --step 1 2").out,
                     "---=== Finished Steps [1, 2] in 0:");
-    Outcome last = succeed("quartet pipeline --data_path rows.jsonl --max_steps 1 "
-                           "--max_answer_seq_len 4 --output_dir apart --step 3");
+    Outcome last =
+        succeed("quartet pipeline --data_path rows.jsonl --max_steps 1 "
+                "--max_answer_seq_len 4 --allow_weak_reward_model --output_dir apart --step 3");
     assert_true(strstr(last.out, "Finished Step 3 in") && !strstr(last.out, "Finished Steps"));
     succeed(
         "quartet pipeline " TINY "--output_dir together && for model in actor critic; do "

@@ -92,7 +92,8 @@ TEST(two_ranks_outlast_their_reader_and_save_on_a_hang_up) {
                       "kill -s HUP -- -$job; wait $job");
     assert_int_equal(run.exit, 75);
     assert_below(59, cJSON_GetArraySize(events("hung", "train")));
-    succeed("ls hung/checkpoints/step-*");
+    succeed(ON_PATH DEEPSPEED "--trainer sft main.py --output_dir hung --resume --max_steps %d",
+            cJSON_GetArraySize(events("hung", "train")) + 1);
 }
 
 static int set_up(void **state) {

@@ -7,6 +7,7 @@
 #define PPO                                                                                        \
     "quartet ppo --random_init --actor_model model --data_path rows --max_answer_seq_len 4 "       \
     "--max_steps 4 --output_dir out "
+#define STEP_3 "'" SOURCE_DIR "/scripts/run_step3.sh' "
 #define FRESH PPO "--overwrite "
 enum { ROWS = 3 };
 
@@ -189,12 +190,12 @@ TEST(a_command_is_named_without_its_secrets) {
 
 #define SECRETIVE "--reward_command 'KEY=hush ./brief --token hush' "
     write_checker("brief", "[ $n != 8 ] || exit 3\n" SCORE_ONE);
-    const char *script =
-        "'" SOURCE_DIR "/scripts/run_step3.sh' model '' '' '' public --random_init "
-        "--data_path rows --max_answer_seq_len 4 --max_steps 4 --enable_tensorboard "
-        "--tensorboard_path public " SECRETIVE;
-    assert_failed(shell("%s", script), 1, "--reward_command ... ./brief ...: it exited");
-    succeed("%s --resume && " PPO SECRETIVE "--print_settings >public/settings", script);
+    assert_failed(shell(STEP_3 "model '' '' '' public --random_init --data_path rows --max_steps 4 "
+                               "--max_answer_seq_len 4 --enable_tensorboard "
+                               "--tensorboard_path public " SECRETIVE),
+                  1, "--reward_command ... ./brief ...: it exited");
+    succeed(STEP_3 "'' '' '' '' public --resume " SECRETIVE "&& " PPO SECRETIVE
+                   "--print_settings >public/settings");
     succeed(
         "quartet pipeline --model_name_or_path model --random_init --data_path pairs --step 1 3 "
         "--eval_data_path pairs --step3_args \"" SECRETIVE "\" --output_dir public/all "
