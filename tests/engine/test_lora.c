@@ -360,9 +360,9 @@ TEST(an_update_below_the_step_of_16_bits_survives_merging_and_averaging) {
         saved.folder = save(average);
         Engine *halfway = open_engine(runtime, saved);
         assert_near(share_kept(halfway, exact, narrowed), 0.5, 0.15);
-        Engine *all[] = {halfway, average, exact, reloaded, merged, adapted, narrowed};
-        for (size_t k = 0; k < COUNT_OF(all); k++)
-            engine_destroy(all[k]);
+        engine_destroy(halfway), engine_destroy(average), engine_destroy(exact);
+        engine_destroy(reloaded), engine_destroy(merged), engine_destroy(adapted);
+        engine_destroy(narrowed);
     }
     close_runtime(runtime);
 }

@@ -89,7 +89,7 @@ def require_same_reading(actual: dict[str, Any], expected: dict[str, Any]) -> No
 
 
 def compare_version_4(packages: Path, saved: dict[str, Path], tally: Tally) -> None:
-    reader = [sys.executable, Path(__file__).with_name("read_folders.py"), *saved.values()]
+    reader = [Path(sys.executable), Path(__file__).with_name("read_folders.py"), *saved.values()]
     environment = os.environ | {"PYTHONPATH": str(packages)}
     lines = subprocess.run(reader, env=environment, stdout=subprocess.PIPE, text=True, check=True)
     for (name, folder), reading in zip(saved.items(), parse_rows(lines.stdout), strict=True):
