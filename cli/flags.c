@@ -37,15 +37,15 @@ const char *const deployments[] = {"single_gpu", "single_node", "multi_node", NU
 #define FLAGS(field) FLAG_FLAGS, FIELD(field, const char *)
 #define LIST(field) FLAG_LIST, FIELD(field, Words)
 
-#define HEADING(title)                                                                             \
-    { .help = (title) }
+#define HEADING(title, resuming)                                                                   \
+    { .on_resume = (resuming), .help = (title) }
 #define NOT_POSSIBLE(kind, advice) kind, .use = UNSUPPORTED, .help = (advice)
 #define NOT_NEEDED(kind, reason) kind, .use = UNNEEDED, .help = (reason)
 #define NO_HYBRID(kind) NOT_NEEDED(kind, "generation always has its own kernels and KV cache")
 
 /* clang-format off */
 const Flag flags[] = {
-    HEADING("Models"),
+    HEADING("Models", INHERITED),
     {"model_name_or_path", THEIRS(ONE_MODEL | EVAL) | INFERRING | TOKENIZE,
      TEXT(model.name_or_path), .use = REQUIRED,
      .help = "a model folder, or a name on the Hugging Face Hub"},
@@ -71,18 +71,18 @@ const Flag flags[] = {
     {"random_init", COMPUTING, SWITCH(random_init),
      .help = "give random weights to a model folder that has none"},
 
-    HEADING("Data"),
+    HEADING("Data", COMPARED),
     {"data_path", THEIRS(TRAINERS) | PIPELINE | GENERATE | SCORE | DATA,
-     LIST(data_path), .use = REQUIRED,
+     LIST(data_path), .use = REQUIRED, .on_resume = INHERITED,
      .help = "JSON, CSV, text or Parquet files, folders of them, or data sets on the Hub"},
     {"data_path", EVAL, LIST(data_path),
      .help = "the rows to measure on (default: a few built-in ones)"},
-    {"eval_data_path", TRAINERS, LIST(eval_data_path),
+    {"eval_data_path", TRAINERS, LIST(eval_data_path), .on_resume = INHERITED,
      .help = "held-out rows, whose files are left out of --data_path "
              "(default: the test files of a folder or data set)"},
-    {"eval_data_path", PIPELINE, LIST(eval_data_path),
+    {"eval_data_path", PIPELINE, LIST(eval_data_path), .on_resume = INHERITED,
      .help = "held-out rows (default: test files, or else a tenth of the conversations)"},
-    {"sft_only_data_path", THEIRS(SFT), LIST(sft_only_data_path),
+    {"sft_only_data_path", THEIRS(SFT), LIST(sft_only_data_path), .on_resume = INHERITED,
      .help = "more data, which is used whole whatever --data_split says"},
     {"data_split", THEIRS(TRAINERS) | PIPELINE, TEXT(data_split),
      .help = "shares of the rows for steps 1, 2 and 3, such as 2,4,4 "
@@ -122,35 +122,37 @@ const Flag flags[] = {
     {"show_tokens", DATA, SWITCH(show_tokens),
      .help = "add each rendered text, its ids, and which of them sft learns"},
 
-    HEADING("Output and checkpoints"),
-    {"output_dir", THEIRS(TRAINERS), TEXT(output_dir),
+    HEADING("Output and checkpoints", INHERITED),
+    {"output_dir", THEIRS(TRAINERS), TEXT(output_dir), .on_resume = PER_ATTEMPT,
      .help = "where the model and metrics.jsonl go (default: a new folder in output/)"},
-    {"output_dir", PIPELINE, TEXT(output_dir),
+    {"output_dir", PIPELINE, TEXT(output_dir), .on_resume = PER_ATTEMPT,
      .help = "where step1, step2 and step3 go (default: a new folder in output/)"},
-    {"no_save", TRAINERS, SWITCH(no_save), .help = "write no model, checkpoint or metrics"},
-    {"overwrite", TRAINING, SWITCH(overwrite),
+    {"no_save", TRAINERS, SWITCH(no_save), .on_resume = PER_ATTEMPT,
+     .help = "write no model, checkpoint or metrics"},
+    {"overwrite", TRAINING, SWITCH(overwrite), .on_resume = PER_ATTEMPT,
      .help = "replace the run in the output folder, once this one has finished"},
     {"save_format", TRAINING, CHOICE(save_format, save_formats),
      .help = "bin writes pytorch_model.bin as DeepSpeed-Chat does"},
     {"max_shard_size", TRAINING, SIZE(max_shard_size), .help = "of a saved safetensors file"},
-    {"resume", TRAINING, SWITCH(resume),
-     .help = "go on from the output folder's newest checkpoint, if it has one"},
+    {"resume", TRAINING, SWITCH(resume), .on_resume = PER_ATTEMPT,
+     .help = "go on from the output folder's newest checkpoint, with its flags where none are given"},
     {"save_steps", TRAINING, INTEGER(save_steps, 0, INT_MAX),
      .help = "write a checkpoint every so many steps; 0 goes by the clock alone"},
     {"save_minutes", TRAINING, AMOUNT(save_minutes),
      .help = "and after so many minutes without one; 0 is never"},
     {"save_total_limit", TRAINING, INTEGER(save_total_limit, 0, INT_MAX),
      .help = "checkpoints to keep; 0 writes none"},
-    {"max_minutes", TRAINING, NUMBER(max_minutes, 0.001, 1e9),
+    {"max_minutes", TRAINING, NUMBER(max_minutes, 0.001, 1e9), .on_resume = PER_ATTEMPT,
      .help = "save a checkpoint and exit with 75 before this much time has passed"},
 
-    HEADING("Steps of the pipeline"),
+    HEADING("Steps of the pipeline", PER_ATTEMPT),
     {"step", THEIRS(PIPELINE), LIST(pipeline.steps),
      .help = "which of 1, 2 and 3 to run, in this order (default: all)"},
     {"step1_args", PIPELINE, FLAGS(step_args[0]), .help = "more flags for sft, in one quoted word"},
     {"step2_args", PIPELINE, FLAGS(step_args[1]), .help = "more flags for reward"},
     {"step3_args", PIPELINE, FLAGS(step_args[2]), .help = "more flags for ppo"},
     {"allow_weak_reward_model", PIPELINE, SWITCH(pipeline.allow_weak_reward_model),
+     .on_resume = INHERITED,
      .help = "run step 3 even if the reward model is no better than chance on held-out pairs"},
     {"actor-model", THEIRS(PIPELINE), TEXT(pipeline.actor_model),
      .help = "1.3b, 6.7b, 13b or 66b: follow DeepSpeed-Chat's recipes for that OPT model"},
@@ -165,7 +167,7 @@ const Flag flags[] = {
     {"output-dir", THEIRS(PIPELINE), TEXT(pipeline.output_dir),
      .help = "instead of --output_dir: where actor-models, reward-models and step3-models go"},
 
-    HEADING("Batches and length of the run"),
+    HEADING("Batches and length of the run", INHERITED),
     {"num_train_epochs", THEIRS(TRAINERS) | PIPELINE, COUNT(num_train_epochs),
      .help = "passes over the data"},
     {"max_steps", TRAINING, COUNT(max_steps),
@@ -192,7 +194,7 @@ const Flag flags[] = {
     {"seed", THEIRS(TRAINERS) | PIPELINE | GENERATE | EVAL | CHAT, INTEGER(seed, 0, INT_MAX),
      .help = "of all random choices"},
 
-    HEADING("Optimizer"),
+    HEADING("Optimizer", COMPARED),
     {"learning_rate", THEIRS(ONE_MODEL), AMOUNT(model.learning_rate),
      .help = "the peak rate (default: by the model's size)"},
     {"actor_learning_rate", THEIRS(PPO), AMOUNT(model.learning_rate),
@@ -217,7 +219,7 @@ const Flag flags[] = {
     {"align_overflow", THEIRS(PPO), SWITCH(ppo.align_overflow),
      .help = "skip the actor's and the critic's update if either's gradient overflows"},
 
-    HEADING("Answers"),
+    HEADING("Answers", COMPARED),
     {"max_new_tokens", THEIRS(EVAL | CHAT) | GENERATE, COUNT(max_answer_seq_len),
      .help = "tokens of an answer, EOS included (default: what the context leaves, at most 2048)"},
     {"temperature", PPO | GENERATE, AMOUNT(temperature), .help = "of sampling; 0 is greedy"},
@@ -228,7 +230,7 @@ const Flag flags[] = {
     {"language", THEIRS(EVAL), CHOICE(talk.language, languages), .help = "of the built-in prompts"},
     {"system", CHAT, TEXT(talk.system), .help = "a system message to start the conversation with"},
 
-    HEADING("Losses"),
+    HEADING("Losses", COMPARED),
     {"train_on", SFT | EVAL, CHOICE(train_on, learned_tokens),
      .help = "which tokens are learned: the assistant's turns, all, or its last turn"},
     {"pair_loss", REWARD, CHOICE(pair_loss, pair_losses),
@@ -272,17 +274,17 @@ const Flag flags[] = {
     {"enable_ema", THEIRS(PPO), SWITCH(ppo.enable_ema),
      .help = "keep a moving average of the actor, and save it as actor_ema"},
 
-    HEADING("Rewards from a checker"),
+    HEADING("Rewards from a checker", COMPARED),
     {"reward_command", PPO, TEXT(ppo.checker.command),
      .help = "a program that reads a JSON line for each answer, and writes {\"score\": x}"},
     {"reward_url", PPO, TEXT(ppo.checker.url),
      .help = "a server that scores answers, in OpenRLHF's remote reward protocol"},
     {"reward_label_column", PPO, TEXT(ppo.checker.label_column),
      .help = "the column that the server gets as labels (default: label, or else answer)"},
-    {"reward_timeout", PPO, NUMBER(ppo.checker.timeout, 0.001, 1e6),
+    {"reward_timeout", PPO, NUMBER(ppo.checker.timeout, 0.001, 1e6), .on_resume = INHERITED,
      .help = "seconds to wait for the program's next score, or for the server's reply (default: 180)"},
 
-    HEADING("LoRA"),
+    HEADING("LoRA", COMPARED),
     {"lora_dim", THEIRS(ONE_MODEL), INTEGER(model.lora_dim, INT_MIN, 4096),
      .help = "LoRA's rank; 0 trains the matrices themselves"},
     {"actor_lora_dim", THEIRS(PPO), INTEGER(model.lora_dim, INT_MIN, 4096),
@@ -306,7 +308,7 @@ const Flag flags[] = {
     {"only_optimize_lora", THEIRS(TRAINERS), SWITCH(only_optimize_lora),
      .help = "freeze all but the factors and a score head, in the models that have a LoRA rank"},
 
-    HEADING("Evaluation and logs"),
+    HEADING("Evaluation and logs", INHERITED),
     {"eval_interval", THEIRS(REWARD) | PPO, INTEGER(eval_interval, 0, INT_MAX),
      .help = "also evaluate every so many steps; 0 is never"},
     {"eval_iters", THEIRS(REWARD) | PPO, INTEGER(eval_iters, INT_MIN, INT_MAX),
@@ -317,7 +319,7 @@ const Flag flags[] = {
     {"print_answers", THEIRS(PPO), SWITCH(print_answers), .help = "print prompts and answers"},
     {"print_answers_interval", THEIRS(PPO), COUNT(print_answers_interval),
      .help = "every so many steps"},
-    {"profile", TRAINING, SWITCH(profile),
+    {"profile", TRAINING, SWITCH(profile), .on_resume = PER_ATTEMPT,
      .help = "at the end, print where the time went, by phase and op"},
     {"enable_tensorboard", THEIRS(TRAINERS) | PIPELINE, SWITCH(enable_tensorboard),
      .help = "write the metrics as TensorBoard events too"},
@@ -326,10 +328,11 @@ const Flag flags[] = {
     {"output", REPORT, TEXT(report_path),
      .help = "the page to write; - is stdout (default: report.html in the first folder)"},
 
-    HEADING("Hardware"),
+    HEADING("Hardware", PER_ATTEMPT),
     {"device", COMPUTING | SELFTEST, CHOICE(device, devices),
      .help = "where to compute; auto takes the first visible GPU if there is one"},
     {"dtype", THEIRS(TRAINERS) | INFERRING | PIPELINE, CHOICE(dtype, type_names),
+     .on_resume = INHERITED,
      .help = "of the weights, and on a GPU of activations "
              "(default: bf16 if a GPU has it, or fp32)"},
     {"threads", COMPUTING, INTEGER(threads, 1, 4096),
@@ -341,7 +344,7 @@ const Flag flags[] = {
     {"collective_timeout", COMPUTING | SELFTEST, NUMBER(collective_timeout, 0.001, 1e9),
      .help = "seconds after which a rank gives up waiting for the others"},
 
-    HEADING("Memory"),
+    HEADING("Memory", PER_ATTEMPT),
     {"memory_budget", COMPUTING, SIZE(memory_budget),
      .help = "fit the run into this much memory (default: the machine's or container's)"},
     {"gpu_memory_budget", COMPUTING, SIZE(gpu_memory_budget),
@@ -375,7 +378,7 @@ const Flag flags[] = {
      .help = "with --dry_run: plan for this many ranks on each node; mpirun starts real ones"},
     {"num_nodes", TRAINING, INTEGER(num_nodes, 1, 64), .help = "and for this many nodes"},
 
-    HEADING("Offload"),
+    HEADING("Offload", PER_ATTEMPT),
     {"offload", THEIRS(TRAINERS) | PIPELINE, SWITCH(offload),
      .help = "move the trained models' optimizers a tier down, and at stage 3 their weights"},
     {"offload_reference_model", THEIRS(PPO | DPO) | PIPELINE, SWITCH(offload_reference_model),
@@ -409,8 +412,8 @@ const Flag flags[] = {
      .help = "a JSON file with DeepSpeed's aio block, such as nvme-tune prints"},
     {"io_size", NVME_TUNE, SIZE(io_size), .help = "bytes moved for each setting"},
 
-    HEADING("Settings from elsewhere"),
-    {"recipe", TRAINERS, TEXT(recipe),
+    HEADING("Settings from elsewhere", INHERITED),
+    {"recipe", TRAINERS, TEXT(recipe), .on_resume = PER_ATTEMPT,
      .help = "take the settings of one of DeepSpeed-Chat's scripts; --recipe list names them"},
     {"upstream_defaults", TRAINERS, SWITCH(upstream_defaults),
      .help = "take DeepSpeed-Chat's defaults, with its rates, dropout and lengths"},
@@ -421,10 +424,10 @@ const Flag flags[] = {
     {"critic_deepspeed_config", PPO, TEXT(critic.deepspeed_config), .help = "the critic's"},
     {"ref_deepspeed_config", PPO | DPO, TEXT(ref.deepspeed_config), .help = "the reference's"},
     {"reward_deepspeed_config", PPO, TEXT(reward.deepspeed_config), .help = "the reward model's"},
-    {"print_settings", TRAINING, SWITCH(print_settings),
+    {"print_settings", TRAINING, SWITCH(print_settings), .on_resume = PER_ATTEMPT,
      .help = "print the values of all flags as JSON, and stop"},
 
-    HEADING("Estimates"),
+    HEADING("Estimates", PER_ATTEMPT),
     {"model_name_or_path", ESTIMATE, TEXT(estimate.model),
      .help = "a model folder or Hub name, of which only the config is read"},
     {"total_params", ESTIMATE, AMOUNT(estimate.total_params), .help = "instead of a model"},
@@ -436,7 +439,7 @@ const Flag flags[] = {
      .help = "the margin on host memory"},
     {"zero_stage", ESTIMATE, INTEGER(estimate.zero_stage, 0, 3), .help = "2 or 3; 0 is both"},
 
-    HEADING("Launcher"),
+    HEADING("Launcher", PER_ATTEMPT),
     {"num_gpus", THEIRS(LAUNCHER), INTEGER(launch.ranks_per_node, AUTO, 64),
      .help = "ranks on each node, on the CPU if it has no GPU (default: one for each GPU)"},
     {"num_nodes", THEIRS(LAUNCHER), INTEGER(launch.nodes, AUTO, 4096),
@@ -451,7 +454,7 @@ const Flag flags[] = {
     {"trainer", LAUNCHER, CHOICE(launch.trainer, trainer_names),
      .help = "what the script does (default: told from its folder, or else from its flags)"},
 
-    HEADING("Accepted, but not needed"),
+    HEADING("Accepted, but not needed", PER_ATTEMPT),
     {"deepspeed", THEIRS(TRAINERS),
      NOT_NEEDED(FLAG_SWITCH, "it has no effect in DeepSpeed-Chat either")},
     {"deepscale", THEIRS(TRAINERS),
@@ -492,7 +495,7 @@ const Flag flags[] = {
     {"log_level", THEIRS(LAUNCHER), NOT_NEEDED(FLAG_TEXT, "the launcher keeps no log")},
     {"quiet", THEIRS(LAUNCHER), NOT_NEEDED(FLAG_SWITCH, "the launcher keeps no log")},
 
-    HEADING("Refused"),
+    HEADING("Refused", PER_ATTEMPT),
     {"launcher_args", THEIRS(LAUNCHER),
      NOT_POSSIBLE(FLAG_FLAGS, "set mpirun's options through OMPI_MCA_ variables")},
     {"ssh_port", THEIRS(LAUNCHER), NOT_POSSIBLE(FLAG_INTEGER, "name the port in ~/.ssh/config")},
@@ -540,4 +543,12 @@ Settings command_defaults(Command command) {
     if (command & (EVAL | CHAT))
         settings.temperature = 0;
     return settings;
+}
+
+OnResume flag_on_resume(const Flag *flag) {
+    if (flag->on_resume != AS_ITS_HEADING)
+        return flag->on_resume;
+    while (flag->name)
+        flag--;
+    return flag->on_resume;
 }

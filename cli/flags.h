@@ -58,7 +58,15 @@ typedef enum {
     UNSUPPORTED, /* refused, with `help` as the way out */
 } FlagUse;
 
-/* A row with only `help` is the heading of those below it. */
+/* What --resume does about a flag. */
+typedef enum {
+    AS_ITS_HEADING,
+    COMPARED,    /* decides results: it is inherited when unset, and a change is named */
+    INHERITED,   /* only that: it changes no result, or a term of orchestrator/ stands for it */
+    PER_ATTEMPT, /* belongs to the machine or to one command line, and is not recorded */
+} OnResume;
+
+/* A row without a name is the heading of those below it. */
 typedef struct {
     const char *name; /* without its dashes */
     Scope commands;
@@ -67,6 +75,7 @@ typedef struct {
     double least, most;
     const char *const *choices;
     FlagUse use;
+    OnResume on_resume;
     const char *help;
 } Flag;
 
@@ -88,6 +97,8 @@ extern const size_t flag_count, alias_count;
 extern const char *const deployments[];
 
 Settings command_defaults(Command command);
+
+OnResume flag_on_resume(const Flag *flag);
 
 static inline bool flag_is_setting(const Flag *flag) {
     return flag->use == OPTIONAL || flag->use == REQUIRED;

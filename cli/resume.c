@@ -15,38 +15,13 @@
     "{" SPLITS_OF_0_1 ", \"--joint_tokenization\": true, \"--score_position\": \"end_of_turn\", "  \
     "\"--no_clip_outliers\": true, \"--no_fit_baseline\": true}"
 
-static bool is_among(const char *name, const char *const *names) {
-    while (*names && strcmp(name, *names) != 0)
-        names++;
-    return *names != NULL;
-}
-#define AMONG(name, ...) is_among(name, (const char *[]){__VA_ARGS__, NULL})
-typedef enum { RESUME_COMPARES, RESUME_INHERITS, RESUME_IGNORES } Resuming;
-static Resuming flag_resuming(const Flag *flag) {
-    const Flag *heading = flag;
-    while (heading->name)
-        heading--;
-    if (AMONG(flag->name, "dtype", "data_path", "eval_data_path", "sft_only_data_path",
-              "allow_weak_reward_model"))
-        return RESUME_INHERITS;
-    if (AMONG(heading->help, "Hardware", "Memory", "Offload", "Steps of the pipeline") ||
-        AMONG(flag->name, "output_dir", "no_save", "overwrite", "resume", "max_minutes", "profile",
-              "recipe", "print_settings"))
-        return RESUME_IGNORES;
-    return AMONG(heading->help, "Models", "Output and checkpoints", "Batches and length of the run",
-                 "Evaluation and logs", "Settings from elsewhere") ||
-                   AMONG(flag->name, "reward_timeout")
-               ? RESUME_INHERITS
-               : RESUME_COMPARES;
-}
-
 static const void *setting_of(const Line *line, const Flag *flag) {
     return (const char *)&line->settings + flag->offset;
 }
 
 static bool is_recorded(Command command, const Flag *flag) {
     return (flag->commands & command) && flag_is_setting(flag) &&
-           flag_resuming(flag) != RESUME_IGNORES;
+           flag_on_resume(flag) != PER_ATTEMPT;
 }
 
 /* A checker may hold a credential, and a checkpoint is no place to take a command from. So the
@@ -107,7 +82,7 @@ Status resume_record(Line *line, const Line *const *pipeline) {
     if (!values)
         return ERR_SYSTEM;
     for (const Flag *flag = flags; flag < flags + flag_count; flag++) {
-        if (!is_recorded(line->command, flag) || flag_resuming(flag) != RESUME_COMPARES ||
+        if (!is_recorded(line->command, flag) || flag_on_resume(flag) != COMPARED ||
             is_checker(line, flag))
             continue;
         Decimal room;

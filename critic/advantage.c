@@ -87,3 +87,12 @@ void advantage_whiten(Rollout *rollout) {
         for (int k = 0; k < e->answer_length; k++)
             e->advantages[k] = (e->advantages[k] - mean) * scale;
 }
+
+void advantage_scale(Episode *episode) {
+    double squares = 0;
+    for (int k = 0; k < episode->answer_length; k++)
+        squares += pow(episode->advantages[k], 2);
+    double scale = 1 / sqrt(squares / episode->answer_length + 1e-8);
+    for (int k = 0; k < episode->answer_length; k++)
+        episode->advantages[k] *= scale;
+}

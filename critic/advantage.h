@@ -22,3 +22,5 @@ void advantage_rloo(Rollout *rollout, int samples);
 
 /* To mean 0 and variance 1 over all the rollout's tokens. Equal advantages become 0. */
 void advantage_whiten(Rollout *rollout);
+/* To a mean square of 1, for a lone answer: there the mean is all that its score says. */
+void advantage_scale(Episode *episode);

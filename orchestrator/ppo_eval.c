@@ -14,6 +14,7 @@ enum { PRINTED_ANSWERS = 2 };
 typedef struct {
     double reward, squared_reward, checker_reward, kl, answer_length, truncated_fraction, variety;
     double entropy_sum; /* over an answer's tokens */
+    ScoreRange scores;
 } Means;
 
 static int evaluated_prompts(const Ppo *ppo) {
@@ -26,6 +27,7 @@ static int evaluated_prompts(const Ppo *ppo) {
 static void add_batch(Means *means, Ppo *ppo, const PpoReport *report, int prompts) {
     const Rollout *rollout = &ppo->rollout;
     double share = (double)rollout->count / prompts;
+    score_range_add(&means->scores, rollout);
     means->reward += share * report->reward;
     means->checker_reward += share * report->checker_reward;
     means->kl += share * report->kl;
@@ -116,6 +118,15 @@ Status ppo_recall_best(Ppo *ppo) {
     return OK;
 }
 
+/* One answer must not choose the actor. */
+static double selection_reward(const Ppo *ppo, const Means *means) {
+    const ScoreRange *range = &means->scores;
+    double excess = range->highest - score_range_clip(range, range->highest) + range->lowest -
+                    score_range_clip(range, range->lowest);
+    return means->reward -
+           (ppo->quartet.settings.no_clip_outliers ? 0 : excess / evaluated_prompts(ppo));
+}
+
 /* The highest of several noisy means is too high, so the actor that it chooses is measured again,
  * on answers that have no part in any choice. */
 static Status keep_if_best(Ppo *ppo, int step, double reward) {
@@ -155,5 +166,5 @@ Status ppo_evaluate(Ppo *ppo, int step) {
     TRY(run_record(&ppo->run, "eval", step, metrics));
     TRY(sample_log_write(&ppo->run, &ppo->actor, &ppo->rollout,
                          (Occasion){step, .held_out = true, .stride = 1}));
-    return keep_if_best(ppo, step, means.reward);
+    return keep_if_best(ppo, step, selection_reward(ppo, &means));
 }

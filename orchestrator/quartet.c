@@ -88,6 +88,11 @@ static void whiten(const Quartet *quartet, Rollout *rollout) {
     const PpoSettings *settings = &quartet->settings;
     if (settings->no_whiten_advantages)
         return;
+    bool scores_differ = quartet->scores.lowest < quartet->scores.highest;
+    if (settings->lam == 1 && rollout->count == 1 && scores_differ) {
+        advantage_scale(rollout->episodes);
+        return;
+    }
     if (settings->lam == 1 && !settings->no_fit_baseline)
         advantage_fit_baseline(rollout);
     advantage_whiten(rollout);

@@ -58,7 +58,7 @@ check "many rounds of the op table on emulated CUDA" quietly "$ROOT/build/tests/
 check "random tables from every writer" quietly "$PYTHON" "$ROOT/tests/oracle/check_containers.py" \
     --dump_records "$ROOT/build/tests/containers/dump_records" --long
 check "every allocation, write, sync and rename of a run failing" every_failure_leaves_a_checkpoint
-for program in resume/test_{kills,trouble,format} compat/test_upstream_{scripts,matrix}; do
+for program in resume/test_{kills,trouble,format,overwrite} compat/test_upstream_{scripts,matrix}; do
     check "$program, in full" quietly env QUARTET_LONG=1 "$ROOT/build/tests/$program"
 done
 for program in test_{round_trips,splits,swap_ranges}; do
@@ -71,6 +71,7 @@ check "PyTorch's files, one of them above 4 GiB" quietly "$PYTHON" \
 check "added tokens against transformers" quietly "$PYTHON" "$ROOT/tests/oracle/check_added_tokens.py" \
     --resave_tokenizer "$ROOT/build/tests/tokenizer/resave_tokenizer" --data_dir "$TEST_DATA"
 check "installing from a clone and from the package" quietly "$ROOT/tests/install/check.sh" --full
+check "PPO's defaults on three seeds" quietly python3 "$ROOT/bench/ppo_defaults.py" --quartet "$QUARTET"
 check "the verifiable example" example verifiable
 for seed in 1 2 1234; do
     check "the quickstart with seed $seed" example quickstart --seed "$seed"

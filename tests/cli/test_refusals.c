@@ -4,7 +4,8 @@
 #define GOOD_ROW "{\"prompt\": \"a\", \"chosen\": \"b\", \"rejected\": \"c\"}\n"
 #define EARLIER "{\"event\": \"train\", \"step\": 1}\n"
 #define SFT "quartet sft --random_init --model model --overwrite --output_dir out "
-#define PPO "quartet ppo --random_init --data_path good --overwrite --output_dir out --actor_model model "
+#define PPO                                                                                        \
+    "quartet ppo --random_init --data_path good --overwrite --output_dir out --actor_model model "
 #define PIPELINE "quartet pipeline --random_init --model model --overwrite --output_dir out "
 
 static int set_up(void **state) {
@@ -17,8 +18,7 @@ static int set_up(void **state) {
 
 static void check(const char *line, int exit, const char *cause) {
     assert_refused(shell("%s", line), exit, cause);
-    assert_string_equal(succeed("ls -A out; cat out/metrics.jsonl").out,
-                        "metrics.jsonl\n" EARLIER);
+    assert_string_equal(succeed("ls -A out; cat out/metrics.jsonl").out, "metrics.jsonl\n" EARLIER);
 }
 
 TEST(missing_files_are_named) {
@@ -27,7 +27,8 @@ TEST(missing_files_are_named) {
     check(SFT "--data_path good --model ./nowhere", 1, "./nowhere");
     check(SFT "--data_path good --model out", 1, "out has no config.json");
     check(SFT "--data_path good --model some/model", 1, "cannot be reached");
-    check("quartet sft --model model --data_path good --overwrite --output_dir out", 1, "--random_init");
+    check("quartet sft --model model --data_path good --overwrite --output_dir out", 1,
+          "--random_init");
     succeed("mkdir bare && cp model/config.json bare");
     check(SFT "--data_path good --model bare", 1, "tokenizer");
     check(SFT "--data_path good --output_dir good/folder", 1, "good/folder");
@@ -92,14 +93,15 @@ TEST(a_token_beyond_the_model_s_vocabulary_is_refused) {
 }
 
 TEST(a_run_does_not_save_over_the_model_that_it_starts_from) {
-    succeed("mkdir round && cp -r model round/actor && mkdir turn && cp -r model turn/step2");
+    succeed(SFT "--data_path good --output_dir start && mkdir round turn && "
+                "cp -r start round/actor && cp -r start turn/step2");
     succeed("mkdir project && touch project/vocab.json");
     check(SFT "--data_path good --output_dir project", 2,
           "has a vocab.json that saving would replace");
-    check(SFT "--data_path good --output_dir ./model/", 2, "would save over it");
+    check(SFT "--data_path good --model start --output_dir ./start/", 2, "would save over it");
     check(PPO "--actor_model round/actor --critic_model model --output_dir round", 2,
           "would save over it");
-    check(PIPELINE "--data_path good --model turn/step2 --output_dir turn", 2,
+    check(PIPELINE "--data_path good --model turn/step2 --overwrite --output_dir turn", 2,
           "would save over it");
 }
 

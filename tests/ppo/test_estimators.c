@@ -142,12 +142,25 @@ TEST(the_best_actor_is_kept_also_across_a_resume) {
     succeed("diff -r out/actor_best six/actor_best");
 }
 
+/* The first held-out answer of the untrained actor gets 1000, and later ones get more on the whole.
+ */
+TEST(one_held_out_score_does_not_choose_the_best_actor) {
+    scratch_file("lucky", "n=0\nwhile read -r line; do\nn=$((n + 1))\n"
+                          "echo \"{\\\"score\\\": $((n == 1 ? 1000 : n % 2 + 3 * (n > 32)))}\"\n"
+                          "done\n");
+    succeed(MOODY "'sh lucky' --overwrite --max_steps 2");
+    assert_below(number_at(events("out", "eval"), 1, "reward"),
+                 number_at(events("out", "eval"), 0, "reward"));
+    assert_near(number_at(events("out", "summary"), 0, "best_step"), 2, 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_estimator_learns_from_a_checker_and_only_gae_has_a_critic),
         cmocka_unit_test(how_a_step_is_cut_up_and_placed_changes_no_gradient),
         cmocka_unit_test(without_a_critic_the_reward_model_may_still_stand_in_its_place),
         cmocka_unit_test(what_cannot_work_is_refused),
+        cmocka_unit_test(one_held_out_score_does_not_choose_the_best_actor),
         cmocka_unit_test(evaluations_log_samples_and_do_not_change_the_training),
         cmocka_unit_test(the_best_actor_is_kept_also_across_a_resume),
     };

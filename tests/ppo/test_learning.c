@@ -285,6 +285,14 @@ TEST(a_rare_success_is_learned) {
     }
 }
 
+TEST(steps_of_one_answer_learn) {
+    Game game = {count_liked, 400, 1, 1, 4, false, 1e-3, .settings = default_settings.ppo};
+    Match match;
+    match_open(&match, game);
+    assert_below(3, finish(&match, 40).reward);
+    match_close(&match);
+}
+
 static double starts_liked(Tokens answer) {
     return answer.ids[0] == LIKED;
 }
@@ -380,6 +388,7 @@ int main(void) {
         cmocka_unit_test(scores_of_any_scale_and_offset_are_learned),
         cmocka_unit_test(one_outlying_score_spoils_no_run),
         cmocka_unit_test(a_rare_success_is_learned),
+        cmocka_unit_test(steps_of_one_answer_learn),
         cmocka_unit_test(the_first_token_of_a_long_answer_gets_its_credit),
         cmocka_unit_test(both_losses_act_with_a_text),
         cmocka_unit_test(an_actor_that_stops_at_once_is_scored_and_learns_to_talk),

@@ -91,8 +91,10 @@ TEST(a_checker_is_never_stored_and_its_changes_are_named) {
     assert_refused(shell("quartet ppo --resume --output_dir out"), 2, "pass it again");
     assert_contains(succeed("quartet ppo " CHECKER "--skip_bad_rows --resume --output_dir out").err,
                     "changed terms (--skip_bad_rows: off before, on now)");
-    assert_contains(succeed("cp one two && quartet ppo --reward_command 'sh two' --resume --output_dir out").err,
-                    "sh one before, sh two now");
+    assert_contains(
+        succeed("cp one twin && quartet ppo --reward_command 'sh twin' --resume --output_dir out")
+            .err,
+        "sh one before, sh twin now");
 }
 
 TEST(two_runs_cannot_write_to_one_folder) {
