@@ -130,22 +130,12 @@ static Status write_file(const TokenizerFile *file, const char *folder) {
 
 Status files_write(const TokenizerFiles *files, const char *folder, const FileEdit *edits,
                    size_t edit_count) {
-    TokenizerFiles old = {0};
-    Status status;
     TRY(folder_create(folder));
-    TRY_GOTO(list_files(&old, folder));
-    for (size_t i = 0; i < old.count; i++) {
-        const char *name = old.list[i].name;
-        if (!files_find(files, name) && !is_edited(name, edits, edit_count))
-            TRY_GOTO(file_remove(folder, name));
-    }
     for (size_t i = 0; i < files->count; i++)
         if (!is_edited(files->list[i].name, edits, edit_count))
-            TRY_GOTO(write_file(&files->list[i], folder));
+            TRY(write_file(&files->list[i], folder));
     for (size_t i = 0; i < edit_count; i++)
         if (edits[i].value)
-            TRY_GOTO(json_save(folder, edits[i].name, edits[i].value));
-done:
-    files_free(&old);
-    return status;
+            TRY(json_save(folder, edits[i].name, edits[i].value));
+    return OK;
 }

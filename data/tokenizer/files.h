@@ -1,5 +1,5 @@
-/* The files that make up a tokenizer, held in memory so that it can be saved anywhere, even over
- * the folder it came from. */
+/* The files that make up a tokenizer, held in memory so that a save does not depend on the
+ * folder that they came from. */
 #pragma once
 
 #include "base/json.h"
@@ -48,6 +48,5 @@ typedef struct {
     const cJSON *value;
 } FileEdit;
 
-/* Leaves `folder` with these tokenizer files and no others. */
 MUST_USE Status files_write(const TokenizerFiles *files, const char *folder, const FileEdit *edits,
                             size_t edit_count);

@@ -69,6 +69,6 @@ bool tokenizer_same_vocabulary(const Tokenizer *a, const Tokenizer *b);
  * vocabulary whose spelling does not occur in text. */
 int32_t tokenizer_spare_pad(const Tokenizer *tokenizer, int32_t terminator);
 
-/* Writes the whole tokenizer into `folder`, which may be the one it came from, and removes
- * tokenizer files of another model there. With `pad` >= 0, that token is saved as the pad token. */
+/* Writes the whole tokenizer into `folder`, which must hold no other. With `pad` >= 0, that token
+ * is saved as the pad token. */
 MUST_USE Status tokenizer_save(const Tokenizer *tokenizer, const char *folder, int32_t pad);

@@ -150,6 +150,7 @@ TEST(an_answer_is_read_back_as_a_row_holds_it) {
 
 /* Saves the tokenizer, and opens the copy with its own template. */
 static const char *reopen_saved(void) {
+    assert_ok(folder_remove(scratch_path("saved")));
     assert_ok(tokenizer_save(tokenizer, scratch_path("saved"), -1));
     assert_ok(open_chat(scratch_path("saved"), NULL));
     return chat_name(&chat);
