@@ -142,7 +142,7 @@ TEST(an_answer_is_read_back_as_a_row_holds_it) {
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         Text answer = {0};
         assert_ok(open_chat(folder_with(SPECIALS, NULL), cases[i][0]));
-        chat_read_answer(&chat, str_from(cases[i][1]), str_from(cases[i][2]), &answer);
+        chat_read_answer(&chat, str_from(cases[i][1]), str_from(cases[i][2]), false, &answer);
         assert_string_equal(answer.bytes, cases[i][3]);
         text_free(&answer);
     }
