@@ -249,11 +249,23 @@ static Status take_schedule_kind(Config *config) {
     return refuse_string(config, KEY_SCHEDULER, "WarmupLR, WarmupDecayLR or WarmupCosineLR");
 }
 
+static Status take_warmup_type(Config *config) {
+    int *setting = &config->settings->warmup_type;
+    if (!has(config, KEY_WARMUP_TYPE)) {
+        if (has(config, KEY_SCHEDULER) && line_origin(config->line, setting) == FROM_DEFAULT)
+            *setting = WARMUP_LOG;
+        return OK;
+    }
+    for (int type = 0; warmup_names[type]; type++)
+        if (strcmp(string(config, KEY_WARMUP_TYPE), warmup_names[type]) == 0)
+            return set_int(config, KEY_WARMUP_TYPE, setting, type);
+    return refuse_string(config, KEY_WARMUP_TYPE, "linear or log");
+}
+
 static Status take_schedule(Config *config) {
     Settings *settings = config->settings;
     TRY(take_int(config, KEY_WARMUP, &settings->num_warmup_steps));
-    if (has(config, KEY_WARMUP_TYPE) && strcmp(string(config, KEY_WARMUP_TYPE), "linear") != 0)
-        return refuse_string(config, KEY_WARMUP_TYPE, "linear");
+    TRY(take_warmup_type(config));
     /* In PPO, a step may hold several updates. */
     if (has(config, KEY_TOTAL_STEPS) &&
         (config->line->command == PPO || number(config, KEY_TOTAL_STEPS, 0) != settings->max_steps))
@@ -261,14 +273,7 @@ static Status take_schedule(Config *config) {
                     "\"%s\" is not the run's length, which the schedule always spans; make it "
                     "\"auto\", and set that length with --max_steps",
                     config->found[KEY_TOTAL_STEPS].path);
-    if (!has(config, KEY_SCHEDULER))
-        return OK;
-    TRY(take_schedule_kind(config));
-    if (!config->found[KEY_WARMUP_TYPE].path && settings->num_warmup_steps != 0)
-        log_warning("%s: the warm-up is linear, where DeepSpeed's would be logarithmic; set "
-                    "\"scheduler.params.warmup_type\" to \"linear\"",
-                    config->file);
-    return OK;
+    return has(config, KEY_SCHEDULER) ? take_schedule_kind(config) : OK;
 }
 
 static Status take_tensorboard(Config *config) {

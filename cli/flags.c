@@ -205,6 +205,8 @@ const Flag flags[] = {
      .help = "how the rate falls"},
     {"num_warmup_steps", THEIRS(TRAINERS), INTEGER(num_warmup_steps, 0, INT_MAX),
      .help = "updates of warm-up (default: a tenth of the run, at most 100)"},
+    {"warmup_type", TRAINERS, CHOICE(warmup_type, warmup_names),
+     .help = "how the rate rises; log is the default of a ds_config.json's scheduler"},
     {"weight_decay", THEIRS(ONE_MODEL), AMOUNT(model.weight_decay),
      .help = "AdamW's decay, on all but biases and norms"},
     {"actor_weight_decay", THEIRS(PPO), AMOUNT(model.weight_decay),

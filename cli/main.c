@@ -1,9 +1,23 @@
 #include <stdio.h>
+#include <stdlib.h>
+#include <sys/auxv.h>
 #include <sysexits.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "cli/cli.h"
 #include "engine/comm/world.h"
+
+/* By default, GNU OpenMP's threads spin for milliseconds at each barrier, and on a busy machine
+ * keep the very thread that they wait for from a core. This many turns, about 0.2 ms, still bridge
+ * the gaps between ops. The library reads its setting before main(), so the program starts again;
+ * should that fail, it goes on as it is. */
+static void limit_spinning(char **argv) {
+    if (getenv("GOMP_SPINCOUNT") || getenv("OMP_WAIT_POLICY") ||
+        setenv("GOMP_SPINCOUNT", "5000", false) != 0)
+        return;
+    execv((const char *)getauxval(AT_EXECFN), argv); /* NOLINT(performance-no-int-to-ptr) */
+}
 
 static void report_failure(void) {
     progress_end();
@@ -16,6 +30,7 @@ static void report_failure(void) {
 }
 
 int main(int argc, char **argv) {
+    limit_spinning(argv);
     setvbuf(stderr, NULL, _IOLBF, 0); /* so that a line stays whole in a log that stdout shares */
     Status status = cli_run((Words){argv + 1, argc - 1});
     if (status == OK && (fflush(stdout) != 0 || ferror(stdout)))

@@ -1,6 +1,7 @@
 #include "cli/manual.h"
 
 #include <stdarg.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "cli/values.h"

@@ -7,13 +7,12 @@
 #include "cli/commands.h"
 #include "cli/values.h"
 #include "orchestrator/state.h"
-#include "reward/public_name.h"
 
 /* What release 0.1.0 did, where that had no flag yet. Its checkpoints name no release. */
 #define SPLITS_OF_0_1 "\"--legacy_splits\": true"
 #define FLAGS_OF_0_1                                                                               \
     "{" SPLITS_OF_0_1 ", \"--joint_tokenization\": true, \"--score_position\": \"end_of_turn\", "  \
-    "\"--no_clip_outliers\": true, \"--no_fit_baseline\": true}"
+    "\"--no_clip_outliers\": true, \"--no_fit_baseline\": true, \"--warmup_type\": \"linear\"}"
 
 static const void *setting_of(const Line *line, const Flag *flag) {
     return (const char *)&line->settings + flag->offset;

@@ -9,7 +9,6 @@
 #include "cli/recipes.h"
 #include "cli/resume.h"
 #include "cli/values.h"
-#include "reward/public_name.h"
 
 static Status follow_recipe(Line *line) {
     Settings *settings = &line->settings;

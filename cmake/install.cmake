@@ -35,6 +35,6 @@ install_link(deepspeed ../../bin/quartet libexec/quartet) # on PATH only by the 
 install(FILES ${PROJECT_BINARY_DIR}/quartet.1 DESTINATION share/man/man1)
 install(FILES ${PROJECT_BINARY_DIR}/quartet.bash DESTINATION share/bash-completion/completions
   RENAME quartet)
-install(FILES README.md DESTINATION share/doc/quartet)
+install(FILES README.md CHANGELOG.md DESTINATION share/doc/quartet)
 install(FILES LICENSE DESTINATION share/doc/quartet RENAME copyright)
 install(DIRECTORY docs DESTINATION share/doc/quartet)

@@ -83,7 +83,8 @@ static double lora_rate(const Settings *settings, const ModelSettings *model) {
 Training course_training(const Settings *settings, const ModelSettings *model, const char *name,
                          size_t parameters, double rate_at_82m, int64_t updates) {
     Schedule schedule = {settings->lr_scheduler_type, model->learning_rate,
-                         settings->num_warmup_steps, (int)MIN(updates, INT32_MAX)};
+                         settings->num_warmup_steps, (int)MIN(updates, INT32_MAX),
+                         settings->warmup_type};
     if (schedule.peak == AUTO)
         schedule.peak = default_rate(rate_at_82m, parameters);
     if (schedule.warmup == AUTO)

@@ -7,8 +7,6 @@
  * Every rank makes the same calls. Only the first touches the folder. */
 #pragma once
 
-#include <stdio.h>
-
 #include "orchestrator/run_files.h"
 
 #define NEW_RUN ".new-run"

@@ -1,6 +1,7 @@
 /* The actor on held-out prompts. Each prompt draws the same random numbers at every evaluation, so
  * two evaluations differ only by what the actor has learned. */
 #include <math.h>
+#include <stdio.h>
 
 #include "base/log.h"
 #include "orchestrator/answers.h"

@@ -1,6 +1,7 @@
 #include "orchestrator/routine.h"
 
 #include <signal.h>
+#include <stdio.h>
 
 #include "base/interrupt.h"
 #include "base/log.h"

@@ -8,6 +8,7 @@
 #include "engine/optim/adamw.h"
 #include "orchestrator/estimate.h"
 #include "reward/checker_options.h"
+#include "reward/public_name.h"
 
 /* For a number whose default depends on the model or the data. */
 enum { AUTO = -1 };
@@ -147,6 +148,7 @@ typedef struct {
     int train_batch_size, eval_batch_size, generation_batch_size, gradient_accumulation_steps;
     int num_train_epochs, max_steps, num_warmup_steps;
     int lr_scheduler_type; /* a ScheduleKind */
+    int warmup_type;       /* a WarmupType */
     int eval_interval, eval_iters;
     int seed;
 

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <math.h>
+#include <stdio.h>
 
 #include "base/log.h"
 #include "orchestrator/checkpoint.h"

@@ -36,8 +36,9 @@ static Status add_model(Trial *trial, int model, HeadKind head, DataType type) {
     const Mix *mix = &trial->mix;
     int like = model == EMA ? REF : model;
     const Tier *homes = &mix->homes[like <= CRITIC ? 2 * like : 2 + like];
-    Training training = {
-        {SCHEDULE_CONSTANT, 1e-3, 0, STEPS}, .weight_decay = 0.1, .adapter_rate = 1e-2};
+    Training training = {{SCHEDULE_CONSTANT, 1e-3, 0, STEPS, WARMUP_LINEAR},
+                         .weight_decay = 0.1,
+                         .adapter_rate = 1e-2};
     if (trial->kind == TRIAL_LORA)
         training.lora =
             model == ACTOR ? (Lora){3, "k_proj,o_proj,1.mlp", false} : (Lora){2, "decoder", true};

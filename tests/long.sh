@@ -32,6 +32,13 @@ every_failure_leaves_a_checkpoint() {
         { tail -n 40 "$work/log" && return 1; }
 }
 
+transformers_4_reads_saved_folders() {
+    "$PYTHON" -m pip install --quiet --disable-pip-version-check --no-deps --target "$work/transformers_4" \
+        transformers==4.57.1 tokenizers==0.22.2 huggingface_hub==0.36.2 &&
+        "$PYTHON" "$ROOT/tests/oracle/check_configs.py" --quartet "$QUARTET" --data_dir "$TEST_DATA" \
+            --transformers_4 "$work/transformers_4"
+}
+
 # example NAME FLAGS...
 example() {
     "$ROOT/scripts/reproduce.sh" "$@" --output_dir "$work/$1" >"$work/log" 2>&1
@@ -70,6 +77,7 @@ check "PyTorch's files, one of them above 4 GiB" quietly "$PYTHON" \
     "$ROOT/tests/oracle/check_torch_files.py" --copy_tensors "$ROOT/build/tests/files/copy_tensors" --long
 check "added tokens against transformers" quietly "$PYTHON" "$ROOT/tests/oracle/check_added_tokens.py" \
     --resave_tokenizer "$ROOT/build/tests/tokenizer/resave_tokenizer" --data_dir "$TEST_DATA"
+check "saved folders in transformers 4" quietly transformers_4_reads_saved_folders
 check "installing from a clone and from the package" quietly "$ROOT/tests/install/check.sh" --full
 check "PPO's defaults on three seeds" quietly python3 "$ROOT/bench/ppo_defaults.py" --quartet "$QUARTET"
 check "the verifiable example" example verifiable

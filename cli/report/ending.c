@@ -1,6 +1,7 @@
 #include "cli/report/ending.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <stdio_ext.h>
 #include <sys/stat.h>
 

@@ -177,8 +177,19 @@ TEST(help_succeeds_and_a_usage_error_exits_with_2) {
     assert_refused(shell("quartet --help >/dev/full"), 1, "cannot write");
 }
 
+/* OpenMP prints its settings each time that it starts. */
+TEST(threads_spin_briefly_unless_the_user_says_otherwise) {
+#define LAST_SPIN_COUNT                                                                            \
+    "OMP_DISPLAY_ENV=verbose \"$QUARTET\" --version 2>&1 | grep -o 'GOMP_SPINCOUNT = .*' | tail "  \
+    "-n 1"
+    assert_string_equal(succeed("env -u OMP_WAIT_POLICY -u GOMP_SPINCOUNT " LAST_SPIN_COUNT).out,
+                        "GOMP_SPINCOUNT = '5000'\n");
+    assert_string_equal(succeed("GOMP_SPINCOUNT=7 " LAST_SPIN_COUNT).out, "GOMP_SPINCOUNT = '7'\n");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(threads_spin_briefly_unless_the_user_says_otherwise),
         cmocka_unit_test(both_forms_prefixes_and_repeats_work),
         cmocka_unit_test(a_list_ends_at_the_next_flag_and_a_repeat_replaces_it),
         cmocka_unit_test(a_prefix_means_what_it_means_to_deepspeed_chat),

@@ -175,12 +175,25 @@ TEST(what_we_lack_and_what_is_malformed_is_refused_by_name) {
         {"{'optimizer': {'type': 'Adam', 'params': {'adam_w_mode': false, 'weight_decay': 1}}}",
          "adam_w_mode"},
         {"{'scheduler': {'type': 'OneCycle'}}", "WarmupLR, WarmupDecayLR or WarmupCosineLR"},
-        {"{'scheduler': {'params': {'warmup_type': 'log'}}}", "warmup_type"},
+        {"{'scheduler': {'params': {'warmup_type': 'cubic'}}}", "warmup_type"},
         {"{'curriculum_learning': {'enabled': true}}", "\"curriculum_learning\" is not supported"},
         {"{'aio': {'use_gds': true}}", "ds.json: \"use_gds\""},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         assert_fails(ds_config_check(write_config("ds.json", cases[i][0])), ERR_INPUT, cases[i][1]);
+}
+
+/* DeepSpeed's WarmupLR: log(update + 1) / log(warmup_num_steps), counting from 0. */
+TEST(a_scheduler_warms_up_logarithmically_unless_it_says_otherwise) {
+    write_model("warm", "opt", 256);
+    write_config("warm.json",
+                 "{'scheduler': {'type': 'WarmupLR', 'params': {'warmup_max_lr': 0.01, "
+                 "'warmup_num_steps': 8}}}");
+    succeed(
+        "quartet sft --model_name_or_path warm --random_init --max_steps 4 --data_path '" EXAMPLES
+        "/eval.jsonl' --deepspeed_config warm.json --output_dir warmed");
+    assert_near(number_at(events("warmed", "train"), 1, "lr"), 0.01 / 3, 1e-12);
+    assert_near(number_at(events("warmed", "train"), 3, "lr"), 0.02 / 3, 1e-12);
 }
 
 TEST(a_run_with_a_config_is_the_run_with_its_flags) {
@@ -210,6 +223,7 @@ int main(void) {
         cmocka_unit_test(a_model_s_own_file_replaces_the_common_one),
         cmocka_unit_test(a_value_that_contradicts_a_flag_names_both),
         cmocka_unit_test(what_we_lack_and_what_is_malformed_is_refused_by_name),
+        cmocka_unit_test(a_scheduler_warms_up_logarithmically_unless_it_says_otherwise),
         cmocka_unit_test(a_run_with_a_config_is_the_run_with_its_flags),
     };
     log_mute(true);

@@ -142,7 +142,7 @@ typedef struct {
 
 static void check_loss(Runtime *runtime, Fixture *fixture, Loss loss, Setting setting) {
     bool language = loss == SFT || loss == ACTOR;
-    Training training = {{SCHEDULE_COSINE, 3e-3, 2, STEPS}, .weight_decay = 0.1};
+    Training training = {{SCHEDULE_COSINE, 3e-3, 2, STEPS, WARMUP_LINEAR}, .weight_decay = 0.1};
     Engine *engine = open_engine(
         runtime,
         (EngineOptions){.folder = fixture_path(fixture->family, language ? "policy" : "scorer"),

@@ -3,7 +3,7 @@
 #include "tests/support/models.h"
 
 TEST(schedules_give_upstream_s_rates) {
-    assert_near(schedule_rate((Schedule){SCHEDULE_COSINE, 9.65e-6, 0, 7360}, 4),
+    assert_near(schedule_rate((Schedule){SCHEDULE_COSINE, 9.65e-6, 0, 7360, WARMUP_LINEAR}, 4),
                 9.649992967150629e-06, 1e-20);
     const double expected[SCHEDULE_COUNT][4] = {
         /* after 0, 5, 35 and 200 updates, with a warm-up of 10 in 110 */
@@ -16,7 +16,8 @@ TEST(schedules_give_upstream_s_rates) {
     };
     for (ScheduleKind kind = 0; kind < SCHEDULE_COUNT; kind++)
         for (int i = 0; i < 4; i++)
-            assert_near(schedule_rate((Schedule){kind, 1, 10, 110}, (int[]){0, 5, 35, 200}[i]),
+            assert_near(schedule_rate((Schedule){kind, 1, 10, 110, WARMUP_LINEAR},
+                                      (int[]){0, 5, 35, 200}[i]),
                         expected[kind][i], 1e-12);
 }
 
@@ -52,7 +53,8 @@ static void assert_same_state(Engine *a, Engine *b) {
 
 TEST(a_gradient_that_is_not_finite_is_skipped_and_counted_and_a_run_of_them_stops) {
     Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
-    Training training = {.schedule = {SCHEDULE_LINEAR, 1e-2, 0, 4}, .weight_decay = 0.1};
+    Training training = {.schedule = {SCHEDULE_LINEAR, 1e-2, 0, 4, WARMUP_LINEAR},
+                         .weight_decay = 0.1};
     EngineOptions options = {.folder = fixture_path("gpt2", "policy"), .training = &training};
     Engine *clean = open_engine(runtime, options), *struck = open_engine(runtime, options);
     for (int round = 1; round <= 3; round++) {

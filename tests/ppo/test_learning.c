@@ -56,7 +56,7 @@ static EngineOptions small_model(void) {
 static void match_open(Match *match, Game game) {
     RolloutLimits limits = {game.episodes, COUNT_OF(prompt), game.answer_length};
     int updates = game.steps * game.settings.epochs * CEIL_DIV(game.episodes, game.update_rows);
-    Training training = {.schedule = {SCHEDULE_COSINE, game.rate, 0, updates}};
+    Training training = {.schedule = {SCHEDULE_COSINE, game.rate, 0, updates, WARMUP_LINEAR}};
     EngineOptions options = small_model();
     options.folder = game.model ? game.model : options.folder;
     game.settings = ppo_settings_filled(game.settings);

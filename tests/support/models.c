@@ -37,7 +37,7 @@ Engine *open_engine(Runtime *runtime, EngineOptions options) {
 }
 
 Training training_at(double rate) {
-    return (Training){.schedule = {SCHEDULE_CONSTANT, rate, 0, 1}};
+    return (Training){.schedule = {SCHEDULE_CONSTANT, rate, 0, 1, WARMUP_LINEAR}};
 }
 
 Update apply_update(Engine *engine) {
