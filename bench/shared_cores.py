@@ -52,7 +52,7 @@ def step_seconds(quartet: str, flags: str, variables: dict[str, str]) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quartet", required=True)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     missed = False
     print("| Workload | Alone, s | Against OpenMP's default | Beside busy processes |")
@@ -60,9 +60,11 @@ def main() -> int:
     for name, flags in WORKLOADS.items():
         alone, against_default, shared = [], [], []
         for _ in range(options.rounds):
-            spinning = step_seconds(options.quartet, flags, OPENMP_DEFAULT)
-            alone.append(step_seconds(options.quartet, flags, {}))
-            against_default.append(alone[-1] / spinning)
+            # In this order, a drift of the machine's speed cancels.
+            order = (OPENMP_DEFAULT, {}, {}, OPENMP_DEFAULT)
+            first, ours, again, last = (step_seconds(options.quartet, flags, v) for v in order)
+            alone.append((ours + again) / 2)
+            against_default.append((ours + again) / (first + last))
             with busy_cores():
                 shared.append(step_seconds(options.quartet, flags, {}) / alone[-1])
         ratios = " | ".join(

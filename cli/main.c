@@ -9,12 +9,12 @@
 #include "engine/comm/world.h"
 
 /* By default, GNU OpenMP's threads spin for milliseconds at each barrier, and on a busy machine
- * keep the very thread that they wait for from a core. This many turns, about 0.2 ms, still bridge
- * the gaps between ops. The library reads its setting before main(), so the program starts again;
- * should that fail, it goes on as it is. */
+ * keep the very thread that they wait for from a core. This many turns, under half a millisecond,
+ * still bridge the gaps between ops. The library reads its setting before main(), so the program
+ * starts again; should that fail, it goes on as it is. */
 static void limit_spinning(char **argv) {
     if (getenv("GOMP_SPINCOUNT") || getenv("OMP_WAIT_POLICY") ||
-        setenv("GOMP_SPINCOUNT", "5000", false) != 0)
+        setenv("GOMP_SPINCOUNT", "10000", false) != 0)
         return;
     execv((const char *)getauxval(AT_EXECFN), argv); /* NOLINT(performance-no-int-to-ptr) */
 }

@@ -183,7 +183,7 @@ TEST(threads_spin_briefly_unless_the_user_says_otherwise) {
     "OMP_DISPLAY_ENV=verbose \"$QUARTET\" --version 2>&1 | grep -o 'GOMP_SPINCOUNT = .*' | tail "  \
     "-n 1"
     assert_string_equal(succeed("env -u OMP_WAIT_POLICY -u GOMP_SPINCOUNT " LAST_SPIN_COUNT).out,
-                        "GOMP_SPINCOUNT = '5000'\n");
+                        "GOMP_SPINCOUNT = '10000'\n");
     assert_string_equal(succeed("GOMP_SPINCOUNT=7 " LAST_SPIN_COUNT).out, "GOMP_SPINCOUNT = '7'\n");
 }
 
