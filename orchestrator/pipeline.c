@@ -275,7 +275,11 @@ static Status show_result(const Pipeline *pipeline) {
     Contestant contestants[] = {{"before", sft->model.name_or_path},
                                 {"after SFT", pipeline->outputs[STAGE_SFT].target},
                                 {"after PPO", actor.text}};
-    TRY(showcase_run(&showing, contestants, COUNT_OF(contestants)));
+    Status status = showcase_run(&showing, contestants, COUNT_OF(contestants));
+    if (!run_should_close(status))
+        return status;
+    if (status != OK) /* such as for a start that has been moved since step 1 */
+        log_warning("all steps are saved, but their answers cannot be shown: %s", status_message());
     log_result("\nThe final model is in %s%s", actor.text,
                showing.ppo.keep_best_actor ? ", and the best one beside it in actor_best" : "");
     return OK;

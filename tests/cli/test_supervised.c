@@ -181,7 +181,8 @@ TEST(a_run_that_diverges_fails_and_saves_no_model) {
     run = shell(SFT "--data_path eight --max_steps 1 --learning_rate 1e30 --output_dir wreck");
     assert_int_equal(run.exit, 1);
     assert_contains(run.err, "has diverged");
-    assert_string_equal(succeed("find wreck -type f -printf '%%f\\n' | sort -u").out, "metrics.jsonl\nrun.json\n");
+    assert_string_equal(succeed("find wreck -type f -printf '%%f\\n' | sort -u").out,
+                        "metrics.jsonl\nrun.json\n");
 }
 
 TEST(a_save_replaces_an_earlier_model_whole_or_not_at_all) {

@@ -96,7 +96,7 @@ TEST(a_dry_run_needs_only_configs_and_writes_nothing) {
 }
 
 TEST(a_swap_without_a_folder_or_without_room_is_refused) {
-    assert_refused(shell(TINY_SFT "--offload"), 2, "pass --nvme_path");
+    assert_refused(shell(TINY_SFT "--offload --no_save"), 2, "pass --nvme_path");
     assert_refused(shell("(ulimit -f 64; " TINY_SFT "--offload --nvme_path .)"), 1, "bytes");
     scratch_file("vast/config.json",
                  "{\"model_type\": \"gpt2\", \"vocab_size\": 9, \"n_embd\": 65536, "

@@ -71,6 +71,13 @@ TEST(a_reward_model_at_chance_stops_it_before_step_3) {
             "ls weak/step3/actor/config.json");
 }
 
+TEST(the_starting_model_may_go_once_step_1_has_begun) {
+    succeed("rm -rf out; cp -r policy fleeting; " SABOTAGE("pause step 2") PIPELINE
+            "--model_name_or_path fleeting --output_dir out" UNTIL_HELD
+            "rm -r fleeting; kill -CONT $held; wait $!");
+    assert_same_steps("earlier");
+}
+
 TEST(without_a_folder_it_makes_one) {
     succeed("quartet " PIPELINE "&& cmp output/pipeline-*/step3/actor/model.safetensors "
             "earlier/step3/actor/model.safetensors");
@@ -82,6 +89,7 @@ int main(void) {
         cmocka_unit_test(all_earlier_steps_stay_until_the_last_new_one_has_finished),
         cmocka_unit_test(a_typing_error_in_a_later_step_costs_no_earlier_one),
         cmocka_unit_test(a_reward_model_at_chance_stops_it_before_step_3),
+        cmocka_unit_test(the_starting_model_may_go_once_step_1_has_begun),
         cmocka_unit_test(without_a_folder_it_makes_one),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);

@@ -50,10 +50,13 @@ TEST(an_earlier_checkpoint_survives_a_collapse_and_a_resume_after_it) {
     assert_below(0.2 * number_at(train, 0, "entropy"), number_at(train, spared, "entropy"));
 }
 
+/* glibc counts its cache of freed blocks as in use. */
+#define NO_CACHE "GLIBC_TUNABLES=glibc.malloc.tcache_count=0 "
+
 TEST(memory_open_files_and_the_swap_stay_flat) {
     int steps = long_tests_wanted() ? 2000 : 60;
     const cJSON *census = json_lines(
-        succeed(SABOTAGE("census step 0 %d") PPO OFFLOADED
+        succeed(NO_CACHE SABOTAGE("census step 0 %d") PPO OFFLOADED
                 "--max_steps %d --save_steps 10 --print_answers --output_dir long >/dev/null "
                 "2>long.log && grep '^{' long.log",
                 steps / 4, steps)
@@ -67,7 +70,6 @@ TEST(memory_open_files_and_the_swap_stay_flat) {
     assert_near(number_at(census, 3, "files"), number_at(census, 0, "files"), 0);
     assert_near(number_at(census, 3, "nameless"), number_at(census, 0, "nameless"), 0);
 #ifndef __SANITIZE_ADDRESS__ /* which holds freed memory back, and looks for leaks itself */
-    /* glibc counts its cache of freed blocks as in use. */
     assert_near(number_at(census, 3, "heap"), number_at(census, 0, "heap"), 16 << 10);
     assert_below(number_at(census, 3, "resident"), number_at(census, 0, "resident") + (512 << 10));
 #endif
