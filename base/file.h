@@ -20,6 +20,8 @@ bool path_is_folder(const char *path);
 bool paths_are_same(const char *a, const char *b);
 bool folder_has(const char *folder, const char *name);
 
+bool path_is_link(const char *path);
+
 /* Creates the folder and its parents; one that exists is fine. */
 MUST_USE Status folder_create(const char *path);
 

@@ -233,8 +233,6 @@ static Status inherit_job(Line *line, const cJSON *job) {
 }
 
 Status resume_inherit_pipeline(Line *line, const cJSON *job) {
-    if (job && !json_member(job, "release")) /* all steps must hold out the same rows */
-        return inherit_text(line, "{" SPLITS_OF_0_1 "}");
     return inherit_flags(line, PIPELINE, json_member(json_member(job, "pipeline"), "pipeline"));
 }
 
@@ -251,11 +249,43 @@ Status resume_inherit(Line *line, cJSON **job) {
     cJSON *own;
     if (!settings->resume || !settings->output_dir || settings->no_save)
         return OK;
-    TRY(state_peek_job(settings->output_dir, &own));
+    TRY(state_peek_job(settings->output_dir, !settings->overwrite, &own));
     if (!own)
         return *job ? inherit_as_later_step(line, *job) : OK;
     cJSON_Delete(*job);
     *job = own;
     Status status = inherit_job(line, own);
     return AT(status, "--resume in %s", settings->output_dir);
+}
+
+/* 0.1.0 has the seed in run.json, and among a checkpoint's terms. */
+static Status take_hold_out(Line *step, const cJSON *job) {
+    const cJSON *pipeline = json_member(json_member(job, "pipeline"), "pipeline");
+    const char *term = cJSON_GetStringValue(json_member(json_member(job, "terms"), "--seed"));
+    int *seed = &step->settings.hold_out_seed;
+    if (pipeline) {
+        *seed = default_settings.seed;
+        TRY(json_get_int(pipeline, "--seed", seed));
+        return inherit_setting(step, &step->settings.legacy_splits,
+                               json_member(json_member(job, "flags"), "--legacy_splits"));
+    }
+    if (json_member(job, "release")) /* a trainer alone, which held nothing out */
+        return OK;
+    if (term)
+        *seed = (int)strtol(term, NULL, 10);
+    TRY(json_get_int(job, "seed", seed));
+    return inherit_text(step, "{" SPLITS_OF_0_1 "}");
+}
+
+Status resume_share_hold_out(Line steps[STAGE_COUNT], int seed, bool keeps_first) {
+    cJSON *job = NULL;
+    if (keeps_first)
+        TRY(state_peek_job(steps->settings.output_dir, false, &job));
+    Status status = OK;
+    for (Line *step = steps; step < steps + STAGE_COUNT && status == OK; step++) {
+        step->settings.hold_out_seed = seed;
+        status = job ? take_hold_out(step, job) : OK;
+    }
+    cJSON_Delete(job);
+    return status;
 }

@@ -12,5 +12,9 @@ MUST_USE Status resume_inherit(Line *line, cJSON **job);
 /* For a pipeline's own line. `job` may be NULL. */
 MUST_USE Status resume_inherit_pipeline(Line *line, const cJSON *job);
 
+/* All steps must hold out the same rows: by the pipeline's `seed`, or if step 1 is kept from an
+ * earlier command, as that did. */
+MUST_USE Status resume_share_hold_out(Line steps[STAGE_COUNT], int seed, bool keeps_first);
+
 /* Sets the flag_record of a trainer's line. `pipeline` is NULL, or has its four lines. */
 MUST_USE Status resume_record(Line *line, const Line *const *pipeline);

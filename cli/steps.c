@@ -145,6 +145,8 @@ static Status run_steps(Line *pipeline) {
     for (Stage stage = 0; stage < STAGE_COUNT; stage++)
         TRY_GOTO(prepare_step(pipeline, stage, &steps[stage], &job));
     TRY_GOTO(resume_inherit_pipeline(pipeline, job));
+    TRY_GOTO(resume_share_hold_out(steps, settings->seed,
+                                   settings->resume || !is_chosen(settings, STAGE_SFT)));
     for (Stage stage = 0; stage < STAGE_COUNT; stage++) {
         TRY_GOTO(resume_record(&steps[stage], lines));
         stages[stage] = steps[stage].settings;

@@ -212,15 +212,18 @@ Status checkpoint_prune(const char *output, int above, int kept) {
             return OK;
         TRY(checkpoint_path(output, found.oldest, &folder));
         TRY(path_format(&users, "%s.kept", folder.text));
-        TRY(folder_visit(folder.text, keep_if_foreign, users.text));
+        if (!path_is_link(folder.text))
+            TRY(folder_visit(folder.text, keep_if_foreign, users.text));
         TRY(path_rename(folder.text, draft.text));
     }
 }
 
 Status checkpoint_remove_all(const char *output) {
     Path all;
-    TRY(checkpoint_prune(output, -1, 0));
     TRY(path_join(&all, output, CHECKPOINTS_FOLDER));
+    if (path_is_link(all.text)) /* or they would pass for the next run's */
+        return file_remove(output, CHECKPOINTS_FOLDER);
+    TRY(checkpoint_prune(output, -1, 0));
     folder_remove_if_empty(all.text);
     return OK;
 }

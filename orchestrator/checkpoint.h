@@ -32,4 +32,5 @@ MUST_USE Status checkpoint_commit(const char *output, const char *draft, int ste
 /* Of those after step `above`, removes all but the newest `kept`; and any draft. A user's files in
  * one stay, in step-N.kept. */
 MUST_USE Status checkpoint_prune(const char *output, int above, int kept);
+/* If their folder is a link, only that goes. */
 MUST_USE Status checkpoint_remove_all(const char *output);

@@ -106,9 +106,10 @@ Status lengths_keep_answerable(Examples *prompts, Readers readers, Allowance all
         return OK;
     int given = prompts->count, skipped = examples_skip_prompts(prompts, allowance.least_room);
     if (skipped > 0)
-        log_warning("%d of %d prompts are skipped: in the tokens of the reward model %s, they "
-                    "leave its context of %d too little room for an answer",
-                    skipped, given, readers.reward->name, readers.reward->config.context);
+        log_warning(
+            "of those %d prompts, %d are skipped too: in the tokens of the reward model %s, they "
+            "leave its context of %d too little room for an answer",
+            given, skipped, readers.reward->name, readers.reward->config.context);
     return OK;
 }
 

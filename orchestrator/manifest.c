@@ -1,6 +1,9 @@
 #include "orchestrator/manifest.h"
 
 #include <inttypes.h>
+#include <string.h>
+
+#include "base/log.h"
 
 const char *const manifest_tiers[TIER_COUNT] = {"device", "host", "swap"};
 
@@ -44,7 +47,7 @@ static Status write_model(Text *json, const Run *run, Seat seat, const Holding *
     return OK;
 }
 
-static Status write_run(Text *json, const Run *run, const Terms *terms) {
+static Status write_run(Text *json, const Run *run, const Terms *terms, bool finished) {
     Problem problem = {.runtime = run->runtime, .count = run->seat_count};
     for (int i = 0; i < run->seat_count; i++)
         problem.members[i].engine = run->seats[i].engine;
@@ -63,20 +66,24 @@ static Status write_run(Text *json, const Run *run, const Terms *terms) {
     write_sizes(json, "activations", inventory.working);
     text_printf(json, ",\n");
     state_write_job(run, terms, json);
+    if (finished) {
+        text_printf(json, ",\n  ");
+        TRY(run_files_list(run->output.folder.text, run->trainer, json));
+    }
     text_printf(json, "}\n");
     return text_status(json);
 }
 
-Status manifest_save(const Run *run, const Terms *terms) {
+Status manifest_save(const Run *run, const Terms *terms, bool finished) {
     Text json = {0};
-    Status status = write_run(&json, run, terms);
+    Status status = write_run(&json, run, terms, finished);
     if (status == OK)
         status = file_write(run->output.folder.text, MANIFEST_FILE, text_str(&json));
     text_free(&json);
     return status;
 }
 
-/* All that a run.json of 0.1.0 tells of its job. */
+/* All that a run.json of 0.1.0 tells of its job. A model may have moved with its pipeline. */
 Status manifest_compare(const Run *run, const cJSON *manifest) {
     int seed = run->settings->seed;
     TRY(json_get_int(manifest, "seed", &seed));
@@ -86,11 +93,16 @@ Status manifest_compare(const Run *run, const cJSON *manifest) {
     for (int i = 0; i < run->seat_count; i++) {
         const char *now = source_of(run, run->seats[i]), *before = now;
         TRY(json_get_string(cJSON_GetArrayItem(models, i), "source", &before));
-        if (strcmp(before, now) != 0 && !paths_are_same(before, now))
+        if (strcmp(basename(before), basename(now)) != 0 && !paths_are_same(before, now))
             return FAIL(ERR_INPUT,
                         "it is of a run with --%smodel_name_or_path %s, not %s; choose another "
                         "--output_dir",
                         run->seats[i].prefix, before, now);
     }
+    if (run->finished)
+        log_warning(
+            "%s is of release 0.1.0, which did not record its data and flags; if this job has "
+            "others, choose another --output_dir",
+            run->saved_folder.text);
     return OK;
 }

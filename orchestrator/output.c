@@ -130,7 +130,8 @@ static Status refuse(const char *target, int depth, RunFiles latest) {
 static Status start_anew(Output *output, RunFiles latest) {
     bool has_results = latest.weights || latest.checkpoint >= 0;
     if (output->depth > 0 && !has_results) {
-        TRY(run_files_remove(output->folder.text, output->trainer));
+        TRY(file_remove(output->folder.text, METRICS_FILE));
+        TRY(file_remove(output->folder.text, SAMPLES_FILE));
     } else if (has_results || latest.steps) {
         TRY(folder_at(output->target, ++output->depth, &output->folder));
         TRY(folder_create(output->folder.text));
@@ -215,15 +216,17 @@ Status output_check_start(const char *target, TrainerKind trainer, const char *s
 static Status check_writable(const Output *output, const char *name) {
     struct stat run, place;
     Path path;
-    TRY(path_format(&path, "%s/%s/", output->target, name));
-    if (access(path.text, W_OK | X_OK) != 0)
+    Path within;
+    TRY(path_join(&path, output->target, name));
+    TRY(path_format(&within, "%s/", path.text));
+    if (access(within.text, W_OK | X_OK) != 0)
         return errno == ENOENT ? OK
                                : FAIL(ERR_SYSTEM,
                                       "cannot write in %s: %s; move it, or choose another "
                                       "--output_dir",
                                       path.text, strerror(errno));
-    if (output->depth > 0 && stat(output->folder.text, &run) == 0 && stat(path.text, &place) == 0 &&
-        run.st_dev != place.st_dev)
+    if (output->depth > 0 && stat(output->folder.text, &run) == 0 &&
+        lstat(path.text, &place) == 0 && run.st_dev != place.st_dev)
         return FAIL(ERR_USAGE,
                     "%s is on another filesystem, so --overwrite cannot replace it at the end; "
                     "remove it, or choose another --output_dir",
@@ -256,6 +259,22 @@ Status output_create(Output *output) {
     return run_files_remove_partial(output->folder.text);
 }
 
+Status output_open_waiting(Output *output, const Settings *step, TrainerKind trainer) {
+    Settings resuming = *step;
+    bool waits = is_first_rank() && has_folder(step->output_dir, NEW_RUN);
+    if (world_tally(world_joined(), waits).most == 0)
+        return OK;
+    resuming.resume = true;
+    resuming.overwrite = false;
+    TRY(output_open(output, &resuming, trainer));
+    if (output->found.finished)
+        return OK;
+    return FAIL(ERR_USAGE,
+                "%s is about to be replaced by an unfinished run; finish that with --resume, or "
+                "remove %s to build on the earlier one",
+                output->target, output->folder.text);
+}
+
 Status output_hand_over(Output *output, Settings *step) {
     step->output_dir = output->folder.text;
     step->overwrite = false;
@@ -272,7 +291,7 @@ static Status replace_above(const Output *output, int depth) {
     TRY(folder_at(output->target, depth - 1, &above));
     TRY(path_join(&finished, above.text, NEW_RUN));
     TRY(path_join(&moving, above.text, MOVING_RUN));
-    TRY(run_files_remove(above.text, output->trainer));
+    TRY(run_files_remove(above.text, output->trainer, finished.text));
     TRY(path_rename(finished.text, moving.text));
     return move_up(above.text);
 }

@@ -37,6 +37,9 @@ MUST_USE Status output_check_start(const char *target, TrainerKind trainer, cons
                                    const char *name);
 /* Creates the folder, and fails unless all that the run writes can be written. */
 MUST_USE Status output_create(Output *output);
+/* For a step that a pipeline builds on without running it. Opens the output only if a finished run
+ * waits there to replace the earlier one, and refuses an unfinished one. */
+MUST_USE Status output_open_waiting(Output *output, const Settings *step, TrainerKind trainer);
 /* For a pipeline, which finishes the output itself: makes a step's settings write into `folder`. */
 MUST_USE Status output_hand_over(Output *output, Settings *step);
 /* The finished run takes the place of all that it overwrites. */

@@ -192,12 +192,16 @@ static Status open_outputs(Pipeline *pipeline) {
             status = folder_lock(&pipeline->lock, settings->output_dir);
         TRY(AT(status, "--output_dir %s", settings->output_dir));
     }
-    for (int i = 0; i < stage_count(steps); i++) {
-        Stage stage = stage_at(steps, i);
+    unsigned chosen = 0; /* a bit for each step */
+    for (int i = 0; i < stage_count(steps); i++)
+        chosen |= 1U << stage_at(steps, i);
+    for (Stage stage = 0; chosen >> stage; stage++) {
         Settings *own = &pipeline->stages[stage];
         Output *output = &pipeline->outputs[stage];
-        TRY(output_open(output, own, stage_trainer(stage)));
-        TRY(output_hand_over(output, own));
+        TRY(chosen >> stage & 1 ? output_open(output, own, stage_trainer(stage))
+                                : output_open_waiting(output, own, stage_trainer(stage)));
+        if (output->target)
+            TRY(output_hand_over(output, own));
     }
     return OK;
 }
@@ -308,7 +312,6 @@ Status pipeline_run(const Settings *settings, const Settings stages[3]) {
     for (Stage stage = 0; stage < STAGE_COUNT; stage++) {
         pipeline.stages[stage] = stages[stage];
         pipeline.stages[stage].hold_out = true;
-        pipeline.stages[stage].hold_out_seed = settings->seed;
     }
     Status status = run_pipeline(&pipeline);
     for (Stage stage = 0; stage < STAGE_COUNT; stage++)

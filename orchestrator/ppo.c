@@ -104,13 +104,14 @@ static Status train(Ppo *ppo) {
     if (run->output.target)
         TRY(save_models(ppo));
     if (!ppo->quartet.settings.keep_best_actor)
-        return routine_finish(run, NULL);
+        return routine_finish(run, &ppo->state, NULL);
     log_result(
         "The best actor is that of step %d, in %s/%s; on other answers than those that chose "
         "it, its held-out reward is %.4f",
         ppo->best_step, run->output.target, model_folders[FOLDER_BEST], ppo->best_retest);
     return routine_finish(
-        run, (Metric[]){{"best_step", ppo->best_step}, {"best_reward", ppo->best_retest}, {0}});
+        run, &ppo->state,
+        (Metric[]){{"best_step", ppo->best_step}, {"best_reward", ppo->best_retest}, {0}});
 }
 
 Status ppo_run(const Settings *settings) {

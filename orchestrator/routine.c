@@ -49,7 +49,8 @@ Status routine_open(Run *run, const Settings *settings, TrainerKind trainer) {
 
 static Status compare_jobs(const Run *run, const Terms *terms) {
     const cJSON *saved = json_member(run->saved, "terms");
-    Status status = saved ? terms_compare(terms, saved) : manifest_compare(run, run->saved);
+    Status status =
+        saved ? terms_compare(terms, saved, run->finished) : manifest_compare(run, run->saved);
     return AT(status, "%s", run->saved_folder.text);
 }
 
@@ -197,7 +198,7 @@ static Status open_logs(Run *run, const RunState *state) {
     if (run->output.target) {
         TRY(metrics_file_open(&run->metrics, run->output.folder.text,
                               run->steps > 0 ? run->saved_folder.text : NULL));
-        TRY(manifest_save(run, &state->terms));
+        TRY(manifest_save(run, &state->terms, false));
     }
     return run->settings->enable_tensorboard ? run_open_board(run) : OK;
 }
@@ -228,7 +229,9 @@ Status routine_run(Run *run, const RunState *state, Course *course, Routine rout
     return status == ERR_STOPPED ? stop(&keeper, course) : status;
 }
 
-Status routine_finish(Run *run, const Metric *more) {
+Status routine_finish(Run *run, const RunState *state, const Metric *more) {
+    if (run->output.target && run->world->rank == 0)
+        TRY(manifest_save(run, &state->terms, true));
     TRY(run_summarize(run, more));
     return run->output.target ? output_finish(&run->output) : OK;
 }

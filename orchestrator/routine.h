@@ -26,4 +26,4 @@ MUST_USE Status routine_run(Run *run, const RunState *state, Course *course, Rou
 
 /* Once the models are saved: writes the summary, with `more` as in run_summarize(), and puts the
  * run in the place of any that it overwrites. */
-MUST_USE Status routine_finish(Run *run, const Metric *more);
+MUST_USE Status routine_finish(Run *run, const RunState *state, const Metric *more);

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "orchestrator/checkpoint.h"
 #include "orchestrator/model_writer.h"
 
@@ -180,22 +181,72 @@ Status run_files_check_foreign(const char *folder, TrainerKind trainer) {
     return checkpoint_check_own(folder);
 }
 
-static Status remove_of_kind(void *kind, const char *folder, const char *name) {
-    return model_file_kind(name) == *(FileKind *)kind ? file_remove(folder, name) : OK;
+/* Visits a model's files in the order in which they leave. `folder` holds a model or an adapter. */
+typedef struct {
+    FolderVisit *visit;
+    void *context;
+    FileKind kind; /* FILE_KINDS for the named templates */
+} Walk;
+
+static Status visit_of_kind(void *context, const char *folder, const char *name) {
+    const Walk *walk = context;
+    bool wanted = walk->kind == FILE_KINDS ? fnmatch("*.jinja", name, 0) == 0
+                                           : model_file_kind(name) == walk->kind;
+    return wanted ? walk->visit(walk->context, folder, name) : OK;
 }
 
-static Status remove_model_part(const char *folder) {
-    Path templates;
-    TRY(path_join(&templates, folder, TEMPLATE_FOLDER));
+static Status visit_model(const char *folder, FolderVisit *visit, void *context) {
     ModelFiles found = {0};
+    Path templates;
     TRY(folder_visit(folder, note_model_file, &found));
     if (!found.weights && !found.other[0])
         return OK;
-    TRY(folder_visit(folder, remove_of_kind, &(FileKind){FILE_CONFIG}));
-    TRY(files_remove(templates.text, "*.jinja"));
+    TRY(path_join(&templates, folder, TEMPLATE_FOLDER));
+    TRY(folder_visit(folder, visit_of_kind, &(Walk){visit, context, FILE_CONFIG}));
+    if (!path_is_link(templates.text))
+        TRY(folder_visit(templates.text, visit_of_kind, &(Walk){visit, context, FILE_KINDS}));
     folder_remove_if_empty(templates.text);
-    TRY(folder_visit(folder, remove_of_kind, &(FileKind){FILE_OTHER}));
-    return folder_visit(folder, remove_of_kind, &(FileKind){FILE_WEIGHTS});
+    TRY(folder_visit(folder, visit_of_kind, &(Walk){visit, context, FILE_OTHER}));
+    return folder_visit(folder, visit_of_kind, &(Walk){visit, context, FILE_WEIGHTS});
+}
+
+/* Of a file in `folder`, which is `run` or lies below it. */
+static Status relative_name(Path *relative, const char *run, const char *folder, const char *name) {
+    const char *below = folder + strlen(run);
+    return path_join(relative, below + (*below == '/'), name);
+}
+
+typedef struct {
+    const char *run;
+    Text *json;
+    int count;
+} Listing;
+
+static Status list_file(void *context, const char *folder, const char *name) {
+    Listing *listing = context;
+    Path relative;
+    TRY(relative_name(&relative, listing->run, folder, name));
+    text_printf(listing->json, "%s", listing->count++ ? ", " : "");
+    json_write_string(listing->json, str_from(relative.text));
+    return OK;
+}
+
+Status run_files_list(const char *folder, TrainerKind trainer, Text *json) {
+    Listing listing = {folder, json, 0};
+    text_printf(json, "\"files\": [");
+    for (ModelFolder i = 0; i < MODEL_FOLDERS; i++) {
+        Path parts[2];
+        TRY(model_parts(parts, folder, i));
+        for (size_t p = 0; p < COUNT_OF(parts) && trainer_writes(trainer, i); p++)
+            TRY(visit_model(parts[p].text, list_file, &listing));
+    }
+    text_printf(json, "]");
+    return OK;
+}
+
+static Status remove_file(void *context __attribute__((unused)), const char *folder,
+                          const char *name) {
+    return file_remove(folder, name);
 }
 
 Status run_files_remove_model(const char *run, ModelFolder folder) {
@@ -203,9 +254,77 @@ Status run_files_remove_model(const char *run, ModelFolder folder) {
     TRY(model_parts(parts, run, folder));
     if (folder == FOLDER_BEST)
         TRY(file_remove(parts[0].text, BEST_RECORD));
-    TRY(remove_model_part(parts[1].text));
+    if (!path_is_link(parts[1].text))
+        TRY(visit_model(parts[1].text, remove_file, NULL));
     folder_remove_if_empty(parts[1].text);
-    return remove_model_part(parts[0].text);
+    return visit_model(parts[0].text, remove_file, NULL);
+}
+
+/* Of the run that is replaced. */
+typedef struct {
+    const char *folder;
+    const cJSON *listed; /* NULL unless it has finished, and under a release that lists its files */
+    bool is_run;         /* and not just a model that someone has put there */
+    bool replaced;       /* the successor has a model in the folder that is being visited */
+} Earlier;
+
+static bool is_listed(const cJSON *listed, const char *name) {
+    for (const cJSON *item = listed->child; item; item = item->next)
+        if (cJSON_IsString(item) && strcmp(item->valuestring, name) == 0)
+            return true;
+    return false;
+}
+
+static Status clear_file(void *context, const char *folder, const char *name) {
+    const Earlier *earlier = context;
+    Path relative, path, kept;
+    TRY(relative_name(&relative, earlier->folder, folder, name));
+    if (earlier->listed ? is_listed(earlier->listed, relative.text)
+                        : earlier->is_run || earlier->replaced)
+        return file_remove(folder, name);
+    if (!earlier->replaced)
+        return OK;
+    TRY(path_join(&path, folder, name));
+    TRY(path_format(&kept, "%s.kept", path.text));
+    for (int twin = 2; access(kept.text, F_OK) == 0; twin++)
+        TRY(path_format(&kept, "%s.kept-%d", path.text, twin));
+    log_note("%s is not the earlier run's, and is now %s", path.text, kept.text);
+    return path_rename(path.text, kept.text);
+}
+
+static Status clear_model(Earlier *earlier, ModelFolder folder, const char *successor) {
+    Path parts[2], new_parts[2];
+    TRY(model_parts(parts, earlier->folder, folder));
+    TRY(model_parts(new_parts, successor, folder));
+    if (folder != FOLDER_MODEL && path_is_link(parts[0].text))
+        return OK;
+    for (int p = path_is_link(parts[1].text) ? 0 : 1; p >= 0; p--) {
+        ModelFiles coming = {0};
+        TRY(folder_visit(new_parts[p].text, note_model_file, &coming));
+        earlier->replaced = coming.weights;
+        TRY(visit_model(parts[p].text, clear_file, earlier));
+    }
+    if (folder == FOLDER_BEST && !folder_has(parts[0].text, "config.json"))
+        TRY(file_remove(parts[0].text, BEST_RECORD));
+    folder_remove_if_empty(parts[1].text);
+    if (folder != FOLDER_MODEL)
+        folder_remove_if_empty(parts[0].text);
+    return OK;
+}
+
+static Status clear_models(const char *folder, TrainerKind trainer, const char *successor) {
+    cJSON *manifest = NULL;
+    Status status =
+        folder_has(folder, MANIFEST_FILE) ? json_load(folder, MANIFEST_FILE, &manifest) : OK;
+    if (status == ERR_INPUT) /* a damaged one lists nothing */
+        status = OK;
+    Earlier earlier = {folder, json_member(manifest, "files"),
+                       .is_run = folder_has(folder, METRICS_FILE)};
+    for (ModelFolder i = 0; i < MODEL_FOLDERS && status == OK; i++)
+        if (trainer_writes(trainer, i))
+            status = clear_model(&earlier, i, successor);
+    cJSON_Delete(manifest);
+    return status;
 }
 
 static Status remove_own(const char *folder, const char *name, const char *start) {
@@ -214,21 +333,13 @@ static Status remove_own(const char *folder, const char *name, const char *start
     return own && folder_has(folder, name) ? file_remove(folder, name) : OK;
 }
 
-Status run_files_remove(const char *folder, TrainerKind trainer) {
+Status run_files_remove(const char *folder, TrainerKind trainer, const char *successor) {
     TRY(checkpoint_remove_all(folder));
-    for (ModelFolder i = 0; i < MODEL_FOLDERS; i++) {
-        Path model;
-        if (!trainer_writes(trainer, i))
-            continue;
-        TRY(run_files_remove_model(folder, i));
-        TRY(model_folder_path(&model, folder, i));
-        if (i != FOLDER_MODEL)
-            folder_remove_if_empty(model.text);
-    }
+    TRY(clear_models(folder, trainer, successor));
     TRY(remove_own(folder, PAGE_FILE, PAGE_START));
     TRY(remove_own(folder, SAMPLES_FILE, SAMPLES_START));
-    TRY(remove_own(folder, MANIFEST_FILE, MANIFEST_START));
-    return remove_own(folder, METRICS_FILE, METRICS_START);
+    TRY(remove_own(folder, METRICS_FILE, METRICS_START));
+    return remove_own(folder, MANIFEST_FILE, MANIFEST_START);
 }
 
 Status run_files_remove_partial(const char *folder) {
@@ -253,6 +364,8 @@ static Status move_of_kind(void *context, const char *folder, const char *name) 
         return OK;
     TRY(path_join(&from, folder, name));
     TRY(path_join(&to, move->to, name));
+    if (path_is_link(to.text))
+        TRY(file_remove(move->to, name));
     return path_is_folder(from.text) && path_is_folder(to.text) ? run_files_move(from.text, to.text)
                                                                 : path_rename(from.text, to.text);
 }

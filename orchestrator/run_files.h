@@ -52,13 +52,21 @@ MUST_USE Status run_files_check_own(const char *folder, const char *name, const 
 /* Refuses whatever has the name of a file that the trainer writes, and is no run's or model's. */
 MUST_USE Status run_files_check_foreign(const char *folder, TrainerKind trainer);
 
+/* Appends the member "files" of a JSON object: those of the models that the run has saved. */
+MUST_USE Status run_files_list(const char *folder, TrainerKind trainer, Text *json);
+
 /* Each leaves all other files, and the folders that hold any. Weights go after the other files of
- * their model, and the metrics last, so what a kill leaves is still known for a run's. */
+ * their model, and the logs last, so what a kill leaves is still known for a run's. */
 MUST_USE Status run_files_remove_model(const char *run, ModelFolder folder);
-MUST_USE Status run_files_remove(const char *folder, TrainerKind trainer);
+/* Clears the way for the run in the folder `successor`. It follows no link. A file with a model's
+ * name that run.json does not list is the user's: it stays, as NAME.kept if it would otherwise
+ * become part of the successor's model. */
+MUST_USE Status run_files_remove(const char *folder, TrainerKind trainer, const char *successor);
+
 /* What a FileWriter leaves of the logs when its process is killed. */
 MUST_USE Status run_files_remove_partial(const char *folder);
 
 /* Moves all of `from` into `to`, in the reverse order, and removes it. A model is whole once it has
- * its config. After a kill, the same call moves the rest. */
+ * its config. A link in the way is replaced, and not followed. After a kill, the same call moves
+ * the rest. */
 MUST_USE Status run_files_move(const char *from, const char *to);

@@ -1,5 +1,7 @@
 #include "orchestrator/scorer.h"
 
+#include "base/log.h"
+
 /* Release 0.1.0 read at the end of turn and recorded nothing, so it is known by how it spelled its
  * files. An adapter with a head speaks for itself, whoever wrote its base. */
 static const char *trained_position(const Source *source) {
@@ -18,6 +20,18 @@ static ScoredText text_for(int position) {
     return position == SCORE_AT_END_OF_TURN ? SCORED_TO_TERMINATOR : SCORED_WHOLE;
 }
 
+/* TRL makes the EOS the pad of a base that has none, but an adapter has no config to say so. */
+static void warn_of_lost_pad(const Source *source) {
+    if (source->adapter_weights.has_score && source->config.pad < 0 &&
+        !source->adapter_weights.marks.spaced_shapes &&
+        tokenizer_pad(source->encoder.tokenizer) == source->eos)
+        log_warning(
+            "%s pads with its EOS, but its base names no pad, so here and in transformers "
+            "the score is read at the EOS; if TRL trained it, set \"pad_token_id\" to %d in "
+            "%s/config.json",
+            source->name, source->eos, source->folder.text);
+}
+
 Status scorer_find_position(Source *source, const Settings *settings) {
     Encoder *encoder = &source->encoder;
     encoder->pad = source->config.pad;
@@ -28,6 +42,7 @@ Status scorer_find_position(Source *source, const Settings *settings) {
     }
     if (settings->score_position != AUTO || !source_has_score(source))
         return OK;
+    warn_of_lost_pad(source);
     const char *name = trained_position(source);
     for (int position = 0; score_position_names[position]; position++) {
         encoder->scored = text_for(position);

@@ -188,6 +188,10 @@ static Status read_newest_sound(const char *output, int *step, Text *json) {
     }
 }
 
+static bool has_terms(const Text *json) {
+    return str_find(text_str(json), "\"terms\": {") != NULL;
+}
+
 /* Of a finished run, whose checkpoints know more than a run.json of 0.1.0 does; or of one that has
  * no checkpoint. */
 static Status read_manifest(const char *output, Text *json) {
@@ -196,7 +200,7 @@ static Status read_manifest(const char *output, Text *json) {
     TRY(path_join(&path, output, MANIFEST_FILE));
     if (path_is_file(path.text))
         TRY(file_read(path.text, json));
-    if (str_find(text_str(json), "\"terms\": {"))
+    if (has_terms(json))
         return OK;
     Status status = checkpoint_read_newest_state(output, &state);
     if (state.length > 0) {
@@ -285,19 +289,24 @@ static Status share_job(Status status, Text *text, const char *folder, cJSON **j
     return status;
 }
 
-static Status read_job(const char *output_dir, Text *json) {
+static Status read_job(const char *output_dir, bool unsaved_too, Text *json) {
     Path folder;
     RunFiles found;
     TRY(output_find(output_dir, &folder, &found));
-    if (!found.finished)
-        return found.checkpoint < 0 ? OK : checkpoint_read_newest_state(folder.text, json);
+    if (!found.finished && found.checkpoint >= 0)
+        return checkpoint_read_newest_state(folder.text, json);
+    if (!found.finished && !(found.steps && unsaved_too))
+        return OK;
     TRY(run_files_check_own(folder.text, MANIFEST_FILE, MANIFEST_START));
-    return read_manifest(folder.text, json);
+    TRY(read_manifest(folder.text, json));
+    if (!found.finished && !has_terms(json)) /* nothing of 0.1.0 is left to go on with */
+        text_clear(json);
+    return OK;
 }
 
-Status state_peek_job(const char *output_dir, cJSON **job) {
+Status state_peek_job(const char *output_dir, bool unsaved_too, cJSON **job) {
     Text json = {0};
-    Status status = world_joined()->rank == 0 ? read_job(output_dir, &json) : OK;
+    Status status = world_joined()->rank == 0 ? read_job(output_dir, unsaved_too, &json) : OK;
     return share_job(status, &json, output_dir, job);
 }
 

@@ -19,8 +19,9 @@ typedef struct {
 } RunState;
 
 /* The job that --resume would find in this --output_dir, as the members of state_write_job(), or
- * NULL. It changes nothing, and reads no tensor. The caller owns *job. */
-MUST_USE Status state_peek_job(const char *output_dir, cJSON **job);
+ * NULL. It changes nothing, and reads no tensor. The caller owns *job. `unsaved_too` takes an
+ * unfinished run without a checkpoint into account. */
+MUST_USE Status state_peek_job(const char *output_dir, bool unsaved_too, cJSON **job);
 
 /* Sets run->saved, if the folder's run has made a step. Unless that has finished, it sets
  * run->steps from the newest checkpoint that is sound, and names those that are not. */

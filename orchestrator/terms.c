@@ -239,7 +239,7 @@ static bool describe_change(const Term *term, const cJSON *saved, Text *change) 
     return comparable;
 }
 
-Status terms_compare(const Terms *terms, const cJSON *saved) {
+Status terms_compare(const Terms *terms, const cJSON *saved, bool finished) {
     Text changes = {0};
     bool binding = false;
     TRY(terms->status);
@@ -251,6 +251,8 @@ Status terms_compare(const Terms *terms, const cJSON *saved) {
                       "it is of a run with other terms (%s); put them back, or start again with "
                       "--overwrite instead of --resume",
                       changes.bytes);
+    else if (status == OK && changes.length > 0 && finished)
+        log_warning("the run has finished, so these changes have no effect (%s)", changes.bytes);
     else if (status == OK && changes.length > 0)
         log_warning("the run goes on with changed terms (%s)", changes.bytes);
     text_free(&changes);

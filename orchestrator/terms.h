@@ -38,4 +38,4 @@ void terms_free(Terms *terms);
 /* Appends the members of a JSON object. */
 void terms_write(const Terms *terms, Text *json);
 /* Warns of each that differs from the object `saved`, or fails if one of them is binding. */
-MUST_USE Status terms_compare(const Terms *terms, const cJSON *saved);
+MUST_USE Status terms_compare(const Terms *terms, const cJSON *saved, bool finished);

@@ -191,7 +191,7 @@ static Status train(Session *session, const Settings *settings) {
         log_result("%s", method->farewell);
         TRY(saving_write(run, &trainer->source, trainer->engine, FOLDER_MODEL));
     }
-    return routine_finish(run, NULL);
+    return routine_finish(run, &trainer->state, NULL);
 }
 
 Status trainer_run(const Settings *settings, const Method *method) {

@@ -17,10 +17,29 @@ static Status find_files(const PpoSettings *settings, DataFiles *files) {
     return hub_resolve_data_set((HubDataSet){name, config, "train", .test_split = ""}, files);
 }
 
-static Status read_blocks(Blocks *blocks, const PpoSettings *settings, Encoder *encoder,
-                          int length) {
+/* Unless nothing else is left, which asks for them. */
+static Status leave_out_held_out(const char *word, FileList *texts) {
+    DataFiles held = {0};
+    FileList rest = {0};
+    Status status = access(word, F_OK) == 0 ? data_files_list(word, &held) : OK;
+    if (status == OK)
+        status = file_list_subtract(texts, held.test.count > 0 ? &held.test : &held.train, &rest);
+    data_files_free(&held);
+    if (status == OK && rest.count > 0) {
+        file_list_free(texts);
+        *texts = rest;
+    } else {
+        file_list_free(&rest);
+    }
+    return status;
+}
+
+static Status read_blocks(Blocks *blocks, const Settings *settings, Encoder *encoder, int length) {
     DataFiles files = {0};
-    Status status = find_files(settings, &files);
+    Words held_out = settings->eval_data_path;
+    Status status = find_files(&settings->ppo, &files);
+    for (int i = 0; i < held_out.count && status == OK && !settings->legacy_splits; i++)
+        status = leave_out_held_out(held_out.items[i], &files.train);
     if (status == OK)
         status = blocks_read(blocks, &files.train, encoder, length);
     data_files_free(&files);
@@ -45,7 +64,7 @@ Status unsupervised_open(Unsupervised *texts, const Settings *settings, Encoder 
     texts->blocks.length = length;
     if (!encoder->tokenizer) /* a dry run needs only the length */
         return OK;
-    Status status = read_blocks(&texts->blocks, ppo, encoder, length);
+    Status status = read_blocks(&texts->blocks, settings, encoder, length);
     TRY(AT(status, "--unsupervised_dataset_name %s", ppo->unsupervised_dataset));
     log_note("unsupervised text: %d blocks of %d tokens, at a weight %s%s; each loss counts half",
              texts->blocks.count, length,

@@ -103,6 +103,10 @@ int32_t tokenizer_bos(const Tokenizer *tokenizer) {
     return tokenizer->roles[ROLE_BOS];
 }
 
+int32_t tokenizer_pad(const Tokenizer *tokenizer) {
+    return tokenizer->roles[ROLE_PAD];
+}
+
 int32_t tokenizer_eos(const Tokenizer *tokenizer) {
     return tokenizer->roles[ROLE_EOS];
 }

@@ -48,6 +48,7 @@ int tokenizer_size(const Tokenizer *tokenizer);
 /* Each is -1 when the tokenizer has none. */
 int32_t tokenizer_bos(const Tokenizer *tokenizer);
 int32_t tokenizer_eos(const Tokenizer *tokenizer);
+int32_t tokenizer_pad(const Tokenizer *tokenizer);
 int32_t tokenizer_added_id(const Tokenizer *tokenizer, Str spelling);
 
 /* Whether ADD_PREFIX puts the BOS, and only that, before a text. */

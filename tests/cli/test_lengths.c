@@ -120,7 +120,7 @@ TEST(a_reward_model_of_another_tokenizer_never_loses_the_prompt) {
                           "--ignore_eos --data_path mixed";
     write_prompts("mixed", (int[]){20, 80}, 2);
     Outcome run = succeed("%s", ppo);
-    assert_contains(run.err, "1 of 2 prompts are skipped");
+    assert_contains(run.err, "of those 2 prompts, 1 are skipped");
     assert_below(number_at(events("out", "train"), 0, "answer_length"), (64 - 21) / 2.0);
     write_prompts("mixed", (int[]){80, 90}, 2);
     assert_refused(shell("%s", ppo), 1, "no prompt fits the context of short");

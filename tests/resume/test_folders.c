@@ -49,7 +49,10 @@ TEST(a_finished_run_of_release_0_1_is_known_by_its_seed_and_its_models) {
     start_from("finished");
     succeed("rm -r out/checkpoints && sed -i '/\"release\"/,$d' out/run.json && "
             "echo '\"ranks\": 1}' >>out/run.json");
-    assert_contains(succeed("quartet " RUN "--resume --output_dir out").out, "finished already");
+    assert_contains(succeed("mkdir far && cp -r policy far && quartet " RUN
+                            "--model far/policy --resume --output_dir out")
+                        .out,
+                    "finished already");
     assert_refused(shell("quartet " RUN "--seed 7 --resume --output_dir out"), 1, "--seed 1234");
     assert_refused(shell("quartet " RUN "--model other --resume --output_dir out"), 1,
                    "--model_name_or_path policy, not other");
@@ -70,6 +73,12 @@ TEST(unset_flags_come_from_the_checkpoint) {
         assert_same_run("out", "whole");
         assert_string_equal(checkpoints_in("out"), i == 2 ? "2 4 6" : "4 6");
     }
+}
+
+TEST(a_run_that_starts_afresh_keeps_its_flags_too) {
+    END_WITH(KILLED, "rm -rf out; " SABOTAGE("kill step 2") OTHER "--output_dir out");
+    assert_contains(succeed("quartet sft --resume --output_dir out").err, "starts afresh");
+    assert_same_run("out", "other");
 }
 
 TEST(a_flag_that_is_given_is_not_hidden_by_one_from_the_checkpoint) {
@@ -170,12 +179,22 @@ TEST(max_steps_at_a_checkpoint_s_step_writes_its_model) {
     assert_same_run("early", "two");
 }
 
+TEST(an_evaluation_file_is_no_unsupervised_text) {
+#define WITH_TEXTS "quartet " PPO "--max_steps 1 --no_save --unsupervised_dataset_name texts "
+    succeed("mkdir texts && cp rows.jsonl texts/a.jsonl && cp rows.jsonl texts/b.jsonl && "
+            "for flags in '--unsupervised_dataset_name texts/a.jsonl' "
+            "'--eval_data_path texts/b.jsonl' ''; do " WITH_TEXTS
+            "$flags 2>&1 | grep '^unsupervised text' || exit 1; done >counts");
+    assert_string_equal(succeed("uniq -c counts | awk '{print $1}'").out, "2\n1\n");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(nothing_is_overwritten_without_the_flag_and_a_finished_run_is_not_resumed),
         cmocka_unit_test(a_finished_or_unsaved_run_of_another_job_is_not_taken_for_this_one),
         cmocka_unit_test(a_finished_run_of_release_0_1_is_known_by_its_seed_and_its_models),
         cmocka_unit_test(unset_flags_come_from_the_checkpoint),
+        cmocka_unit_test(a_run_that_starts_afresh_keeps_its_flags_too),
         cmocka_unit_test(a_flag_that_is_given_is_not_hidden_by_one_from_the_checkpoint),
         cmocka_unit_test(a_checker_is_never_stored_and_its_changes_are_named),
         cmocka_unit_test(two_runs_cannot_write_to_one_folder),
@@ -184,6 +203,7 @@ int main(void) {
         cmocka_unit_test(a_change_that_voids_the_checkpoint_is_refused_by_name),
         cmocka_unit_test(
             a_changed_hyperparameter_is_named_and_takes_effect_and_moved_files_are_no_change),
+        cmocka_unit_test(an_evaluation_file_is_no_unsupervised_text),
         cmocka_unit_test(max_steps_at_a_checkpoint_s_step_writes_its_model),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);

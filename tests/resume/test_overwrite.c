@@ -94,6 +94,21 @@ TEST(overwriting_replaces_all_of_the_earlier_run_and_nothing_else) {
     assert_string_equal(checkpoints_in("out"), "4 4.kept 6");
 }
 
+TEST(overwriting_keeps_a_model_s_files_that_the_earlier_run_did_not_write) {
+    succeed("rm -rf lora && quartet " RUN "--lora_dim 2 --output_dir lora && cp -r lora lora_copy");
+    start_from("finished");
+    succeed("cp -r lora/adapter out && echo mine >out/chat_template.jinja && quartet " OTHER
+            "--overwrite --output_dir out && diff -r out/adapter lora/adapter && "
+            "grep mine out/chat_template.jinja.kept && rm -r out/adapter out/*.kept");
+    assert_same_run("out", "other");
+
+    succeed(
+        "rm -r out/checkpoints && ln -s ../lora/adapter ../lora/checkpoints out && quartet " OTHER
+        "--overwrite --output_dir out && test -L out/adapter && quartet " OTHER
+        "--lora_dim 2 --overwrite --output_dir out && test ! -L out/adapter && "
+        "ls out/adapter/adapter_config.json && diff -r lora lora_copy");
+}
+
 TEST(the_earlier_run_stays_whole_until_the_new_one_has_finished) {
     static const char *const earlier[] = {"finished", "unfinished"};
     static const char *const moments[] = {"load 1", "step 2", "step 6", "export 3"};
@@ -188,6 +203,7 @@ int main(void) {
         cmocka_unit_test(what_is_no_run_s_is_refused_with_or_without_the_flag),
         cmocka_unit_test(weights_and_metrics_need_the_flag_even_without_the_rest_of_their_run),
         cmocka_unit_test(overwriting_replaces_all_of_the_earlier_run_and_nothing_else),
+        cmocka_unit_test(overwriting_keeps_a_model_s_files_that_the_earlier_run_did_not_write),
         cmocka_unit_test(the_earlier_run_stays_whole_until_the_new_one_has_finished),
         cmocka_unit_test(an_overwrite_that_fails_before_its_first_step_leaves_no_trace),
         cmocka_unit_test(an_unfinished_overwrite_is_an_earlier_run_too),

@@ -46,6 +46,25 @@ TEST(all_earlier_steps_stay_until_the_last_new_one_has_finished) {
     }
 }
 
+TEST(a_step_run_alone_builds_on_the_new_steps_that_wait_or_is_refused) {
+    END_WITH(KILLED, "rm -rf out; cp -r earlier out; " SABOTAGE("kill step 8") OTHER
+             "--overwrite --output_dir out");
+    assert_refused(shell("quartet " OTHER "--step 3 --overwrite --output_dir out"), 2,
+                   "out/step2 is about to be replaced by an unfinished run");
+    succeed("quartet " OTHER "--step 2 3 --overwrite --output_dir out");
+    assert_same_steps("other");
+}
+
+TEST(a_step_run_alone_holds_out_what_step_1_did) {
+#define HELD_OUT(folder) "grep -o '\"prompt\": \"[^\"]*' " folder "/step3/samples.jsonl | sort -u"
+    const char *by_7 = lasting_text("%s", succeed(HELD_OUT("other")).out);
+    assert_string_not_equal(succeed(HELD_OUT("earlier")).out, by_7);
+    succeed("rm -rf out && cp -r other out && rm -r out/step3 && quartet " PIPELINE
+            "--step 3 --output_dir out");
+    assert_string_equal(succeed(HELD_OUT("out")).out, by_7);
+    assert_contains(succeed("quartet pipeline --resume --output_dir out").out, "finished already");
+}
+
 TEST(a_typing_error_in_a_later_step_costs_no_earlier_one) {
     succeed("rm -rf out && cp -r earlier out");
     assert_refused(shell("quartet " PIPELINE "--step3_args '--ref_model_name_or_path ./nowhere' "
@@ -87,6 +106,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_finished_pipeline_is_resumed_only_as_the_same_job),
         cmocka_unit_test(all_earlier_steps_stay_until_the_last_new_one_has_finished),
+        cmocka_unit_test(a_step_run_alone_builds_on_the_new_steps_that_wait_or_is_refused),
+        cmocka_unit_test(a_step_run_alone_holds_out_what_step_1_did),
         cmocka_unit_test(a_typing_error_in_a_later_step_costs_no_earlier_one),
         cmocka_unit_test(a_reward_model_at_chance_stops_it_before_step_3),
         cmocka_unit_test(the_starting_model_may_go_once_step_1_has_begun),
