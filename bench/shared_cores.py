@@ -61,7 +61,7 @@ def main() -> int:
         alone, against_default, shared = [], [], []
         for _ in range(options.rounds):
             # In this order, a drift of the machine's speed cancels.
-            order = (OPENMP_DEFAULT, {}, {}, OPENMP_DEFAULT)
+            order: list[dict[str, str]] = [OPENMP_DEFAULT, {}, {}, OPENMP_DEFAULT]
             first, ours, again, last = (step_seconds(options.quartet, flags, v) for v in order)
             alone.append((ours + again) / 2)
             against_default.append((ours + again) / (first + last))

@@ -169,12 +169,12 @@ static bool term_gives_value(const Line *line, const Flag *flag, const cJSON *te
                              const char *value) {
     const Settings *settings = &line->settings;
     const void *setting = setting_of(line, flag);
-    const ModelSettings *models[] = {&settings->model, &settings->critic};
-    for (size_t i = 0; i < COUNT_OF(models); i++) {
-        if (setting == &models[i]->dropout)
+    for (int critic = 0; critic < 2; critic++) {
+        const ModelSettings *model = critic ? &settings->critic : &settings->model;
+        if (setting == &model->dropout)
             return strcmp(value, "0") != 0;
-        if (setting == &models[i]->lora_learning_rate)
-            return !is_changed(line, &models[i]->learning_rate, terms);
+        if (setting == &model->lora_learning_rate)
+            return !is_changed(line, &model->learning_rate, terms);
     }
     if (setting == &settings->data_split)
         return strcmp(value, "unset") != 0;

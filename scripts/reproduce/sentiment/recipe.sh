@@ -2,6 +2,7 @@
 # Teaches distilgpt2 to write positive film reviews, and writes $OUTPUT_DIR/figures.json.
 # scripts/reproduce.sh starts it, and sets the variables in capitals.
 # Every stage keeps Quartet's own AdamW: betas of 0.9 and 0.95, gradient norm clipped to 1.
+# The bands come from a PyTorch loop with these settings, so none is left to a default.
 set -euo pipefail
 
 data=$OUTPUT_DIR/data
@@ -35,6 +36,7 @@ fi
 "$ROOT/scripts/run_step3.sh" "$OUTPUT_DIR/step1" "$OUTPUT_DIR/step2" 0 0 "$OUTPUT_DIR/step3" \
     "${common[@]}" --data_path "$data/prompts.jsonl" --offload_reward_model \
     --max_steps 48 --ppo_epochs 1 --max_answer_seq_len "$answer_tokens" \
+    --kl_coef 0.1 --lam 0.95 --clip_reward 5 \
     --per_device_generation_batch_size 16 --per_device_training_batch_size 16 \
     --actor_learning_rate 5e-5 --actor_weight_decay 0 --actor_dropout 0 \
     --critic_learning_rate 5e-5 --critic_weight_decay 0 --critic_dropout 0
