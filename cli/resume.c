@@ -223,25 +223,44 @@ static Status inherit_from_0_1(Line *line, const cJSON *job) {
     return OK;
 }
 
+/* A step's own record says what it was given, whatever its pipeline was given at another time. */
+static void forget_pipeline_flags(Line *line) {
+    for (const Flag *flag = flags; flag < flags + flag_count; flag++) {
+        void *setting = (char *)&line->settings + flag->offset;
+        if (!is_recorded(line->command, flag) || line_origin(line, setting) != FROM_CHECKPOINT)
+            continue;
+        memcpy(setting, (const char *)&default_settings + flag->offset, value_size(flag));
+        line_set_origin(line, setting, FROM_DEFAULT);
+    }
+}
+
 static Status inherit_job(Line *line, const cJSON *job) {
     const char *trainer = cJSON_GetStringValue(json_member(job, "trainer"));
     if (!trainer || strcmp(trainer, entry_of(line->command)->name) != 0)
         return OK; /* the trainer refuses it */
-    TRY(json_member(job, "release") ? inherit_flags(line, line->command, json_member(job, "flags"))
-                                    : inherit_from_0_1(line, job));
+    if (json_member(job, "release")) {
+        forget_pipeline_flags(line);
+        TRY(inherit_flags(line, line->command, json_member(job, "flags")));
+    } else {
+        TRY(inherit_from_0_1(line, job));
+    }
     return inherit_terms(line, json_member(job, "terms"));
 }
 
-Status resume_inherit_pipeline(Line *line, const cJSON *job) {
-    return inherit_flags(line, PIPELINE, json_member(json_member(job, "pipeline"), "pipeline"));
+Status resume_inherit_pipeline(Line *line, const char *step_folder) {
+    cJSON *job;
+    TRY(state_peek_job(step_folder, !line->settings.overwrite, &job));
+    Status status =
+        inherit_flags(line, PIPELINE, json_member(json_member(job, "pipeline"), "pipeline"));
+    cJSON_Delete(job);
+    return status;
 }
 
 /* New --stepN_args take the place of the old ones, which may be why the step has not begun. */
 static Status inherit_as_later_step(Line *line, const cJSON *job) {
     Stage stage = line->command == REWARD ? STAGE_REWARD : STAGE_PPO;
     const cJSON *own = json_member(json_member(job, "pipeline"), entry_of(line->command)->name);
-    return own && !line->settings.step_args[stage] ? inherit_flags(line, line->command, own)
-                                                   : resume_inherit_pipeline(line, job);
+    return line->settings.step_args[stage] ? OK : inherit_flags(line, line->command, own);
 }
 
 Status resume_inherit(Line *line, cJSON **job) {

@@ -9,8 +9,8 @@
  * nothing without --resume. *job becomes the job that was found, and the caller frees it. In a
  * pipeline it comes from the step before, and has the flags of a step that has not begun. */
 MUST_USE Status resume_inherit(Line *line, cJSON **job);
-/* For a pipeline's own line. `job` may be NULL. */
-MUST_USE Status resume_inherit_pipeline(Line *line, const cJSON *job);
+/* For a pipeline's own line, before its steps are derived from it. */
+MUST_USE Status resume_inherit_pipeline(Line *line, const char *step_folder);
 
 /* All steps must hold out the same rows: by the pipeline's `seed`, or if step 1 is kept from an
  * earlier command, as that did. */

@@ -65,21 +65,40 @@ static void fix_stage(Line *step, ModelSettings *model, int stage) {
     line_set_origin(step, &model->zero_stage, FROM_USER);
 }
 
-static Status choose_folder(const Line *pipeline, Stage stage, Line *step) {
+static bool has_e2e_layout(const Line *pipeline) {
+    const Settings *settings = &pipeline->settings;
+    return settings->pipeline.output_dir ||
+           (!is_given(pipeline, &settings->output_dir) && follows_recipes(pipeline));
+}
+
+static Status step_folder(const Line *pipeline, Stage stage, Path *folder) {
     static const char *const e2e_folders[] = {"actor-models", "reward-models", "step3-models"};
     const Settings *settings = &pipeline->settings;
+    if (!has_e2e_layout(pipeline))
+        return output_stage_folder(folder, settings->output_dir, stage);
+    return path_format(folder, "%s/%s/%s", settings->output_dir, e2e_folders[stage],
+                       opt_size(&settings->pipeline, stage));
+}
+
+static Status choose_folder(const Line *pipeline, Stage stage, Line *step) {
     const char *kept;
     Path folder;
-    if (!settings->pipeline.output_dir &&
-        (is_given(pipeline, &settings->output_dir) || !follows_recipes(pipeline))) {
-        TRY(output_stage_folder(&folder, settings->output_dir, stage));
-    } else {
-        TRY(path_format(&folder, "%s/%s/%s", settings->output_dir, e2e_folders[stage],
-                        opt_size(&settings->pipeline, stage)));
+    TRY(step_folder(pipeline, stage, &folder));
+    if (has_e2e_layout(pipeline))
         TRY(line_parse_text(step, "--save_format bin", FROM_UPSTREAM));
-    }
     TRY(line_keep(step, folder.text, &kept));
     fix_text(step, &step->settings.output_dir, kept);
+    return OK;
+}
+
+/* The latest step that has begun has the last word. */
+static Status inherit_own_flags(Line *pipeline) {
+    for (Stage stage = 0; stage < STAGE_COUNT && pipeline->settings.resume; stage++) {
+        Path folder;
+        TRY(step_folder(pipeline, stage, &folder));
+        if (is_chosen(&pipeline->settings, stage))
+            TRY(resume_inherit_pipeline(pipeline, folder.text));
+    }
     return OK;
 }
 
@@ -140,11 +159,11 @@ static Status run_steps(Line *pipeline) {
     Settings stages[STAGE_COUNT];
     cJSON *job = NULL;
     Status status = OK;
+    TRY(inherit_own_flags(pipeline));
     for (Stage stage = 0; stage < STAGE_COUNT; stage++)
         steps[stage] = line_derive(pipeline, commands[stage]);
     for (Stage stage = 0; stage < STAGE_COUNT; stage++)
         TRY_GOTO(prepare_step(pipeline, stage, &steps[stage], &job));
-    TRY_GOTO(resume_inherit_pipeline(pipeline, job));
     TRY_GOTO(resume_share_hold_out(steps, settings->seed,
                                    settings->resume || !is_chosen(settings, STAGE_SFT)));
     for (Stage stage = 0; stage < STAGE_COUNT; stage++) {

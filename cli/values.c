@@ -121,6 +121,14 @@ static void write_list(Text *json, Words list) {
     text_printf(json, "]");
 }
 
+size_t value_size(const Flag *flag) {
+    static const size_t sizes[] = {[FLAG_SWITCH] = sizeof(bool),   [FLAG_INTEGER] = sizeof(int),
+                                   [FLAG_NUMBER] = sizeof(double), [FLAG_SIZE] = sizeof(uint64_t),
+                                   [FLAG_CHOICE] = sizeof(int),    [FLAG_TEXT] = sizeof(char *),
+                                   [FLAG_FLAGS] = sizeof(char *),  [FLAG_LIST] = sizeof(Words)};
+    return sizes[flag->kind];
+}
+
 bool value_is_auto(const Flag *flag, const void *setting) {
     FlagKind kind = flag->kind;
     return kind == FLAG_NUMBER ? *(const double *)setting == AUTO

@@ -144,8 +144,7 @@ void ppo_print_algorithm(const Ppo *ppo, int answer_length) {
     log_note(
         "PPO: KL weight %g%s, KL target %g, clips %g (score), %g (ratio) and %g (value), gamma "
         "%g, lambda %g, no-EOS penalty %g, whitening %s, centring %s",
-        algorithm->kl_coef,
-        algorithm->kl_follows_scores ? " (less for scores of a narrow range)" : "",
+        algorithm->kl_coef, algorithm->kl_follows_scores ? " (adapted to the scores' scale)" : "",
         algorithm->kl_target, algorithm->clip_reward, algorithm->cliprange,
         algorithm->cliprange_value, algorithm->gamma, algorithm->lam,
         algorithm->missing_eos_penalty,

@@ -8,6 +8,8 @@
 #include "critic/advantage.h"
 
 #define EMA_DECAY 0.992 /* for each batch */
+/* Of a reward model's scores. Up to it, the default KL weight is as it is. */
+#define USUAL_DEVIATION 1.5
 
 static void describe(const Rollout *rollout, PpoReport *report) {
     double answer_tokens = 0, entropy = 0, truncated = 0;
@@ -61,19 +63,26 @@ static bool kl_is_in_loss(const Quartet *quartet) {
     return quartet->settings.estimator == ADVANTAGE_GRPO;
 }
 
-/* Against scores that span far less than 1, the default weight would forbid any change. GRPO's
- * scaling makes up for that by itself, but for a span near its epsilon. */
+/* Against scores that span far less than 1, the default weight would forbid any change; and against
+ * a reward model whose scores are spread wide, it would let the actor exploit that. A checker's
+ * wide spread may be a penalty beside a fine signal. GRPO's scaling makes up for both by itself,
+ * but for a span near its epsilon. */
 double quartet_kl_weight(const Quartet *quartet) {
     const PpoSettings *settings = &quartet->settings;
-    double ordinary = kl_is_in_loss(quartet) && !settings->no_whiten_advantages ? 1e-3 : 1;
-    double width = score_range_width(&quartet->scores);
-    bool narrow = settings->kl_follows_scores && width > 0 && width < ordinary;
-    return quartet->kl.coefficient * (narrow ? width / ordinary : 1);
+    bool scaled = kl_is_in_loss(quartet) && !settings->no_whiten_advantages;
+    double width = score_range_width(&quartet->scores), least_width = scaled ? 1e-3 : 1;
+    double factor = 1;
+    if (width > 0 && width < least_width)
+        factor = width / least_width;
+    else if (!scaled && !quartet->checker.score && isinf(settings->clip_reward))
+        factor = fmax(1, score_spread_deviation(&quartet->first_scores) / USUAL_DEVIATION);
+    return quartet->kl.coefficient * (settings->kl_follows_scores ? factor : 1);
 }
 
 static void hand_out_rewards(Quartet *quartet, Rollout *rollout) {
     const PpoSettings *settings = &quartet->settings;
     score_range_add(&quartet->scores, rollout);
+    score_spread_add(&quartet->first_scores, &quartet->scores, rollout);
     if (!settings->no_center_rewards)
         centre(quartet, rollout);
     kl_charge(&(KlPenalty){.coefficient = kl_is_in_loss(quartet) ? 0 : quartet_kl_weight(quartet)},

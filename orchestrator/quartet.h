@@ -20,6 +20,7 @@ typedef struct {
     /* The state of the run. */
     int steps;
     KlPenalty kl;
+    ScoreSpread first_scores;
     ScoreRange scores;
     double score_offset;
     double policy_norms, text_norms; /* sums of the gradients' norms, for the texts' weight */

@@ -78,6 +78,21 @@ double score_range_centre(const ScoreRange *range, double mean) {
     return range->count < 3 ? mean : clamp(mean, range->low, range->high);
 }
 
+void score_spread_add(ScoreSpread *spread, const ScoreRange *range, const Rollout *rollout) {
+    enum { ENOUGH_SCORES = 32 };
+    if (spread->count >= ENOUGH_SCORES || range->count < FEWEST_SCORES)
+        return;
+    for (const Episode *e = rollout->episodes; e < rollout->episodes + rollout->count; e++) {
+        double score = clamp(e->score, range->low, range->high), distance = score - spread->mean;
+        spread->mean += distance / ++spread->count; /* Welford's running mean and variance */
+        spread->squares += distance * (score - spread->mean);
+    }
+}
+
+double score_spread_deviation(const ScoreSpread *spread) {
+    return spread->count > 0 ? sqrt(spread->squares / spread->count) : 0;
+}
+
 void reward_pay(Shaping shaping, Rollout *rollout) {
     for (Episode *e = rollout->episodes; e < rollout->episodes + rollout->count; e++)
         e->rewards[e->answer_length - 1] +=

@@ -36,6 +36,17 @@ double score_range_clip(const ScoreRange *range, double score);
 /* A mean that one score has pulled out of the range moves back to its edge. */
 double score_range_centre(const ScoreRange *range, double mean);
 
+/* How far the starting policy's scores differ, judging by the first few dozen, each brought into
+ * the range. Zeroed, it is empty. */
+typedef struct {
+    double mean, squares;
+    int count;
+} ScoreSpread;
+
+/* `range` has the rollout's scores already. */
+void score_spread_add(ScoreSpread *spread, const ScoreRange *range, const Rollout *rollout);
+double score_spread_deviation(const ScoreSpread *spread);
+
 typedef struct {
     ScoreRange range; /* for clipping outliers, which comes first */
     double offset;    /* taken off before `clip` */

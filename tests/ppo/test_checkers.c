@@ -247,6 +247,11 @@ TEST(a_server_gets_queries_prompts_and_labels) {
     assert_contains(server->body, "\"labels\": [\"7\"]");
     succeed(FRESH "--reward_url %s --data_path answered --reward_label_column hard", server->url);
     assert_contains(server->body, "\"labels\": [true]");
+    assert_contains(
+        succeed(PPO "--reward_url %s --data_path answered --reward_label_column answer --resume",
+                server->url)
+            .err,
+        "--reward_label_column: hard before, answer now");
     int requests = server->requests;
     assert_failed(shell(FRESH "--reward_url %s --data_path answered --eval_data_path labelled "
                               "--reward_label_column hard",

@@ -265,6 +265,25 @@ TEST(scores_of_any_scale_and_offset_are_learned) {
     assert_learns_under(cases, COUNT_OF(cases));
 }
 
+TEST(a_reward_model_of_a_large_scale_holds_the_actor_as_firmly) {
+    Game large = counting_game(ADVANTAGE_GAE), huge = large, loose = large;
+    large.distortion.scale = 10;
+    huge.distortion.scale = loose.distortion.scale = 1e3;
+    loose.settings.kl_coef = 0.1;
+    double weights[3];
+    const Game games[] = {large, huge, loose};
+    for (size_t i = 0; i < COUNT_OF(games); i++) {
+        Match match;
+        match_open(&match, games[i]);
+        step(&match);
+        weights[i] = quartet_kl_weight(&match.quartet);
+        match_close(&match);
+    }
+    assert_below(0.2, weights[0]);
+    assert_near(weights[1], 100 * weights[0], 1e-9 * weights[1]);
+    assert_near(weights[2], 0.1, 0);
+}
+
 TEST(one_outlying_score_spoils_no_run) {
     const Distortion cases[] = {
         {.outlier = -1000}, {.outlier = 1e30}, {1e-3, .outlier = -1e6, .outlier_step = 3}};
@@ -386,6 +405,7 @@ int main(void) {
         cmocka_unit_test(several_passes_of_minibatches_learn_and_move_the_ratio),
         cmocka_unit_test(kl_settles_near_its_target),
         cmocka_unit_test(scores_of_any_scale_and_offset_are_learned),
+        cmocka_unit_test(a_reward_model_of_a_large_scale_holds_the_actor_as_firmly),
         cmocka_unit_test(one_outlying_score_spoils_no_run),
         cmocka_unit_test(a_rare_success_is_learned),
         cmocka_unit_test(steps_of_one_answer_learn),

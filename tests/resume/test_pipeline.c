@@ -46,6 +46,16 @@ TEST(all_earlier_steps_stay_until_the_last_new_one_has_finished) {
     }
 }
 
+TEST(steps_that_had_not_begun_start_from_the_earlier_ones_with_old_or_new_flags) {
+    static const char *const commands[] = {
+        OTHER, "pipeline --step2_args '--lora_dim 2' --step3_args '--kl_coef 0.3'"};
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        END_WITH(KILLED, "rm -rf out; " SABOTAGE("kill step 4") OTHER "--output_dir out");
+        succeed("quartet %s --resume --output_dir out", commands[i]);
+        assert_same_steps("other");
+    }
+}
+
 TEST(a_step_run_alone_builds_on_the_new_steps_that_wait_or_is_refused) {
     END_WITH(KILLED, "rm -rf out; cp -r earlier out; " SABOTAGE("kill step 8") OTHER
              "--overwrite --output_dir out");
@@ -106,6 +116,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_finished_pipeline_is_resumed_only_as_the_same_job),
         cmocka_unit_test(all_earlier_steps_stay_until_the_last_new_one_has_finished),
+        cmocka_unit_test(
+            steps_that_had_not_begun_start_from_the_earlier_ones_with_old_or_new_flags),
         cmocka_unit_test(a_step_run_alone_builds_on_the_new_steps_that_wait_or_is_refused),
         cmocka_unit_test(a_step_run_alone_holds_out_what_step_1_did),
         cmocka_unit_test(a_typing_error_in_a_later_step_costs_no_earlier_one),
