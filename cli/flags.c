@@ -247,7 +247,7 @@ const Flag flags[] = {
      .help = "gae asks a critic; grpo and rloo compare the answers to a prompt, and load none"},
     {"kl_coef", PPO, AMOUNT(ppo.kl_coef),
      .help = "the price of a nat of KL to the reference "
-             "(default: 0.1, or less if the scores span less than 1)"},
+             "(default: 0.1, adapted to the scores' scale)"},
     {"kl_target", PPO, AMOUNT(ppo.kl_target),
      .help = "steer that price towards this KL, in nats an answer; 0 keeps it fixed"},
     {"clip_reward", PPO, AMOUNT(ppo.clip_reward),

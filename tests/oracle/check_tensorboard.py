@@ -90,7 +90,8 @@ def check(quartet: Path, work: Path, command: str, flags: str, resume: bool = Fa
     )
     words = [str(quartet), *line.split()]
     if resume:
-        abandon([*words, "--overwrite", "--save_steps", str(ROWS // BATCH)], work, work / command)
+        new_run = work / command / ".new-run"
+        abandon([*words, "--overwrite", "--save_steps", str(ROWS // BATCH)], work, new_run)
         words += ["--resume"]
     done = subprocess.run(words, cwd=work, capture_output=True, text=True)
     if done.returncode != 0:
