@@ -71,11 +71,12 @@ double quartet_kl_weight(const Quartet *quartet) {
     const PpoSettings *settings = &quartet->settings;
     bool scaled = kl_is_in_loss(quartet) && !settings->no_whiten_advantages;
     double width = score_range_width(&quartet->scores), least_width = scaled ? 1e-3 : 1;
+    double deviation = fmin(score_spread_deviation(&quartet->first_scores), settings->clip_reward);
     double factor = 1;
     if (width > 0 && width < least_width)
         factor = width / least_width;
-    else if (!scaled && !quartet->checker.score && isinf(settings->clip_reward))
-        factor = fmax(1, score_spread_deviation(&quartet->first_scores) / USUAL_DEVIATION);
+    else if (!scaled && !quartet->checker.score)
+        factor = fmax(1, deviation / USUAL_DEVIATION);
     return quartet->kl.coefficient * (settings->kl_follows_scores ? factor : 1);
 }
 
