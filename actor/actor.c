@@ -20,8 +20,7 @@ static void add_text_loss(void *context, GroupOutputs group) {
 
 Status actor_train_sft(Engine *actor, Sequences texts, double weight, double *loss) {
     SftContext sft = {texts, 1.0 / sequences_outputs(texts), 0};
-    TRY(engine_train_weighted(actor, texts, (Objective){add_text_loss, &sft, -weight * sft.weight},
-                              weight));
+    TRY(engine_train(actor, texts, (Objective){add_text_loss, &sft, -weight * sft.weight}, weight));
     *loss = sft.loss;
     return OK;
 }
@@ -149,6 +148,5 @@ Status actor_train_ppo(Engine *actor, const Rollout *rollout, PolicyUpdate updat
                           1 / (update.level == RATIO_TOKEN ? tokens : rollout->count), loss};
     assert(update.level != RATIO_ANSWER || update.kl_coef == 0);
     *loss = (PolicyLoss){0};
-    return engine_train_weighted(actor, sequences, (Objective){add_policy_loss, &step, 0},
-                                 update.weight);
+    return engine_train(actor, sequences, (Objective){add_policy_loss, &step, 0}, update.weight);
 }

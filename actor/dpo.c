@@ -130,21 +130,22 @@ static void learn_chosen_texts(DpoContext *dpo) {
     dpo->text_weight = 1 / tokens;
 }
 
-static Status run(Status (*pass)(Engine *, Sequences, Objective), Engine *actor, DpoBatch batch,
-                  DpoLoss *loss) {
+static Status run(bool trains, Engine *actor, DpoBatch batch, DpoLoss *loss) {
     DpoContext dpo = {batch, batch.pairs, .result = loss};
     *loss = (DpoLoss){0};
     if (batch.type == DPO_ORPO)
         learn_chosen_texts(&dpo);
-    TRY(pass(actor, dpo.computed, (Objective){add_dpo_loss, &dpo, 0}));
+    Objective objective = {add_dpo_loss, &dpo, 0};
+    TRY(trains ? engine_train(actor, dpo.computed, objective, 1)
+               : engine_evaluate(actor, dpo.computed, objective));
     loss->accuracy /= 0.5 * batch.pairs.count;
     return OK;
 }
 
 Status dpo_train(Engine *actor, DpoBatch batch, DpoLoss *loss) {
-    return run(engine_train, actor, batch, loss);
+    return run(true, actor, batch, loss);
 }
 
 Status dpo_evaluate(Engine *actor, DpoBatch batch, DpoLoss *loss) {
-    return run(engine_evaluate, actor, batch, loss);
+    return run(false, actor, batch, loss);
 }

@@ -27,21 +27,22 @@ static void add_kto_loss(void *context, GroupOutputs group) {
     kto->result->counts[bad]++;
 }
 
-static Status run(Status (*pass)(Engine *, Sequences, Objective), Engine *actor, KtoBatch batch,
-                  KtoLoss *loss) {
+static Status run(bool trains, Engine *actor, KtoBatch batch, KtoLoss *loss) {
     *loss = (KtoLoss){0};
-    TRY(pass(actor, batch.answers, (Objective){add_kto_loss, &(KtoContext){batch, loss}, 0}));
+    Objective objective = {add_kto_loss, &(KtoContext){batch, loss}, 0};
+    TRY(trains ? engine_train(actor, batch.answers, objective, 1)
+               : engine_evaluate(actor, batch.answers, objective));
     for (int bad = 0; bad < 2; bad++)
         loss->rewards[bad] /= MAX(1, loss->counts[bad]);
     return OK;
 }
 
 Status kto_train(Engine *actor, KtoBatch batch, KtoLoss *loss) {
-    return run(engine_train, actor, batch, loss);
+    return run(true, actor, batch, loss);
 }
 
 Status kto_evaluate(Engine *actor, KtoBatch batch, KtoLoss *loss) {
-    return run(engine_evaluate, actor, batch, loss);
+    return run(false, actor, batch, loss);
 }
 
 Sequences kto_mismatch(Sequences answers, int limit, KtoMismatches room) {

@@ -59,7 +59,7 @@ Status critic_train(const Critic *critic, const Rollout *rollout, double clip, d
     Sequences sequences = readable(critic, rollout);
     ValueContext state = {rollout->episodes, critic->offset, clip,
                           .weight = 1.0 / sequences_outputs(sequences)};
-    TRY(engine_train(critic->engine, sequences, (Objective){add_value_loss, &state, 0}));
+    TRY(engine_train(critic->engine, sequences, (Objective){add_value_loss, &state, 0}, 1));
     *loss = state.loss;
     return OK;
 }
@@ -79,7 +79,7 @@ Status critic_values_and_train(const Critic *critic, Rollout *rollout, double ga
     ValueContext state = {rollout->episodes, critic->offset,
                           .clip = INFINITY,  1.0 / sequences_outputs(sequences),
                           .gamma = gamma,    lambda};
-    TRY(engine_train(critic->engine, sequences, (Objective){estimate_and_add_loss, &state, 0}));
+    TRY(engine_train(critic->engine, sequences, (Objective){estimate_and_add_loss, &state, 0}, 1));
     *loss = state.loss;
     return OK;
 }

@@ -137,12 +137,10 @@ typedef struct {
 } Objective;
 
 MUST_USE Status engine_evaluate(Engine *engine, Sequences sequences, Objective objective);
-/* Adds to the gradient. */
-MUST_USE Status engine_train(Engine *engine, Sequences sequences, Objective objective);
-/* For a loss that has this weight in its update. The role's derivatives hold it already; the engine
- * gives it to the routers' auxiliary loss. */
-MUST_USE Status engine_train_weighted(Engine *engine, Sequences sequences, Objective objective,
-                                      double weight);
+/* Adds to the gradient. `weight` is the loss's in its update, so 1 unless there are several. The
+ * role's derivatives hold it already; the engine gives it to the routers' auxiliary loss. */
+MUST_USE Status engine_train(Engine *engine, Sequences sequences, Objective objective,
+                             double weight);
 
 typedef struct {
     double gradient_norm; /* before clipping */

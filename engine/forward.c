@@ -311,12 +311,7 @@ Status engine_evaluate(Engine *engine, Sequences sequences, Objective objective)
     return run(engine, PASS_EVALUATE, sequences, objective, 0);
 }
 
-Status engine_train(Engine *engine, Sequences sequences, Objective objective) {
-    return engine_train_weighted(engine, sequences, objective, 1);
-}
-
-Status engine_train_weighted(Engine *engine, Sequences sequences, Objective objective,
-                             double weight) {
+Status engine_train(Engine *engine, Sequences sequences, Objective objective, double weight) {
     assert(engine->options.training);
     return run(engine, PASS_TRAIN, sequences, objective, weight);
 }

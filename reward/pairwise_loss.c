@@ -29,18 +29,19 @@ static void add_pair_loss(void *context, GroupOutputs group) {
     result->rejected_score += weight * group.outputs[rejected_end];
 }
 
-static Status run(Status (*pass)(Engine *, Sequences, Objective), Engine *model, Sequences pairs,
-                  PairwiseLoss *loss) {
+static Status run(bool trains, Engine *model, Sequences pairs, PairwiseLoss *loss) {
     *loss = (PairwiseLoss){0};
-    TRY(pass(model, pairs, (Objective){add_pair_loss, &(PairwiseContext){pairs, loss}, 0}));
+    Objective objective = {add_pair_loss, &(PairwiseContext){pairs, loss}, 0};
+    TRY(trains ? engine_train(model, pairs, objective, 1)
+               : engine_evaluate(model, pairs, objective));
     loss->accuracy /= 0.5 * pairs.count; /* a count until here, so that 1 is exactly 1 */
     return OK;
 }
 
 Status pairwise_loss_train(Engine *model, Sequences pairs, PairwiseLoss *loss) {
-    return run(engine_train, model, pairs, loss);
+    return run(true, model, pairs, loss);
 }
 
 Status pairwise_loss_evaluate(Engine *model, Sequences pairs, PairwiseLoss *loss) {
-    return run(engine_evaluate, model, pairs, loss);
+    return run(false, model, pairs, loss);
 }

@@ -1,7 +1,7 @@
 # The program, with a way to strike it at an exact moment.
 add_executable(quartet_faulty fault_injection.c ${PROJECT_SOURCE_DIR}/cli/main.c)
 target_link_libraries(quartet_faulty PRIVATE quartet_cli)
-foreach(call engine_load sampler_batch engine_generate engine_train engine_train_weighted
+foreach(call engine_load sampler_batch engine_generate engine_train
              store_gradient_norm run_state_save save_model output_finish clock_seconds write fsync
              rename remove unlink)
   target_link_options(quartet_faulty PRIVATE LINKER:--wrap=${call})

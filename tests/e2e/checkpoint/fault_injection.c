@@ -34,7 +34,6 @@ WRAP(engine_load);
 WRAP(sampler_batch);
 WRAP(engine_generate);
 WRAP(engine_train);
-WRAP(engine_train_weighted);
 WRAP(store_gradient_norm);
 WRAP(run_state_save);
 WRAP(save_model);
@@ -183,15 +182,10 @@ Status __wrap_engine_generate(Engine *engine, Rollout *rollout, StopTokens stops
     return noted(__real_engine_generate(engine, rollout, stops), "rollout");
 }
 
-Status __wrap_engine_train(Engine *engine, Sequences sequences, Objective objective) {
+Status __wrap_engine_train(Engine *engine, Sequences sequences, Objective objective,
+                           double weight) {
     reach("pass");
-    return noted(__real_engine_train(engine, sequences, objective), "pass");
-}
-
-Status __wrap_engine_train_weighted(Engine *engine, Sequences sequences, Objective objective,
-                                    double weight) {
-    reach("pass");
-    return noted(__real_engine_train_weighted(engine, sequences, objective, weight), "pass");
+    return noted(__real_engine_train(engine, sequences, objective, weight), "pass");
 }
 
 Status __wrap_store_gradient_norm(Store *store, double *norm) {

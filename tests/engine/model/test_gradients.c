@@ -238,7 +238,7 @@ TEST(the_last_block_at_the_picks_alone_gives_the_gradient_of_the_whole_block) {
             Sequence rows[] = {{ids[0], 12, .first_output = whole ? 0 : WANTED},
                                {ids[1], 8, .first_output = whole ? 0 : WANTED}};
             assert_ok(engine_train(engine, (Sequences){rows, 2},
-                                   (Objective){weigh_late_outputs, rows, 0}));
+                                   (Objective){weigh_late_outputs, rows, 0}, 1));
             gradients[whole] = export_all(engine, VIEW_GRADIENTS);
             apply_update(engine);
         }

@@ -37,7 +37,7 @@ static void poison(void *context, GroupOutputs reading) {
 
 static Status poisoned_step(Engine *engine) {
     Update update;
-    assert_ok(engine_train(engine, text, (Objective){.read = poison}));
+    assert_ok(engine_train(engine, text, (Objective){.read = poison}, 1));
     assert_ok(engine_measure(engine, &update));
     assert_true(isnan(update.gradient_norm));
     return engine_update(engine, update);

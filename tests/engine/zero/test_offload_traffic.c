@@ -113,7 +113,7 @@ TEST(four_equal_models_on_one_swap_allocate_nothing_and_survive_a_skipped_update
     }
     uint64_t allocations = memory_allocation_count();
     for (int step = 0; step < 2; step++) {
-        assert_ok(engine_train(swapped[step], texts, (Objective){.read = poison}));
+        assert_ok(engine_train(swapped[step], texts, (Objective){.read = poison}, 1));
         assert_true(isnan(apply_update(swapped[step]).gradient_norm));
         for (int i = 0; i < MODELS; i++) {
             assert_ok(actor_train_sft(swapped[i], texts, 1, &(double){0}));

@@ -50,8 +50,9 @@ static Gradient gradient_on(Runtime *runtime, const char *family, HeadKind head,
     Update update;
     /* In fp16 the first loss scale may overflow. Skipping an update would change the dropout. */
     for (int halvings = 0;; halvings++) {
-        assert_ok(head == HEAD_TOKENS ? actor_train_sft(engine, rows, 1, &(double){0})
-                                      : engine_train(engine, rows, (Objective){.read = pull_down}));
+        assert_ok(head == HEAD_TOKENS
+                      ? actor_train_sft(engine, rows, 1, &(double){0})
+                      : engine_train(engine, rows, (Objective){.read = pull_down}, 1));
         assert_ok(engine_measure(engine, &update));
         if (isfinite(update.gradient_norm) || type != TYPE_F16 || halvings == 4)
             break;
@@ -277,7 +278,8 @@ static void pull_by(void *slope, GroupOutputs reading) {
 static Update pull(Engine *engine, float slope) {
     Rollout rollout = texts(1);
     rollout.count = 1;
-    assert_ok(engine_train(engine, rollout_sequences(&rollout), (Objective){pull_by, &slope, 0}));
+    assert_ok(
+        engine_train(engine, rollout_sequences(&rollout), (Objective){pull_by, &slope, 0}, 1));
     rollout_free(&rollout);
     return apply_update(engine);
 }
