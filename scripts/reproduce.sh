@@ -12,12 +12,14 @@ examples=$ROOT/scripts/reproduce
 usage() {
     cat <<EOF
 usage: scripts/reproduce.sh EXAMPLE [--data_dir DIR] [--output_dir DIR] [--seed N] [--from_step N]
+                            [--step1_args FLAGS] [--step2_args FLAGS] [--step3_args FLAGS]
 
   EXAMPLE        one of: $(for recipe in "$examples"/*/recipe.sh; do basename "${recipe%/*}"; done | xargs)
   --data_dir     the source data of sentiment or helpful (default: a copy from the Hugging Face Hub)
   --output_dir   where results go, replacing its step1 to step3 (default: ./output/EXAMPLE)
   --seed         seed of training and sampling (default: 1234)
   --from_step    2 or 3 reuses the earlier steps in the output folder (default: 1)
+  --stepN_args   more flags for that step's trainer, in one quoted word; they override the recipe's
 EOF
 }
 
@@ -27,12 +29,12 @@ usage_error() {
     exit 2
 }
 
-example='' DATA_DIR='' OUTPUT_DIR='' SEED=1234 FROM_STEP=1
+example='' DATA_DIR='' OUTPUT_DIR='' SEED=1234 FROM_STEP=1 STEP1_ARGS='' STEP2_ARGS='' STEP3_ARGS=''
 while (($#)); do
     case $1 in
     -h | --help) usage && exit 0 ;;
     --*=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" && continue ;;
-    --data_dir | --output_dir | --seed | --from_step)
+    --data_dir | --output_dir | --seed | --from_step | --step[123]_args)
         (($# > 1)) || usage_error "$1 needs a value"
         name=${1#--}
         printf -v "${name^^}" %s "$2"
@@ -82,7 +84,7 @@ for ((step = FROM_STEP; step <= 3; step++)); do
     rm -rf "$OUTPUT_DIR/step$step"
 done
 
-export ROOT QUARTET PYTHON EXAMPLE_DIR DATA_DIR OUTPUT_DIR SEED FROM_STEP
+export ROOT QUARTET PYTHON EXAMPLE_DIR DATA_DIR OUTPUT_DIR SEED FROM_STEP STEP{1,2,3}_ARGS
 export PYTHONPATH=$examples${PYTHONPATH:+:$PYTHONPATH} PYTHONDONTWRITEBYTECODE=1
 bash "$EXAMPLE_DIR/recipe.sh"
 "$PYTHON" "$examples/check_bands.py" "$OUTPUT_DIR/figures.json" "$EXAMPLE_DIR/bands.toml" \

@@ -12,7 +12,8 @@ data=$OUTPUT_DIR/data
 # --resume only keeps the steps that --from_step has left. 80 held-out pairs are too few to tell a
 # reward model of this size from chance, so it is judged below, on 200 others.
 "$QUARTET" pipeline --model_name_or_path "$model" --data_path "$data/pairs.jsonl" \
-    --output_dir "$OUTPUT_DIR" --seed "$SEED" --resume --allow_weak_reward_model
+    --output_dir "$OUTPUT_DIR" --seed "$SEED" --resume --allow_weak_reward_model \
+    --step1_args "$STEP1_ARGS" --step2_args "$STEP2_ARGS" --step3_args "$STEP3_ARGS"
 
 "$QUARTET" score --model_name_or_path "$OUTPUT_DIR/step2" --data_path "$data/test_pairs.jsonl" \
     >"$OUTPUT_DIR/test_scores.jsonl"

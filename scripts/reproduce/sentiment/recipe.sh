@@ -11,6 +11,9 @@ common=(--seed "$SEED" --dtype fp32 --num_train_epochs 1
     --lr_scheduler_type cosine --num_warmup_steps 0)
 supervised=("${common[@]}" --per_device_train_batch_size 16
     --learning_rate 1e-4 --weight_decay 0 --dropout 0)
+read -ra step1_args <<<"$STEP1_ARGS"
+read -ra step2_args <<<"$STEP2_ARGS"
+read -ra step3_args <<<"$STEP3_ARGS"
 
 # sample MODEL NAME: one answer for each evaluation prompt.
 sample() {
@@ -24,13 +27,13 @@ sample() {
 if ((FROM_STEP <= 1)); then
     "$ROOT/scripts/run_step1.sh" "$OUTPUT_DIR/step1" "${supervised[@]}" \
         --model_name_or_path distilbert/distilgpt2 --train_on all \
-        --data_path "$data/sft.jsonl" --eval_data_path "$data/sft_eval.jsonl"
+        --data_path "$data/sft.jsonl" --eval_data_path "$data/sft_eval.jsonl" "${step1_args[@]}"
 fi
 
 if ((FROM_STEP <= 2)); then
     "$ROOT/scripts/run_step2.sh" "$OUTPUT_DIR/step2" "${supervised[@]}" \
         --model_name_or_path "$OUTPUT_DIR/step1" --pair_loss end \
-        --data_path "$data/pairs.jsonl" --eval_data_path "$data/pairs_eval.jsonl"
+        --data_path "$data/pairs.jsonl" --eval_data_path "$data/pairs_eval.jsonl" "${step2_args[@]}"
 fi
 
 "$ROOT/scripts/run_step3.sh" "$OUTPUT_DIR/step1" "$OUTPUT_DIR/step2" 0 0 "$OUTPUT_DIR/step3" \
@@ -39,7 +42,7 @@ fi
     --kl_coef 0.1 --lam 0.95 --clip_reward 5 \
     --per_device_generation_batch_size 16 --per_device_training_batch_size 16 \
     --actor_learning_rate 5e-5 --actor_weight_decay 0 --actor_dropout 0 \
-    --critic_learning_rate 5e-5 --critic_weight_decay 0 --critic_dropout 0
+    --critic_learning_rate 5e-5 --critic_weight_decay 0 --critic_dropout 0 "${step3_args[@]}"
 
 sample "$OUTPUT_DIR/step1" sft
 sample "$OUTPUT_DIR/step3/actor" ppo

@@ -6,6 +6,7 @@ set -euo pipefail
 model=HuggingFaceTB/SmolLM2-135M
 data=$OUTPUT_DIR/data
 answer_tokens=4
+read -ra step3_args <<<"$STEP3_ARGS"
 
 # sample MODEL NAME: one answer for each question that neither training nor evaluation has seen.
 sample() {
@@ -21,7 +22,7 @@ sample() {
     --data_path "$data/prompts.jsonl" --eval_data_path "$data/prompts_eval.jsonl" \
     --per_device_generation_batch_size 8 --per_device_training_batch_size 8 \
     --max_answer_seq_len "$answer_tokens" --max_steps 24 --eval_interval 8 \
-    --seed "$SEED" --output_dir "$OUTPUT_DIR/step3"
+    --seed "$SEED" --output_dir "$OUTPUT_DIR/step3" "${step3_args[@]}"
 
 sample "$model" base
 sample "$OUTPUT_DIR/step3/actor" grpo
