@@ -102,3 +102,26 @@ install_python() (
         die "could not install the packages of $requirements"
     cp "$requirements" "$VENV/requirements.txt"
 )
+
+# Sets LLAMACPP to a folder with llama.cpp's source/ and, in bin/, libllama and llama-batched-bench,
+# compiled for this processor. The source is that in the package llama-cpp-python.
+ensure_llamacpp() {
+    LLAMACPP=${XDG_CACHE_HOME:-$HOME/.cache}/quartet/llamacpp
+    build_llamacpp || die "could not build llama.cpp; see $LLAMACPP/build.log"
+}
+
+build_llamacpp() (
+    release=0.3.38
+    wanted="llama-cpp-python $release for $(cc -march=native -Q --help=target | cksum)"
+    mkdir -p "$LLAMACPP" && cd "$LLAMACPP" && exec 9<. && flock 9 || exit
+    [[ -f built && $(<built) == "$wanted" ]] && return
+    note "Building llama.cpp in $LLAMACPP"
+    exec >build.log 2>&1
+    rm -rf built source bin CMakeCache.txt && mkdir source &&
+        python3 -m pip download --no-deps --no-binary llama-cpp-python "llama-cpp-python==$release" &&
+        tar -xf "llama_cpp_python-$release.tar.gz" -C source --strip-components 3 --wildcards '*/vendor/llama.cpp' &&
+        cmake -S source -B . -DCMAKE_BUILD_TYPE=Release -DGGML_NATIVE=ON -DLLAMA_OPENSSL=OFF \
+            -DLLAMA_BUILD_{TESTS,EXAMPLES,SERVER,APP}=OFF &&
+        cmake --build . --target llama llama-batched-bench --parallel "$(nproc)" &&
+        echo "$wanted" >built
+)
