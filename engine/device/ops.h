@@ -44,6 +44,10 @@ typedef enum {
     MATMUL_TN, /* the transpose of a[k, m] times b[k, n]: the gradient of its weights */
 } MatmulForm;
 
+/* In generation, which rows meet in a product depends on the schedule. So there a CPU's result for
+ * a row does not depend on the other rows, or on their number. */
+typedef enum { MATMUL_BATCH, MATMUL_PREFILL, MATMUL_DECODE } MatmulUse;
+
 /* out = product + addend + bias. On any device, `a` and `out` may be fp32. */
 typedef struct {
     MatmulForm form;
@@ -53,6 +57,8 @@ typedef struct {
     Buf addend; /* optional, laid out as `out`, which it may be */
     Buf bias;   /* optional [n] */
     int a_stride, out_stride;
+    MatmulUse use;
+    bool allows_bf16; /* `a` and `b` may be rounded to that, where it is faster */
 } MatmulOp;
 
 typedef struct {

@@ -87,17 +87,15 @@ static Chunk chunk_at(const Pass *pass, int index) {
 static void fill_logits(const Pass *pass, Chunk chunk) {
     Table table = pass->model->vocabulary;
     for (Piece piece = {0}; table_next(pass, table.segment, ACCESS_WEIGHTS, &piece);)
-        op_matmul(pass_stream(pass),
-                  (MatmulOp){MATMUL_NT, chunk.rows, piece.rows, table.width, .a = chunk.features,
-                             .b = piece.lease.weights,
-                             .out = buf_f32(pass->logits.data + piece.first),
-                             .a_stride = table.width, .out_stride = pass->logits.stride});
+        pass_matmul(pass, (MatmulOp){MATMUL_NT, chunk.rows, piece.rows, table.width,
+                                     .a = chunk.features, .b = piece.lease.weights,
+                                     .out = buf_f32(pass->logits.data + piece.first),
+                                     .a_stride = table.width, .out_stride = pass->logits.stride});
     if (pass->model->end_row) {
         Buf column = buf_f32(pass->logits.data + model_head(pass->model)->end_token);
-        op_matmul(pass_stream(pass),
-                  (MatmulOp){MATMUL_NT, chunk.rows, 1, table.width, .a = chunk.features,
-                             .b = pass->end_row, .out = column, .addend = column,
-                             .a_stride = table.width, .out_stride = pass->logits.stride});
+        pass_matmul(pass, (MatmulOp){MATMUL_NT, chunk.rows, 1, table.width, .a = chunk.features,
+                                     .b = pass->end_row, .out = column, .addend = column,
+                                     .a_stride = table.width, .out_stride = pass->logits.stride});
     }
     if (pass->logits.cap)
         op_soft_cap(pass_stream(pass), (SoftCapOp){chunk.rows, pass->logits});
@@ -121,13 +119,12 @@ static void end_row_backward(const Pass *pass, Chunk chunk, Buf d_features) {
     int width = pass->model->vocabulary.width, stride = pass->logits.stride;
     Buf column = buf_at(pass->d_logits, model_head(pass->model)->end_token);
     Buf d_row = buf_f32(pass->d_end_row);
-    op_matmul(pass_stream(pass),
-              (MatmulOp){MATMUL_TN, 1, width, chunk.rows, .a = column, .b = chunk.features,
-                         .out = d_row, .addend = d_row, .a_stride = stride, .out_stride = width});
-    op_matmul(pass_stream(pass),
-              (MatmulOp){MATMUL_NN, chunk.rows, width, 1, .a = column, .b = pass->end_row,
-                         .out = d_features, .addend = d_features, .a_stride = stride,
-                         .out_stride = width});
+    pass_matmul(pass,
+                (MatmulOp){MATMUL_TN, 1, width, chunk.rows, .a = column, .b = chunk.features,
+                           .out = d_row, .addend = d_row, .a_stride = stride, .out_stride = width});
+    pass_matmul(pass, (MatmulOp){MATMUL_NN, chunk.rows, width, 1, .a = column, .b = pass->end_row,
+                                 .out = d_features, .addend = d_features, .a_stride = stride,
+                                 .out_stride = width});
 }
 
 /* From the chunk's logits, which it spends, to its rows of d_features. */
@@ -144,11 +141,11 @@ static void chunk_backward(const Pass *pass, Chunk chunk) {
         Buf d_logits = buf_at(pass->d_logits, piece.first),
             d_table = buf_f32(piece.lease.gradients);
         if (d_table.data)
-            op_matmul(stream,
-                      (MatmulOp){MATMUL_TN, piece.rows, table.width, chunk.rows, .a = d_logits,
-                                 .b = chunk.features, .out = d_table, .addend = d_table,
-                                 .a_stride = stride, .out_stride = table.width});
-        op_matmul(stream, (MatmulOp){MATMUL_NN, chunk.rows, table.width, piece.rows, .a = d_logits,
+            pass_matmul(pass,
+                        (MatmulOp){MATMUL_TN, piece.rows, table.width, chunk.rows, .a = d_logits,
+                                   .b = chunk.features, .out = d_table, .addend = d_table,
+                                   .a_stride = stride, .out_stride = table.width});
+        pass_matmul(pass, (MatmulOp){MATMUL_NN, chunk.rows, table.width, piece.rows, .a = d_logits,
                                      .b = piece.lease.weights, .out = sum,
                                      .addend = piece.first > 0 ? sum : (Buf){0}, .a_stride = stride,
                                      .out_stride = table.width});

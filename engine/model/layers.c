@@ -92,9 +92,9 @@ static void divide_by_rank(const Unit *unit, Buf low) {
 static void go_down(const Unit *unit, const Layer *layer, Adapter adapter, Buf in) {
     const Pass *pass = unit->pass;
     int rank = pass->model->lora.rank;
-    op_matmul(pass_stream(pass), (MatmulOp){MATMUL_NT, unit->rows, rank, layer->inputs, .a = in,
-                                            .b = factor_at(unit, adapter.down), .out = pass->low,
-                                            .a_stride = layer->inputs, .out_stride = rank});
+    pass_matmul(pass, (MatmulOp){MATMUL_NT, unit->rows, rank, layer->inputs, .a = in,
+                                 .b = factor_at(unit, adapter.down), .out = pass->low,
+                                 .a_stride = layer->inputs, .out_stride = rank});
     divide_by_rank(unit, pass->low);
 }
 
@@ -102,21 +102,20 @@ void linear_forward(const Unit *unit, const Layer *layer, Buf in, Buf addend, Bu
     const Pass *pass = unit->pass;
     Buf bias = layer->has_bias ? weights_at(unit, layer->bias) : (Buf){0};
     for (const Slab *slab = layer->slabs; slab < layer->slabs + layer->slab_count; slab++)
-        op_matmul(pass_stream(pass),
-                  (MatmulOp){MATMUL_NT, unit->rows, slab->rows, layer->inputs, .a = in,
-                             .b = weights_at(unit, slab->weight), .out = buf_at(out, slab->first),
-                             .addend = columns_from(addend, slab->first),
-                             .bias = columns_from(bias, slab->first), .a_stride = layer->inputs,
-                             .out_stride = layer->outputs});
+        pass_matmul(pass,
+                    (MatmulOp){MATMUL_NT, unit->rows, slab->rows, layer->inputs, .a = in,
+                               .b = weights_at(unit, slab->weight), .out = buf_at(out, slab->first),
+                               .addend = columns_from(addend, slab->first),
+                               .bias = columns_from(bias, slab->first), .a_stride = layer->inputs,
+                               .out_stride = layer->outputs});
     for (int i = 0; i < layer->adapter_count && !pass->adapters_off; i++) {
         Adapter adapter = layer->adapters[i];
         Buf sum = buf_at(out, adapter.first);
         int rank = pass->model->lora.rank;
         go_down(unit, layer, adapter, in);
-        op_matmul(pass_stream(pass),
-                  (MatmulOp){MATMUL_NT, unit->rows, adapter.rows, rank, .a = pass->low,
-                             .b = factor_at(unit, adapter.up), .out = sum, .addend = sum,
-                             .a_stride = rank, .out_stride = layer->outputs});
+        pass_matmul(pass, (MatmulOp){MATMUL_NT, unit->rows, adapter.rows, rank, .a = pass->low,
+                                     .b = factor_at(unit, adapter.up), .out = sum, .addend = sum,
+                                     .a_stride = rank, .out_stride = layer->outputs});
     }
 }
 
@@ -129,17 +128,16 @@ typedef struct {
 
 static void add_weight_gradient(const Unit *unit, Product product, size_t offset) {
     Buf sum = buf_f32(gradient_at(unit, offset));
-    op_matmul(pass_stream(unit->pass),
-              (MatmulOp){MATMUL_TN, product.outputs, product.inputs, unit->rows, .a = product.d_y,
-                         .b = product.x, .out = sum, .addend = sum, .a_stride = product.y_stride,
-                         .out_stride = product.inputs});
+    pass_matmul(unit->pass, (MatmulOp){MATMUL_TN, product.outputs, product.inputs, unit->rows,
+                                       .a = product.d_y, .b = product.x, .out = sum, .addend = sum,
+                                       .a_stride = product.y_stride, .out_stride = product.inputs});
 }
 
 static void find_input_gradient(const Unit *unit, Product product, Buf weights, Buf d_x, bool add) {
-    op_matmul(pass_stream(unit->pass),
-              (MatmulOp){MATMUL_NN, unit->rows, product.inputs, product.outputs, .a = product.d_y,
-                         .b = weights, .out = d_x, .addend = add ? d_x : (Buf){0},
-                         .a_stride = product.y_stride, .out_stride = product.inputs});
+    pass_matmul(unit->pass,
+                (MatmulOp){MATMUL_NN, unit->rows, product.inputs, product.outputs, .a = product.d_y,
+                           .b = weights, .out = d_x, .addend = add ? d_x : (Buf){0},
+                           .a_stride = product.y_stride, .out_stride = product.inputs});
 }
 
 static void adapter_backward(const Unit *unit, const Layer *layer, Adapter adapter, Buf in,

@@ -113,6 +113,14 @@ static inline Stream *pass_stream(const Pass *pass) {
     return pass->runtime->streams.compute;
 }
 
+static inline void pass_matmul(const Pass *pass, MatmulOp op) {
+    op.use = pass->kind == PASS_DECODE    ? MATMUL_DECODE
+             : pass->kind == PASS_PREFILL ? MATMUL_PREFILL
+                                          : MATMUL_BATCH;
+    op.allows_bf16 = store_type(pass->store) == TYPE_BF16;
+    op_matmul(pass_stream(pass), op);
+}
+
 static inline Buf pass_hidden(const Pass *pass, int layer) {
     return buf_at(pass->hidden, layer * pass->hidden_stride);
 }

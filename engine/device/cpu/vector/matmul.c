@@ -170,12 +170,14 @@ static bool beats_library(const MatmulOp *op) {
 }
 
 void KERNEL(matmul)(Stream *stream, const MatmulOp *op) {
-    if (op->form == MATMUL_NT && op->m <= FEW_ROWS) {
+    if (op->form == MATMUL_NT &&
+        (op->use == MATMUL_DECODE || (op->use == MATMUL_BATCH && op->m <= FEW_ROWS))) {
         start_out(op, false);
         add_few_rows(op);
         return;
     }
-    if (beats_library(op)) {
+    if (beats_library(op) ||
+        (op->use == MATMUL_PREFILL && omp_get_max_threads() <= MOST_PACKING_THREADS)) {
         KERNEL(packed_product)((CpuStream *)stream, op);
         return;
     }

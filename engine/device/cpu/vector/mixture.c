@@ -151,7 +151,8 @@ void KERNEL(expert_product)(Stream *stream, const ExpertProductOp *op) {
                             .out = out,
                             .addend = op->add ? out : (Buf){0},
                             .a_stride = op->k,
-                            .out_stride = op->out_stride};
+                            .out_stride = op->out_stride,
+                            .use = MATMUL_DECODE};
         if (op->bias.data)
             product.bias = buf_at(op->bias, expert * op->bias_stride);
         KERNEL(matmul)(stream, &product);
