@@ -17,11 +17,22 @@ enum { BAR_WIDTH = 24, SHORT_LINE_BYTES = 16384 };
 static struct {
     bool shown;
     char label[48];
+    const char *figure; /* or NULL */
+    double value;       /* of that */
     double first, done, total;
     double began, updated, drawn; /* clock_seconds() */
 } bar;
 
-static bool lines_muted, silenced;
+static bool lines_muted, silenced, verbose;
+
+void log_be_verbose(void) {
+    verbose = true;
+}
+
+bool log_is_verbose(void) {
+    const char *variable = getenv("QUARTET_VERBOSE");
+    return verbose || (variable && strcmp(variable, "1") == 0);
+}
 
 void log_silence(void) {
     silenced = true;
@@ -81,6 +92,9 @@ static void draw_bar(void) {
         cells[i] = i < (int)(share * BAR_WIDTH) ? '#' : '-';
     snprintf(line, sizeof line, "%s [%s] %3.0f%%  %s, %s left", bar.label, cells, 100 * share,
              duration(elapsed).text, left.text);
+    if (bar.figure)
+        snprintf(line + strlen(line), sizeof line - strlen(line), "  %s %.4g", bar.figure,
+                 bar.value);
     struct winsize window = {0};
     ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
     size_t columns = window.ws_col ? window.ws_col - 1U : 79;
@@ -93,6 +107,7 @@ static void draw_bar(void) {
 
 void progress_begin(const char *label, double done, double total) {
     bar.shown = !silenced && isatty(STDERR_FILENO);
+    bar.figure = NULL;
     snprintf(bar.label, sizeof bar.label, "%s", label);
     bar.first = bar.done = done;
     bar.total = total;
@@ -105,6 +120,11 @@ void progress_update(double done) {
     bar.updated = clock_seconds();
     if (bar.updated - bar.drawn >= REDRAW_SECONDS)
         draw_bar();
+}
+
+void progress_show(const char *name, double value) {
+    bar.figure = name;
+    bar.value = value;
 }
 
 void progress_end(void) {
@@ -152,10 +172,26 @@ void log_result(const char *format, ...) {
     va_end(args);
 }
 
+void log_script(const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    if (!lines_muted && !silenced && (log_is_verbose() || !isatty(STDOUT_FILENO)))
+        print_line(stdout, "", format, args);
+    va_end(args);
+}
+
 void log_note(const char *format, ...) {
     va_list args;
     va_start(args, format);
     if (!lines_muted && !silenced)
+        print_line(stderr, "", format, args);
+    va_end(args);
+}
+
+void log_detail(const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    if (!lines_muted && !silenced && log_is_verbose())
         print_line(stderr, "", format, args);
     va_end(args);
 }

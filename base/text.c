@@ -112,21 +112,32 @@ void text_append_repaired(Text *text, Str bytes) {
     }
 }
 
-/* Of a valid character. C1 is U+0080 to U+009F, whose second byte in UTF-8 is the code point. */
-static bool is_control(const unsigned char *bytes) {
-    return (bytes[0] < ' ' && bytes[0] != '\n' && bytes[0] != '\t') || bytes[0] == 0x7F ||
-           (bytes[0] == 0xC2 && bytes[1] < 0xA0);
+/* Of a valid character of `length` bytes. */
+static unsigned code_point(const unsigned char *bytes, size_t length) {
+    unsigned code = length == 1 ? bytes[0] : bytes[0] & (0x7FU >> length);
+    for (size_t i = 1; i < length; i++)
+        code = code << 6 | (bytes[i] & 0x3F);
+    return code;
+}
+
+/* C0, DEL, C1, and Unicode's Bidi_Control. */
+static bool is_control(unsigned code) {
+    return (code < ' ' && code != '\n' && code != '\t') || (code >= 0x7F && code < 0xA0) ||
+           code == 0x061C || code == 0x200E || code == 0x200F ||
+           (code >= 0x202A && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);
 }
 
 Str printable_next(Str *rest, Escape *escape) {
     const unsigned char *bytes = (const unsigned char *)rest->bytes;
     size_t taken = 0, step;
-    while ((step = utf8_character_length(str_after(*rest, taken))) && !is_control(bytes + taken))
+    while ((step = utf8_character_length(str_after(*rest, taken))) &&
+           !is_control(code_point(bytes + taken, step)))
         taken += step;
     Str piece = {rest->bytes, taken};
     if (taken == 0) {
         taken = MAX(step, 1);
-        snprintf(escape->text, sizeof escape->text, step ? "\\u%04x" : "\\x%02x", bytes[taken - 1]);
+        snprintf(escape->text, sizeof escape->text, step ? "\\u%04x" : "\\x%02x",
+                 (uint16_t)code_point(bytes, taken));
         piece = str_from(escape->text);
     }
     *rest = str_after(*rest, taken);

@@ -55,9 +55,9 @@ bool utf8_is_valid(Str text);
 /* Appends `bytes` with each broken sequence replaced by U+FFFD, as Python's errors="replace". */
 void text_append_repaired(Text *text, Str bytes);
 
-/* Appends `bytes` so that a terminal shows them and obeys none. A control character (C0, DEL or C1)
- * other than a line feed or a tab becomes \u001b or the like, which leaves the values of JSON as
- * they are; a byte that is not UTF-8 becomes \xff or the like. */
+/* Appends `bytes` so that a terminal shows them and obeys none. A control character (C0, DEL, C1
+ * or bidirectional) other than a line feed or a tab becomes \u001b or the like, which leaves the
+ * values of JSON as they are; a byte that is not UTF-8 becomes \xff or the like. */
 void text_append_printable(Text *text, Str bytes);
 
 /* The same without allocating: takes a piece off `rest`, which is not empty, and gives it as it is

@@ -87,6 +87,8 @@ static Status run_line(const CommandInfo *entry, CommandLine *line, Words words)
     const Handler *handler = handler_of(entry);
     cJSON *job = NULL;
     TRY(line_parse(line, words, FROM_USER));
+    if (line->settings.log.verbose || entry->command == DATA) /* whose job is the details */
+        log_be_verbose();
     TRY(resume_fix_date(line));
     if (handler->run_line)
         return handler->run_line(line);

@@ -399,6 +399,8 @@ const Flag flags[] = {
      .help = "evaluate at most this many batches; 0 is all"},
     {"keep_best_actor", RL, INHERITED, SWITCH(ppo.keep_best_actor),
      .help = "save the actor with the highest held-out reward as actor_best"},
+    {"verbose", CONFIGURABLE, PER_ATTEMPT, SWITCH(log.verbose),
+     .help = "print the details of the setup, and the training log on a terminal too"},
     {"print_loss", UPSTREAM(SFT | DPO) | KTO, INHERITED, SWITCH(log.print_loss),
      .help = "print each step's loss"},
     {"print_answers", UPSTREAM(PPO) | GRPO, INHERITED, SWITCH(log.print_answers),

@@ -36,6 +36,7 @@ enum {
     TRAINING = TRAINERS | PIPELINE,
     INFERRING = GENERATE | SCORE | EVAL | CHAT,
     COMPUTING = TRAINING | INFERRING,
+    CONFIGURABLE = INT32_MAX & ~(LAUNCHER | REPORT),
 };
 
 /* Commands, and above them those in which the name is DeepSpeed-Chat's too. Among a command's

@@ -179,7 +179,7 @@ static Status report(const Reader *reader, const char *label) {
     if (reader->good + lacking->count == 0)
         return FAIL(ERR_INPUT, "%s has no rows; write one JSON object on each line", label);
     if (reader->good > 0)
-        log_note("%s: %zu rows, read as %s", label, reader->good, reader->shape.bytes);
+        log_detail("%s: %zu rows, read as %s", label, reader->good, reader->shape.bytes);
     if (bad->count > 0)
         log_warning("%s: skipped %zu bad rows; the first is %s", label, bad->count,
                     bad->first.bytes);

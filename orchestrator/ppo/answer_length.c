@@ -65,8 +65,8 @@ static int choose(const Probe *probe, int longest) {
     int length = USUAL_LENGTH;
     while (length < longest && share_ended(probe, length) < MOST_ANSWERS)
         length = MIN(2 * length, longest);
-    log_note("about %.0f%% of the actor's answers end within %d tokens",
-             100 * share_ended(probe, length), length);
+    log_detail("about %.0f%% of the actor's answers end within %d tokens",
+               100 * share_ended(probe, length), length);
     return length;
 }
 

@@ -120,7 +120,7 @@ Status ppo_plan_memory(PpoTrainer *trainer, Role roles[PPO_ROLES],
 static void print_banner(const char *text) {
     static const char stars[] = "*********************************************";
     int spare = 90 - (int)strlen(text);
-    log_result("%.*s%s%.*s", spare / 2, stars, text, spare - spare / 2, stars);
+    log_script("%.*s%s%.*s", spare / 2, stars, text, spare - spare / 2, stars);
 }
 
 /* Accepts NULL, for a model that the run lacks. */

@@ -114,8 +114,8 @@ static Status keep_if_best(PpoTrainer *trainer, int step, double reward) {
                 &retest));
     TRY(save_model(&trainer->run, &trainer->actor, trainer->ppo.actor, SAVED_BEST));
     trainer->best = (BestModel){step, reward, retest.reward};
-    log_note("the best held-out reward so far; saved the actor as %s",
-             saved_model_folders[SAVED_BEST]);
+    log_detail("the best held-out reward so far; saved the actor as %s",
+               saved_model_folders[SAVED_BEST]);
     return trainer->run.base.world->rank == 0 ? write_record(trainer) : OK;
 }
 
@@ -127,7 +127,7 @@ Status ppo_evaluate(PpoTrainer *trainer, int step) {
     char kl[48] = "";
     if (trainer->ppo.ref)
         snprintf(kl, sizeof kl, ", KL %.4f", means.kl);
-    log_result("Evaluation after %d steps: reward %.4f%s, answer length %.1f", step, means.reward,
+    log_script("Evaluation after %d steps: reward %.4f%s, answer length %.1f", step, means.reward,
                kl, means.answer_length);
     for (int i = 0; i < MIN(PRINTED_ANSWERS, trainer->rollout.count); i++) {
         TRY(episode_print_prompt("  ", &trainer->rollout.episodes[i]));

@@ -42,18 +42,18 @@ static void print_throughput(const PpoTrainer *trainer, int prompts, const PpoSt
     int batches = CEIL_DIV(prompts, MIN(prompts, run_rows(&trainer->run.base, batch_size)));
     double token_seconds = stats->generate_seconds / batches / stats->longest_answer;
 
-    log_result("End-to-End => Latency: %.2fs, TFLOPs: %.2f, Samples/sec: %.2f, Time/seq %.2fs, "
+    log_script("End-to-End => Latency: %.2fs, TFLOPs: %.2f, Samples/sec: %.2f, Time/seq %.2fs, "
                "Batch Size: %d, Total Seq. Length: %d",
                seconds, (actor + training) / seconds, rows / seconds, seconds / rows, rows,
                (int)(stats->tokens / rows));
-    log_result("Generation => Latency: %.2fs, Per-token Latency %.2f ms, TFLOPs: %.2f, BW: %.2f "
+    log_script("Generation => Latency: %.2fs, Per-token Latency %.2f ms, TFLOPs: %.2f, BW: %.2f "
                "GB/sec, Answer Seq. Length: %d",
                stats->generate_seconds, 1e3 * token_seconds, actor / stats->generate_seconds,
                trainer->actor.parameters * type_size(trainer->run.base.type) / token_seconds / 1e9,
                stats->longest_answer);
-    log_result("Training   => Latency: %.2fs, TFLOPs: %.2f", stats->update_seconds,
+    log_script("Training   => Latency: %.2fs, TFLOPs: %.2f", stats->update_seconds,
                training / stats->update_seconds);
-    log_result("Actor Model Parameters => %.3f B, Critic Model Parameters => %.3f B",
+    log_script("Actor Model Parameters => %.3f B, Critic Model Parameters => %.3f B",
                trainer->actor.parameters / 1e9,
                critic ? engine_model(critic)->parameters / 1e9 : 0);
 }
@@ -108,7 +108,7 @@ static void print_grpo_step(const PpoTrainer *trainer, BatchIndices batch, const
     char kl[48] = "";
     if (trainer->ppo.ref)
         snprintf(kl, sizeof kl, ", KL %.3f", stats->kl);
-    log_result("Step %d/%d: reward %.4f, deviation %.4f, %.0f%% of groups tied%s, entropy %.3f, "
+    log_script("Step %d/%d: reward %.4f, deviation %.4f, %.0f%% of groups tied%s, entropy %.3f, "
                "answer length %.1f, %.0f%% cut off, %.2f s",
                batch.step + 1, trainer->sampler.steps, stats->reward, stats->reward_std,
                100 * stats->tied_groups, kl, stats->entropy, stats->answer_length,
@@ -117,17 +117,17 @@ static void print_grpo_step(const PpoTrainer *trainer, BatchIndices batch, const
 
 static void print_ppo_step(const PpoTrainer *trainer, BatchIndices batch, const PpoStats *stats,
                            double variety, double seconds) {
-    log_result("Epoch: %d | Step: %d | PPO Epoch: %d | Actor Loss: %s | Critic Loss: %s | "
+    log_script("Epoch: %d | Step: %d | PPO Epoch: %d | Actor Loss: %s | Critic Loss: %s | "
                "Unsupervised Loss: %s",
                batch.epoch, batch.index, trainer->ppo.options.epochs,
                decimal(stats->actor_loss).text, decimal(stats->critic_loss).text,
                decimal(stats->unsupervised_loss).text);
     print_throughput(trainer, batch.count, stats, seconds);
-    log_result("Average reward score: %s | EMA reward score: %s", decimal(stats->reward).text,
+    log_script("Average reward score: %s | EMA reward score: %s", decimal(stats->reward).text,
                decimal(trainer->smoothed_reward).text);
-    log_result("KL: %.3f | Entropy: %.3f | Variety: %.3f | Answer length: %.1f", stats->kl,
+    log_script("KL: %.3f | Entropy: %.3f | Variety: %.3f | Answer length: %.1f", stats->kl,
                stats->entropy, variety, stats->answer_length);
-    log_result("------------------------------------------"
+    log_script("------------------------------------------"
                "-------------------------------------------");
 }
 
@@ -146,15 +146,15 @@ Status ppo_log_step(PpoTrainer *trainer, BatchIndices batch, const PpoStats *sta
 
 static void print_grpo_algorithm(const PpoOptions *algorithm) {
     const GrpoOptions *grpo = &algorithm->grpo;
-    log_note("GRPO: %d answers to each prompt, loss %s, ratios by %s, epsilon %g (low) and %g "
-             "(high), scaling %s, KL weight %g%s, KL target %g, no-EOS penalty %g%s%s",
-             algorithm->samples, policy_loss_names[grpo->loss_type],
-             ratio_level_names[grpo->ratio_level], algorithm->cliprange, grpo->epsilon_high,
-             reward_scaling_names[grpo->scaling], algorithm->kl_coef,
-             algorithm->kl_follows_scores ? " (adapted to the scores' scale)" : "",
-             algorithm->kl_target, algorithm->missing_eos_penalty,
-             grpo->mask_truncated ? ", cut answers masked" : "",
-             grpo->dynamic_sampling ? ", tied groups replaced" : "");
+    log_detail("GRPO: %d answers to each prompt, loss %s, ratios by %s, epsilon %g (low) and %g "
+               "(high), scaling %s, KL weight %g%s, KL target %g, no-EOS penalty %g%s%s",
+               algorithm->samples, policy_loss_names[grpo->loss_type],
+               ratio_level_names[grpo->ratio_level], algorithm->cliprange, grpo->epsilon_high,
+               reward_scaling_names[grpo->scaling], algorithm->kl_coef,
+               algorithm->kl_follows_scores ? " (adapted to the scores' scale)" : "",
+               algorithm->kl_target, algorithm->missing_eos_penalty,
+               grpo->mask_truncated ? ", cut answers masked" : "",
+               grpo->dynamic_sampling ? ", tied groups replaced" : "");
 }
 
 void ppo_print_algorithm(const PpoTrainer *trainer, int answer_length) {
@@ -168,7 +168,7 @@ void ppo_print_algorithm(const PpoTrainer *trainer, int answer_length) {
         print_grpo_algorithm(algorithm);
         return;
     }
-    log_note(
+    log_detail(
         "PPO: KL weight %g%s, KL target %g, clips %g (score), %g (ratio) and %g (value), gamma "
         "%g, lambda %g, no-EOS penalty %g, whitening %s, centring %s",
         algorithm->kl_coef, algorithm->kl_follows_scores ? " (adapted to the scores' scale)" : "",
@@ -177,9 +177,9 @@ void ppo_print_algorithm(const PpoTrainer *trainer, int answer_length) {
         algorithm->missing_eos_penalty,
         algorithm->no_whiten_advantages || algorithm->estimator == ADVANTAGE_RLOO ? "off" : "on",
         algorithm->no_center_rewards ? "off" : "on");
-    log_note("advantages: %s, with %d answers to each prompt%s",
-             estimator_names[algorithm->estimator], algorithm->samples,
-             trainer->critic.name ? ""
-                                  : "; no critic is loaded, so its flags, --gamma, --lam and "
-                                    "--cliprange_value do not apply");
+    log_detail("advantages: %s, with %d answers to each prompt%s",
+               estimator_names[algorithm->estimator], algorithm->samples,
+               trainer->critic.name ? ""
+                                    : "; no critic is loaded, so its flags, --gamma, --lam and "
+                                      "--cliprange_value do not apply");
 }

@@ -206,7 +206,7 @@ static Status plan_steps(PpoTrainer *trainer, const Settings *settings, Lengths 
                           block_length(trainer, settings, limits->answer_length),
                           limits->episodes));
     if (trainer->texts.blocks.count > 0)
-        log_note(
+        log_detail(
             "unsupervised text: %d blocks of %d tokens, at a weight %s%s; each loss counts half",
             trainer->texts.blocks.count, trainer->texts.blocks.length,
             algorithm->unsup_coef == AUTO ? "that balances the gradients" : "of ",
@@ -238,25 +238,25 @@ static Status open_scorers(PpoTrainer *trainer, Lengths lengths) {
     if (ppo_has_checker(&ppo->options))
         ppo->checker = checker_source(&trainer->checker);
     if (options.command)
-        log_note("scores: from the program %s", redact_command(options.command).text);
+        log_detail("scores: from the program %s", redact_command(options.command).text);
     if (options.url)
-        log_note("scores: from the server %s", redact_url(options.url).text);
+        log_detail("scores: from the server %s", redact_url(options.url).text);
     trainer->monitor.actor_prefix = ppo_actor_prefix(&ppo->options);
     trainer->monitor.masks_truncated = ppo->options.grpo.mask_truncated;
     trainer->monitor.expects_sameness = !trainer->reward.name;
     if (!trainer->reward.name) {
-        log_note("reference: %s; no reward model, which --reward_model_name_or_path would add",
-                 reference);
+        log_detail("reference: %s; no reward model, which --reward_model_name_or_path would add",
+                   reference);
         return OK;
     }
     limits.prompt_length = lengths.scored_prompt;
     TRY(scorer_create(&trainer->scorer, &trainer->reward.encoder, trainer->reward.config.context,
                       &trainer->actor.encoder, limits));
     ppo->reward = scorer_source(&trainer->scorer);
-    log_note("reference: %s; reward model: %s%s", reference, trainer->reward.name,
-             trainer->scorer.foreign
-                 ? ", which has its own tokenizer or chat template, and reads the answers as text"
-                 : "");
+    log_detail("reference: %s; reward model: %s%s", reference, trainer->reward.name,
+               trainer->scorer.foreign
+                   ? ", which has its own tokenizer or chat template, and reads the answers as text"
+                   : "");
     return OK;
 }
 

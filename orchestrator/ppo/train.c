@@ -92,7 +92,7 @@ static Status step(void *context, BatchIndices batch) {
 static Status save_models(const PpoTrainer *trainer) {
     const Ppo *ppo = &trainer->ppo;
     const TrainingRun *run = &trainer->run;
-    log_result("saving model ...");
+    log_script("saving model ...");
     TRY(save_model(run, &trainer->actor, ppo->actor,
                    run->trainer == TRAINER_GRPO ? SAVED_MODEL : SAVED_ACTOR));
     if (ppo->critic.engine)
@@ -107,7 +107,7 @@ static Status train(PpoTrainer *trainer) {
         return OK;
     TRY(checker_start(&trainer->checker));
     TRY(ppo_load(trainer));
-    log_result("***** Running training (total_iters=%lld) *****", (long long)ppo_updates(trainer));
+    log_script("***** Running training (total_iters=%lld) *****", (long long)ppo_updates(trainer));
     TRY(loop_run(run, &trainer->sampler, (LoopCallbacks){trainer, evaluate, step}));
     TRY(checker_finish(&trainer->checker));
     if (run->output.target)

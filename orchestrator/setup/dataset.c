@@ -40,8 +40,8 @@ Status dataset_show_first_row(const Rows *rows, Encoder *encoder) {
     TRY_GOTO(text_status(&shown));
     write_abridged(&quoted, text_str(&shown));
     TRY_GOTO(text_status(&quoted));
-    log_note("chat template: %s; the model reads %s:%zu as %s", chat_name(chat), row.place.file,
-             row.place.line, quoted.bytes);
+    log_detail("chat template: %s; the model reads %s:%zu as %s", chat_name(chat), row.place.file,
+               row.place.line, quoted.bytes);
 done:
     rendering->notices = notices;
     text_free(&buffer);
@@ -89,10 +89,13 @@ Status dataset_skip_refused(DataSources *sources, ExampleKind kind, const Encode
 
 static void report(const char *part, const Examples *examples, TokenLimit limit) {
     RowPlace first = examples->first_over_limit;
-    log_note("%s rows: %d of %zu used (%d cut to %d tokens); skipped: %d with too long a prompt, "
-             "%d with equal answers; %zu tokens in all",
-             part, examples->count, examples->rows->count, examples->cut, limit.tokens,
-             examples->too_long, examples->equal, examples->ids.count);
+    if (log_is_verbose() || examples->cut + examples->too_long + examples->equal > 0)
+        log_note("%s rows: %d of %zu used (%d cut to %d tokens); skipped: %d with too long a "
+                 "prompt, %d with equal answers; %zu tokens in all",
+                 part, examples->count, examples->rows->count, examples->cut, limit.tokens,
+                 examples->too_long, examples->equal, examples->ids.count);
+    else
+        log_note("%s rows: %d, with %zu tokens", part, examples->count, examples->ids.count);
     if (examples->split > 0)
         log_note(
             "the chat template rewrites earlier turns, so %d %s rows become several sequences; "

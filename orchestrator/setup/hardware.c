@@ -91,7 +91,7 @@ static Status choose_device(const HardwareOptions *options, bool dry_run, Device
     else if (first.status != OK)
         log_warning("--device auto chose %s: %s", (*gpu)->description, first.cause);
     else
-        log_note("--device auto chose %s", (*gpu)->description);
+        log_detail("--device auto chose %s", (*gpu)->description);
     if (first.status == ERR_NUMERIC)
         snprintf(choice.fault, sizeof choice.fault, "%s", first.cause);
     choice.made = true;

@@ -123,6 +123,7 @@ static void print_plan(const Run *run, const PlanInput *input, const Plan *plan,
     print("device: %s; %s weights, micro-batches of %d tokens, seed %d",
           run->runtime->device->description, type_names[run->type], runtime->micro_batch_tokens,
           options->seed);
+    print = options->dry_run ? log_result : log_detail;
     if (run->world->size > 1)
         print("ranks: %d, over %s; the sizes below are each one's", run->world->size,
               comm_carrier(run->runtime->exchange.comm));

@@ -56,8 +56,8 @@ Status run_create_engine(Run *run, const EngineOptions *options, Role *role, Eng
                  options->name, model->lora.rank, model->factor_count / 2,
                  options->training->adapter_rate, model->trained_parameters / 1e6);
     if (options->training && options->head == HEAD_TOKENS && config_experts(&model->config))
-        log_note("%s: %d experts; the routers' auxiliary loss has a coefficient of %g",
-                 options->name, config_experts(&model->config), engine_aux_loss_coef(*engine));
+        log_detail("%s: %d experts; the routers' auxiliary loss has a coefficient of %g",
+                   options->name, config_experts(&model->config), engine_aux_loss_coef(*engine));
     else if (options->training && options->training->aux_loss_coef > 0)
         log_note("the %s has no experts, so --router_aux_loss_coef does not apply to it",
                  options->name);

@@ -36,10 +36,10 @@ static Status evaluate(Trainer *trainer, int steps, int epoch) {
     DpoLoss result;
     if (epoch < 0)
         return OK;
-    log_result("***** Evaluating rewards, Epoch %d/%d *****", epoch, trainer->sampler.epochs);
+    log_script("***** Evaluating rewards, Epoch %d/%d *****", epoch, trainer->sampler.epochs);
     TRY(ask_reference(trainer, examples_first(pairs, pairs->count), &preferences));
     TRY(dpo_evaluate(trainer->engine, preferences, &result));
-    log_result("chosen: %s, rejected: %s, loss: %s", decimal(result.chosen_reward).text,
+    log_script("chosen: %s, rejected: %s, loss: %s", decimal(result.chosen_reward).text,
                decimal(result.rejected_reward).text, decimal(result.loss).text);
     return training_run_record(&trainer->run, "eval", steps,
                                (Metric[]){{"loss", result.loss},
@@ -75,9 +75,9 @@ Status dpo_run(const Settings *settings) {
     ExampleKind examples =
         dpo_divides_by_lengths(options->dpo_loss) ? EXAMPLE_WHOLE_PREFERENCE : EXAMPLE_PREFERENCE;
     TRY(check_loss(settings));
-    log_note("loss: %s, with beta %g%s%s%s", dpo_loss_names[options->dpo_loss], options->beta,
-             simpo ? " and gamma " : "", simpo ? decimal(simpo_gamma(options)).text : "",
-             has_reference ? "" : "; no reference is loaded");
+    log_detail("loss: %s, with beta %g%s%s%s", dpo_loss_names[options->dpo_loss], options->beta,
+               simpo ? " and gamma " : "", simpo ? decimal(simpo_gamma(options)).text : "",
+               has_reference ? "" : "; no reference is loaded");
     return trainer_run(settings, &(TrainerSpec){TRAINER_DPO, examples, "saving the final model ...",
                                                 learn, evaluate, .has_reference = has_reference});
 }

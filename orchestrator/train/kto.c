@@ -132,7 +132,7 @@ static Status evaluate(Trainer *trainer, int steps, int epoch) {
         return OK;
     TRY(describe_batch(trainer, rows, examples_first(rows, rows->count), &batch));
     TRY(kto_evaluate(trainer->engine, batch, &result));
-    log_result("Evaluation after %d steps: loss %.4f, KL %.4f; reward %.4f for %d desirable rows, "
+    log_script("Evaluation after %d steps: loss %.4f, KL %.4f; reward %.4f for %d desirable rows, "
                "and %.4f for %d others",
                steps, result.loss, batch.kl, result.rewards[0], result.counts[0], result.rewards[1],
                result.counts[1]);

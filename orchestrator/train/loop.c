@@ -119,7 +119,7 @@ static Status save(Loop *loop) {
     loop->saved_steps = run->steps;
     loop->saved_at = clock_seconds();
     loop->save_seconds = loop->saved_at - began;
-    log_note("saved the checkpoint of step %d in %.1f s", run->steps, loop->save_seconds);
+    log_detail("saved the checkpoint of step %d in %.1f s", run->steps, loop->save_seconds);
     return OK;
 }
 

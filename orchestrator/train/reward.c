@@ -29,16 +29,16 @@ static Status evaluate(Trainer *trainer, int steps, int epoch) {
     int interval = trainer->run.options.evaluation->eval_interval;
     PairwiseLoss result;
     if (epoch >= 0) {
-        log_result("***** Evaluating reward, Epoch %d/%d *****", epoch, trainer->sampler.epochs);
+        log_script("***** Evaluating reward, Epoch %d/%d *****", epoch, trainer->sampler.epochs);
         TRY(measure(trainer, steps, &result));
-        log_result("chosen_last_scores (higher is better) : %s, rejected_last_scores (lower is "
+        log_script("chosen_last_scores (higher is better) : %s, rejected_last_scores (lower is "
                    "better) : %s, acc (higher is better) : %s",
                    decimal(result.chosen_score).text, decimal(result.rejected_score).text,
                    decimal(result.accuracy).text);
     } else if (interval > 0 && steps % interval == 0) {
-        log_result("Iter %d: Evaluating reward", steps);
+        log_script("Iter %d: Evaluating reward", steps);
         TRY(measure(trainer, steps, &result));
-        log_result("Iter %d: c_scores: %s, r_scores: %s, diff: %s, acc: %s", steps,
+        log_script("Iter %d: c_scores: %s, r_scores: %s, diff: %s, acc: %s", steps,
                    decimal(result.chosen_score).text, decimal(result.rejected_score).text,
                    decimal(result.chosen_score - result.rejected_score).text,
                    decimal(result.accuracy).text);

@@ -45,7 +45,7 @@ BatchIndices sampler_batch(Sampler *sampler, int step) {
 
 void sampler_print_epoch(const Sampler *sampler, BatchIndices batch, const char *kind,
                          int64_t batch_rows) {
-    log_result("Beginning of Epoch %d/%d, Total %s Batches %d", batch.epoch + 1, sampler->epochs,
+    log_script("Beginning of Epoch %d/%d, Total %s Batches %d", batch.epoch + 1, sampler->epochs,
                kind, (int)CEIL_DIV(sampler->examples, MIN(sampler->examples, batch_rows)));
 }
 

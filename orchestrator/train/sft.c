@@ -15,9 +15,9 @@ static Status evaluate(Trainer *trainer, int steps, int epoch) {
     double loss;
     if (epoch < 0)
         return OK;
-    log_result("***** Evaluating perplexity, Epoch %d/%d *****", epoch, trainer->sampler.epochs);
+    log_script("***** Evaluating perplexity, Epoch %d/%d *****", epoch, trainer->sampler.epochs);
     TRY(actor_text_loss(trainer->engine, examples_first(examples, examples->count), &loss));
-    log_result("ppl: %s, loss: %s", decimal(exp(loss)).text, decimal(loss).text);
+    log_script("ppl: %s, loss: %s", decimal(exp(loss)).text, decimal(loss).text);
     return training_run_record(&trainer->run, "eval", steps,
                                (Metric[]){{"loss", loss}, {"perplexity", exp(loss)}, {0}});
 }

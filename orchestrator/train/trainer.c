@@ -106,7 +106,7 @@ static Sequences gather(const Trainer *trainer, BatchIndices batch) {
 static void print_throughput(const Trainer *trainer, int rows, int64_t tokens, double seconds) {
     double operations =
         training_passes(trainer->engine) * forward_operations(&trainer->model.config, rows, tokens);
-    log_result("Model Parameters: %.3f B, Latency: %.2fs, TFLOPs: %.2f, Samples/sec: %.2f, "
+    log_script("Model Parameters: %.3f B, Latency: %.2fs, TFLOPs: %.2f, Samples/sec: %.2f, "
                "Time/seq %.2fs, Batch Size: %d, Sequence Length: %d",
                trainer->model.parameters / 1e9, seconds, operations / seconds / 1e12,
                rows / seconds, seconds / rows, rows, (int)((double)tokens / rows));
@@ -141,7 +141,7 @@ static Status step(void *context, BatchIndices batch) {
     if (language)
         print_throughput(trainer, sequences.count, tokens, seconds);
     else if (batch.ends_epoch)
-        log_result("Epoch %d/%d with loss %s", batch.epoch + 1, sampler->epochs,
+        log_script("Epoch %d/%d with loss %s", batch.epoch + 1, sampler->epochs,
                    decimal(trainer->epoch_loss / (batch.index + 1)).text);
     return training_run_record(&trainer->run, "train", batch.step + 1,
                                (Metric[]){{"epoch", batch.epoch + 1},
@@ -187,11 +187,11 @@ static Status train(Trainer *trainer) {
         return OK;
     for (int i = 0; i < run->base.role_count; i++)
         TRY(engine_load(run->base.roles[i].engine));
-    log_result("***** Running training *****");
+    log_script("***** Running training *****");
     TRY(loop_run(run, &trainer->sampler, (LoopCallbacks){trainer, evaluate, step}));
     TRY(check_not_diverged(trainer->engine, examples_first(&trainer->data.train, 1)));
     if (run->output.target) {
-        log_result("%s", trainer->spec->saving_message);
+        log_script("%s", trainer->spec->saving_message);
         TRY(save_model(run, &trainer->model, trainer->engine, SAVED_MODEL));
     }
     return loop_finish(run, NULL);

@@ -1,5 +1,7 @@
 #include "orchestrator/train/training_run.h"
 
+#include <string.h>
+
 #include "base/log.h"
 
 void training_run_close(TrainingRun *run) {
@@ -31,7 +33,15 @@ int training_run_eval_rows(const TrainingRun *run, int batch_size, int held_out)
     return batches > 0 ? (int)MIN(run_rows(&run->base, batches * batch_size), held_out) : held_out;
 }
 
+static void show_behind_bar(const Metric *metrics) {
+    for (const Metric *metric = metrics; metric->key; metric++)
+        if (strcmp(metric->key, "loss") == 0 || strcmp(metric->key, "reward") == 0)
+            progress_show(metric->key, metric->value);
+}
+
 Status training_run_record(TrainingRun *run, const char *event, int step, const Metric *metrics) {
+    if (strcmp(event, "train") == 0)
+        show_behind_bar(metrics);
     profile_phase(run->base.runtime->profile, NULL, NULL);
     TRY(metrics_file_write(&run->metrics, event, step, metrics));
     TRY(tensorboard_record(&run->tensorboard, event, step, run->rows, metrics));

@@ -29,7 +29,7 @@ typedef struct {
 typedef struct {
     bool enable_tensorboard;
     const char *tensorboard_path; /* NULL for DeepSpeed-Chat's folder for the step */
-    bool print_loss, print_answers;
+    bool print_loss, print_answers, verbose;
     int print_answers_interval;
 } LogOptions;
 

@@ -18,6 +18,16 @@ TEST(controls_and_broken_bytes_become_text) {
     text_free(&shown);
 }
 
+TEST(bidirectional_controls_become_text_and_letters_stay) {
+    Text shown = {0};
+    /* U+202E, U+202C, U+2066, U+2069, U+200F and U+061C; then alef, a joiner and U+1202E. */
+    text_append_printable(&shown, str_from("\xE2\x80\xAE\xE2\x80\xAC\xE2\x81\xA6\xE2\x81\xA9"
+                                           "\xE2\x80\x8F\xD8\x9C\u05D0\u200D\U0001202E"));
+    assert_string_equal(shown.bytes,
+                        "\\u202e\\u202c\\u2066\\u2069\\u200f\\u061c\u05D0\u200D\U0001202E");
+    text_free(&shown);
+}
+
 TEST(a_long_json_line_keeps_its_values) {
     enum { ZEROS = 20000 };
     succeed("printf '{\"prompt\": \"%%0%dd%%s\"}' 0 '%s' >rows.jsonl", ZEROS, CODES);
@@ -40,6 +50,7 @@ TEST(notes_and_errors_show_keys_and_names_as_text) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(controls_and_broken_bytes_become_text),
+        cmocka_unit_test(bidirectional_controls_become_text_and_letters_stay),
         cmocka_unit_test(a_long_json_line_keeps_its_values),
         cmocka_unit_test(notes_and_errors_show_keys_and_names_as_text),
     };

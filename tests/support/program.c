@@ -19,6 +19,7 @@ __attribute__((format(printf, 2, 0))) static Outcome run(const char *options, co
     setenv("HF_HOME", scratch_path("hub"), true);
     setenv("HF_HUB_CACHE", scratch_path("hub/hub"), true);
     setenv("HF_HUB_OFFLINE", "1", true);
+    setenv("QUARTET_VERBOSE", "1", true);
     setenv("OMP_NUM_THREADS", "1", true);
     setenv("CUDA_VISIBLE_DEVICES", "", true);
     setenv("LINE", line, true);

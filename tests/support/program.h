@@ -1,4 +1,5 @@
-/* Runs the built program as a user would: from a shell, in the scratch folder, with the Hub off. */
+/* Runs the built program as a user would: from a shell, in the scratch folder, with the Hub off
+ * and QUARTET_VERBOSE on. */
 #pragma once
 
 #include "base/json.h"

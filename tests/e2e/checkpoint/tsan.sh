@@ -26,7 +26,7 @@ fail() {
         "${CC:-cc}" -D_GNU_SOURCE -shared -fPIC -o "$work/unseen_locks.so" "$root/tests/e2e/checkpoint/unseen_locks.c"
 } >"$work/log" 2>&1 || fail "the build"
 
-export OMP_NUM_THREADS=1 TSAN_OPTIONS="halt_on_error=1 exitcode=66"
+export OMP_NUM_THREADS=1 QUARTET_VERBOSE=1 TSAN_OPTIONS="halt_on_error=1 exitcode=66"
 echo '{"aio": {"thread_count": 3, "block_size": 4096, "queue_depth": 4}}' >"$work/aio.json"
 # Older sanitizers cannot start under the address randomisation of newer kernels.
 launch=(env)
