@@ -4,11 +4,11 @@ add_subdirectory(weights/formats)
 add_subdirectory(swap)
 
 add_library(quartet_engine
-  checkpoint.c ema.c forward.c lifecycle.c micro_batch.c runtime.c
+  checkpoint.c ema.c forward.c lifecycle.c micro_batch.c runtime.c stored_model.c
   decode/decoder.c decode/generate.c decode/pages.c decode/scheduler.c
   optim/adamw.c optim/loss_scale.c optim/schedule.c
   plan/plan.c plan/print.c
-  weights/export.c weights/file_form.c weights/labels.c weights/peft.c weights/peft_save.c
+  weights/export.c weights/file_form.c weights/labels.c weights/masters.c weights/peft.c weights/peft_save.c
   weights/pieces.c weights/rounding.c weights/towers.c weights/weights.c
   zero/collectives.c zero/layout.c zero/lease.c zero/staging.c zero/transfer.c zero/update.c)
 target_link_libraries(quartet_engine PUBLIC quartet_comm quartet_files quartet_swap PRIVATE OpenMP::OpenMP_C)

@@ -10,7 +10,7 @@
 static const struct {
     StoreView view;
     const char *prefix;
-} views[] = {{VIEW_MASTERS, "masters/"},
+} views[] = {{VIEW_MASTERS, MASTERS_PREFIX},
              {VIEW_FIRST_MOMENTS, "first_moments/"},
              {VIEW_SECOND_MOMENTS, "second_moments/"}};
 

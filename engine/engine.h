@@ -173,6 +173,7 @@ typedef struct {
     bool as_torch;              /* pytorch_model.bin, as DeepSpeed-Chat writes it */
     int vocabulary;             /* if not 0, a scorer's table is cut or filled up to so many rows */
     const char *score_position; /* see ConfigChanges */
+    StopTokens stops;           /* likewise */
 } SaveOptions;
 
 /* Writes the weights and the configs into a folder that exists, and has no weights. All ranks but

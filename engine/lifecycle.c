@@ -281,6 +281,7 @@ Status engine_save(Engine *engine, const char *folder, SaveOptions options) {
                              .terminator = options.terminator,
                              .score_position = options.score_position,
                              .pad = options.pad,
+                             .stops = options.stops,
                              .dropout = training.dropout_chosen ? training.dropout : -1};
     TRY(export_model(model, engine->store, changes.vocabulary,
                      (Destination){folder, .as_torch = options.as_torch, changes.type,

@@ -236,8 +236,10 @@ static Status change_config(cJSON *json, const ModelConfig *config, ConfigChange
 }
 
 /* Other programs then stop where training taught the model to. */
-static Status change_generation(cJSON *json, StopTokens stops, int32_t terminator) {
-    stop_tokens_add(&stops, terminator);
+static Status change_generation(cJSON *json, StopTokens stops, const ConfigChanges *changes) {
+    stop_tokens_add(&stops, changes->terminator);
+    for (int i = 0; i < changes->stops.count; i++)
+        stop_tokens_add(&stops, changes->stops.ids[i]);
     cJSON_DeleteItemFromObjectCaseSensitive(json, "_from_model_config");
     return json_set(json, "eos_token_id",
                     stops.count == 1 ? cJSON_CreateNumber(stops.ids[0])
@@ -266,7 +268,7 @@ Status config_save(const ModelConfig *config, const ConfigFiles *source, ConfigC
                  : FAIL(ERR_SYSTEM, "out of memory while writing " CONFIG));
     if (!source->generation)
         TRY_GOTO(inherit_generation(files.generation, source->model));
-    TRY_GOTO(change_generation(files.generation, config->stops, changes.terminator));
+    TRY_GOTO(change_generation(files.generation, config->stops, &changes));
     TRY_GOTO(change_config(files.model, config, changes));
     TRY_GOTO(json_save(folder, GENERATION, files.generation));
     status = json_save(folder, CONFIG, files.model);

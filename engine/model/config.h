@@ -42,6 +42,7 @@ typedef struct {
     int32_t pad; /* a scorer's; transformers reads the score before the first of these */
     const char *score_position; /* a scorer's, to record */
     double dropout;             /* negative to leave the source's */
+    StopTokens stops;           /* beside the terminator */
 } ConfigChanges;
 
 /* Writes config.json last, so that a folder which has it is whole. */

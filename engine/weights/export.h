@@ -7,6 +7,8 @@
 #define UPSTREAM_WRAPPER "rwtransformer."
 #define UPSTREAM_SCORE_TENSOR "v_head.weight"
 
+typedef struct WeightSource WeightSource;
+
 /* One tensor of the files. */
 typedef struct {
     char name[TENSOR_NAME_SIZE + 64];
@@ -34,7 +36,12 @@ typedef struct {
     const char *alias, *score_position; /* see TensorSource */
     const TensorFiles *origin;          /* of a model with towers; otherwise it may be closed */
     Naming naming;                      /* of a model */
+    const WeightSource *source;         /* NULL; or what a model is copied from, without a store */
 } Destination;
+
+/* Refuses a finite number that `type` would turn into infinity. `name` is the tensor's. */
+MUST_USE Status type_check_range(DataType type, const float *values, size_t count,
+                                 const char *name);
 
 /* Refuses to write a number that is not finite. */
 MUST_USE Status exports_write(const Model *model, Store *store, const Export *exports, int count,

@@ -40,7 +40,8 @@ static const StoredTensor *find_score(const TensorFiles *files) {
 }
 
 static bool holds_score(const WeightSource *source) {
-    return find_score(&source->stored) || peft_replacement(&source->adapter, SCORE_TENSOR);
+    return find_score(&source->stored) || peft_replacement(&source->adapter, SCORE_TENSOR) ||
+           masters_have_score(&source->masters);
 }
 
 static const StoredTensor *find_named(const TensorFiles *files, const Model *model,
@@ -90,9 +91,16 @@ static Found find(const WeightSource *source, const Model *model, const Tensor *
     bool is_head = model->vocabulary.rows > 0 && !model->config.tied &&
                    tensor->extent.segment == model->vocabulary.segment;
     const StoredTensor *renamed = is_head ? peft_replacement(&source->adapter, HEAD_TENSOR) : NULL;
+    Found trained = masters_find(&source->masters, model, tensor);
+    if (trained.parts[0])
+        return trained;
     own = own ? own : renamed;
     return own ? (Found){&source->adapter.stored, file_form(model, tensor, AS_IN_MEMORY), {own}}
                : find_in_base(source, model, tensor);
+}
+
+static bool is_master(const WeightSource *source, const Found *found) {
+    return found->files == &source->masters.stored;
 }
 
 static bool has_token_rows(const Model *model, const Tensor *tensor) {
@@ -117,8 +125,9 @@ static Status check_part(const StoredTensor *stored, const Tensor *tensor, Shape
 static Status check_tensor(const WeightSource *source, const Model *model, const Tensor *tensor) {
     Found found = find(source, model, tensor);
     Shape shape = found.form.shape;
-    if (has_token_rows(model, tensor))
-        shape.sizes[0] -= model->config.added_rows;
+    if (has_token_rows(model, tensor)) /* a run may have grown its tables */
+        shape.sizes[0] = clamp(is_master(source, &found) ? found.parts[0]->shape.sizes[0] : 0,
+                               tensor->rows - model->config.added_rows, tensor->rows);
     if (!found.parts[0] && tensor->kind == TENSOR_SCORE)
         return source->initialisation.new_score != NEW_SCORE_REFUSED
                    ? OK
@@ -169,6 +178,8 @@ static Status check_tied(const WeightSource *source, const Model *model) {
     enum { COMPARED = 1024 };
     Found table = find(source, model, &model->tensors[0]);
     assert(table.parts[0]); /* it has been checked */
+    if (is_master(source, &table))
+        return OK;
     Found head = {&source->adapter.stored,
                   .parts = {peft_replacement(&source->adapter, HEAD_TENSOR)}};
     if (!head.parts[0] && table.files != &source->stored && !source->adapter.keeps_tie)
@@ -224,20 +235,22 @@ static Status check_tensors(const WeightSource *source, const char *folder, cons
         return FAIL(ERR_INPUT,
                     "%s has a score head, so it is a reward model or a critic, and a "
                     "language model is needed here",
-                    folder);
+                    source->masters.options.file ? source->masters.options.file : folder);
     for (int i = 0; i < model->tensor_count && status == OK; i++)
         status = check_tensor(source, model, &model->tensors[i]);
     if (status == OK && model->head == HEAD_TOKENS && model->config.tied)
         status = check_tied(source, model);
     TRY(AT(status, "%s", folder));
     TRY(peft_check(&source->adapter, model));
+    TRY(masters_check(&source->masters, model));
     return check_all_used(source, folder, model);
 }
 
 /* Of a classifier's head, one row is the score. A critic's own head need not be such a row, since
  * the flag may be meant for the reward model beside it. */
 static Status choose_label(WeightSource *source, const char *folder) {
-    const char *wanted = source->initialisation.reward_class;
+    const char *wanted = masters_have_score(&source->masters) ? source->masters.options.reward_class
+                                                              : source->initialisation.reward_class;
     const StoredTensor *own = peft_replacement(&source->adapter, SCORE_TENSOR);
     const StoredTensor *head = own ? own : find_score(&source->stored);
     int labels = 0, label;
@@ -246,11 +259,39 @@ static Status choose_label(WeightSource *source, const char *folder) {
     if (labels <= 1 && source->initialisation.new_score == NEW_SCORE_ZERO)
         return OK;
     if (labels == 0)
-        return wanted && !head ? FAIL(ERR_INPUT, "it is no classifier; leave --reward_class out")
-                               : OK;
+        return wanted && !holds_score(source)
+                   ? FAIL(ERR_INPUT, "it is no classifier; leave --reward_class out")
+                   : OK;
     TRY(labels_choose(folder, labels, wanted, &label));
     tensor_files_keep_row(own ? &source->adapter.stored : &source->stored, head, label);
     peft_keep_label(&source->adapter, labels, label);
+    return OK;
+}
+
+static Status add_starts(const TensorFiles *files, uint64_t *hash) {
+    float start[64];
+    for (const StoredTensor *t = files->tensors; t && t < files->tensors + files->count; t++) {
+        size_t elements =
+            t->type == TYPE_COUNT ? 0 : shape_bytes(t->shape, TYPE_F32) / sizeof(float);
+        size_t count = MIN(COUNT_OF(start), elements);
+        TRY(tensor_files_read(files, t, 0, count, start));
+        *hash = random_hash(*hash + elements, start, count * sizeof *start);
+    }
+    return OK;
+}
+
+/* A checkpoint that lacks some tensors makes a model only with those that its run began from. */
+static Status check_base(const WeightSource *source, const char *folder, const Model *model) {
+    uint64_t digest = 0, wanted = source->masters.options.base_digest;
+    if (!wanted || masters_cover(&source->masters, model))
+        return OK;
+    TRY(add_starts(&source->stored, &digest));
+    TRY(add_starts(&source->adapter.stored, &digest));
+    if (digest != wanted)
+        return FAIL(ERR_INPUT,
+                    "%s holds what LoRA trained on other weights than those in %s; put the run's "
+                    "starting model back there",
+                    source->masters.options.file, folder);
     return OK;
 }
 
@@ -259,11 +300,14 @@ Status weights_open(WeightSource *source, const char *folder, const char *adapte
     *source = (WeightSource){.initialisation = initialisation};
     if (adapter)
         TRY(peft_open(&source->adapter, adapter));
-    if (weights_present(folder)) {
-        TRY(open_files(&source->stored, folder));
+    TRY(masters_open(&source->masters, initialisation.checkpoint));
+    if (weights_present(folder) || initialisation.checkpoint.file) {
+        if (weights_present(folder))
+            TRY(open_files(&source->stored, folder));
         Status status = model->head == HEAD_SCALAR ? choose_label(source, folder) : OK;
         TRY(AT(status, "%s", adapter ? adapter : folder));
-        return check_tensors(source, folder, model);
+        TRY(check_tensors(source, folder, model));
+        return check_base(source, folder, model);
     }
     if (!initialisation.random_init || adapter)
         return FAIL(ERR_INPUT, "%s has no model.safetensors or pytorch_model.bin%s", folder,
@@ -274,6 +318,7 @@ Status weights_open(WeightSource *source, const char *folder, const char *adapte
 }
 
 void weights_close(WeightSource *source) {
+    masters_close(&source->masters);
     tensor_files_close(&source->stored);
     peft_close(&source->adapter);
 }
@@ -281,6 +326,7 @@ void weights_close(WeightSource *source) {
 void weights_keep_towers(WeightSource *source, const Model *model) {
     if (tower_tensor_count(model->config.family->names, &source->stored) == 0)
         tensor_files_close(&source->stored);
+    masters_close(&source->masters);
     peft_close(&source->adapter);
 }
 
@@ -310,25 +356,21 @@ Naming weights_naming(const WeightSource *source, const Model *model) {
     return AS_PUBLISHED;
 }
 
+DataType weights_type(const WeightSource *source, const Model *model) {
+    const Tensor *matrix = &model->tensors[model->blocks->out.first_tensor];
+    const StoredTensor *stored = find_in_base(source, model, matrix).parts[0];
+    return stored && stored->type != TYPE_COUNT ? stored->type : TYPE_F32;
+}
+
 bool weights_have_score(const WeightSource *source, const Model *model) {
     return model->head == HEAD_SCALAR &&
            (holds_score(source) || source->initialisation.new_score != NEW_SCORE_ZERO);
 }
 
-static Status add_starts(const TensorFiles *files, uint64_t *hash) {
-    float start[64];
-    for (const StoredTensor *t = files->tensors; t && t < files->tensors + files->count; t++) {
-        size_t elements =
-            t->type == TYPE_COUNT ? 0 : shape_bytes(t->shape, TYPE_F32) / sizeof(float);
-        size_t count = MIN(COUNT_OF(start), elements);
-        TRY(tensor_files_read(files, t, 0, count, start));
-        *hash = random_hash(*hash + elements, start, count * sizeof *start);
-    }
-    return OK;
-}
-
 Status weights_fingerprint(const WeightSource *source, uint64_t *hash) {
-    *hash = source->stored.count > 0 ? 0 : random_mix(source->initialisation.seed);
+    bool drawn = source->stored.count == 0 && source->masters.stored.count == 0;
+    *hash = drawn ? random_mix(source->initialisation.seed) : 0;
+    TRY(add_starts(&source->masters.stored, hash));
     TRY(add_starts(&source->stored, hash));
     return add_starts(&source->adapter.stored, hash);
 }
@@ -351,6 +393,10 @@ Status weights_row_is_untrained(const WeightSource *source, const Model *model, 
     Found found = find(source, model, head);
     size_t width = head->columns, rows = head->rows - model->config.added_rows;
     *untrained = (size_t)token >= rows;
+    if (is_master(source, &found)) {
+        rows = found.parts[0]->shape.sizes[0];
+        *untrained = (size_t)token >= rows;
+    }
     if (*untrained || !found.parts[0])
         return OK;
     float *own;
@@ -392,21 +438,10 @@ static void draw(const WeightSource *source, const Model *model, const Tensor *t
                                                                 !model->config.zero_centred_norms);
 }
 
-/* One tensor on its way in. */
-typedef struct {
-    const WeightSource *source;
-    const Model *model;
-    const Tensor *tensor;
-    Found found;
-    size_t stored_count; /* of its elements */
-    float *mean_row;     /* of those, if there are more rows to fill */
-    Factors factors;
-    DataType type; /* of the store */
-} TensorLoad;
-
-static Status find_mean_row(TensorLoad *load, float *values) {
+static Status find_mean_row(TensorReader *load) {
     size_t width = load->tensor->columns, rows = load->stored_count / width;
-    TRY(ALLOC(load->mean_row, width));
+    TRY(ALLOC(load->mean_row, 2 * width));
+    float *values = load->mean_row + width;
     for (size_t row = 0; row < rows; row++) {
         TRY(tensor_files_read(load->found.files, load->found.parts[0], row * width, width, values));
         for (size_t c = 0; c < width; c++)
@@ -415,8 +450,30 @@ static Status find_mean_row(TensorLoad *load, float *values) {
     return OK;
 }
 
+Status tensor_reader_open(TensorReader *load, const WeightSource *source, const Model *model,
+                          const Tensor *tensor, DataType type) {
+    *load = (TensorReader){source, model, .tensor = tensor, .type = type};
+    if (!kind_is_factor(tensor->kind))
+        load->found = find(source, model, tensor);
+    if (!load->found.parts[0])
+        return OK;
+    load->stored_count = has_token_rows(model, tensor)
+                             ? (size_t)load->found.parts[0]->shape.sizes[0] * tensor->columns
+                             : tensor->extent.count;
+    if (!is_master(source, &load->found))
+        TRY(peft_read_factors(&source->adapter, tensor, &load->factors[0]));
+    TRY(masters_read_factors(&source->masters, model, tensor, &load->factors[1]));
+    return load->stored_count < tensor->extent.count ? find_mean_row(load) : OK;
+}
+
+void tensor_reader_close(TensorReader *load) {
+    for (size_t i = 0; i < COUNT_OF(load->factors); i++)
+        factors_free(&load->factors[i]);
+    free(load->mean_row);
+}
+
 /* A message belongs to its thread, so a read that fails is made again by the caller's. */
-static Status read_stored(const TensorLoad *load, size_t first, size_t count, float *values) {
+static Status read_stored(const TensorReader *load, size_t first, size_t count, float *values) {
     enum { CHUNK = 1 << 14 };
     bool failed = false;
 #pragma omp parallel for schedule(static) reduction(|| : failed) if (count > 2 * CHUNK)
@@ -426,7 +483,7 @@ static Status read_stored(const TensorLoad *load, size_t first, size_t count, fl
     return failed ? found_read(&load->found, load->tensor, first, count, values) : OK;
 }
 
-static Status read_part(const TensorLoad *load, size_t first, size_t count, float *values) {
+Status tensor_reader_read(const TensorReader *load, size_t first, size_t count, float *values) {
     Found found = load->found;
     size_t stored = first < load->stored_count ? MIN(count, load->stored_count - first) : 0;
     if (!found.parts[0]) {
@@ -436,25 +493,29 @@ static Status read_part(const TensorLoad *load, size_t first, size_t count, floa
     TRY(read_stored(load, first, stored, values));
     for (size_t i = stored; i < count; i++)
         values[i] = load->mean_row[(first + i) % load->tensor->columns];
-    TRY(peft_replace_rows(&load->source->adapter, load->model, load->tensor, first, count, values));
-    factors_merge(&load->factors, load->tensor, first, count, values);
-    if (load->factors.rank > 0)
+    if (!is_master(load->source, &found))
+        TRY(peft_replace_rows(&load->source->adapter, load->model, load->tensor, first, count,
+                              values));
+    bool merged = load->factors[0].rank > 0 || load->factors[1].rank > 0;
+    for (size_t i = 0; i < COUNT_OF(load->factors); i++)
+        factors_merge(&load->factors[i], load->tensor, first, count, values);
+    if (merged)
         round_stochastically(values, count, load->type, load->tensor, first);
     if (!all_finite(values, count))
         return FAIL(ERR_INPUT, "%s: tensor %s%s holds NaN or infinity; use an earlier checkpoint",
                     found.files->files[found.parts[0]->file].path, found.parts[0]->name,
-                    load->factors.rank ? ", with its adapter," : "");
+                    merged ? ", with its adapter," : "");
     return OK;
 }
 
 /* A rank reads only what it holds; but all of a transposed tensor, if it holds any. */
-static Status load_pieces(const TensorLoad *load, Store *store, float *values) {
+static Status load_pieces(const TensorReader *load, Store *store, float *values) {
     const Tensor *tensor = load->tensor;
     for (size_t done = 0; done < tensor->extent.count;) {
         Extent piece = piece_at(tensor, done), left = piece, part;
         while ((part = store_first_held(store, left)).count > 0) {
             part = tensor->transposed ? piece : part;
-            TRY(read_part(load, done + part.first - piece.first, part.count, values));
+            TRY(tensor_reader_read(load, done + part.first - piece.first, part.count, values));
             TRY(piece_write(tensor, store, VIEW_MASTERS, part, values));
             left.first = part.first + part.count;
             left.count = piece.first + piece.count - left.first;
@@ -466,21 +527,11 @@ static Status load_pieces(const TensorLoad *load, Store *store, float *values) {
 
 static Status load_tensor(const WeightSource *source, const Model *model, const Tensor *tensor,
                           Store *store, float *values) {
-    TensorLoad load = {source, model, .tensor = tensor, .type = store_type(store)};
-    Status status = OK;
-    if (!kind_is_factor(tensor->kind))
-        load.found = find(source, model, tensor);
-    if (load.found.parts[0]) {
-        size_t added = has_token_rows(model, tensor) ? model->config.added_rows : 0;
-        load.stored_count = tensor->extent.count - added * tensor->columns;
-        TRY_GOTO(peft_read_factors(&source->adapter, tensor, &load.factors));
-        if (load.stored_count < tensor->extent.count)
-            TRY_GOTO(find_mean_row(&load, values));
-    }
-    status = load_pieces(&load, store, values);
-done:
-    factors_free(&load.factors);
-    free(load.mean_row);
+    TensorReader load;
+    Status status = tensor_reader_open(&load, source, model, tensor, store_type(store));
+    if (status == OK)
+        status = load_pieces(&load, store, values);
+    tensor_reader_close(&load);
     return status;
 }
 

@@ -1,6 +1,7 @@
 /* From a model's files to its store. */
 #pragma once
 
+#include "engine/weights/masters.h"
 #include "engine/weights/peft.h"
 
 /* What a scalar head starts from when the files have none. */
@@ -11,13 +12,15 @@ typedef struct {
     NewScore new_score;
     uint64_t seed;
     const char *reward_class; /* the label of a classifier that a scalar head is, or NULL */
+    MastersOptions checkpoint;
 } Initialisation;
 
-typedef struct {
+struct WeightSource {
     TensorFiles stored; /* empty for random weights */
     Peft adapter;
+    Masters masters;
     Initialisation initialisation;
-} WeightSource;
+};
 
 /* In safetensors or as pytorch_model.bin. */
 bool weights_present(const char *folder);
@@ -52,6 +55,29 @@ MUST_USE Status weights_fingerprint(const WeightSource *source, uint64_t *hash);
  * those of unused tokens are. */
 MUST_USE Status weights_row_is_untrained(const WeightSource *source, const Model *model,
                                          int32_t token, bool *untrained);
+
+/* One tensor as the source has it, with all that is merged into it. */
+typedef struct {
+    const WeightSource *source;
+    const Model *model;
+    const Tensor *tensor;
+    Found found;
+    size_t stored_count; /* of its elements */
+    float *mean_row;     /* of those, if there are more rows to fill */
+    Factors factors[2];  /* the adapter's, and the checkpoint's */
+    DataType type;       /* to which merged values are rounded */
+} TensorReader;
+
+/* Close on failure too. */
+MUST_USE Status tensor_reader_open(TensorReader *reader, const WeightSource *source,
+                                   const Model *model, const Tensor *tensor, DataType type);
+/* Elements of the files' layout. A transposed tensor must be read whole. */
+MUST_USE Status tensor_reader_read(const TensorReader *reader, size_t first, size_t count,
+                                   float *values);
+void tensor_reader_close(TensorReader *reader);
+
+/* The type in which the files hold the blocks' matrices. */
+DataType weights_type(const WeightSource *source, const Model *model);
 
 /* What the files lack is drawn: LoRA's factors too. A token table's added rows start at the mean of
  * the others. */

@@ -6,7 +6,6 @@
 #include "engine/model/family.h"
 
 #define PARTIAL ".saving"
-#define GENERATION_CONFIG "generation_config.json"
 
 static void keep_first(void *output, GroupOutputs reading) {
     *(float *)output = reading.outputs[0];
@@ -59,45 +58,33 @@ static int upstream_vocabulary(const ModelFolder *source) {
     return CEIL_DIV(tokenizer_size(tokenizer) + gains_pad, 8) * 8;
 }
 
-/* The engine has written the terminator. A tool call may end in another token, at which other
- * programs must stop too. */
-static Status add_stop_tokens(const ModelFolder *source, const char *folder) {
+/* A tool call may end in another token than the terminator, at which other programs must stop too.
+ */
+SaveOptions save_options(const ModelFolder *source, HeadKind head, const ExportOptions *export) {
     const Chat *chat = &source->encoder.chat;
-    StopTokens stops = source->config.stops;
-    cJSON *generation;
-    stop_tokens_add(&stops, chat->terminator);
-    int written = stops.count;
+    SaveOptions options = {chat->terminator, .pad = -1, export->max_shard_size,
+                           .as_torch = export->save_format == SAVE_BIN};
     for (int i = 0; i < CHAT_STOP_COUNT; i++)
-        stop_tokens_add(&stops, chat_stops(chat).ids[i]);
-    if (stops.count == written)
-        return OK;
-    TRY(json_load(folder, GENERATION_CONFIG, &generation));
-    Status status =
-        json_set(generation, "eos_token_id", cJSON_CreateIntArray(stops.ids, stops.count));
-    if (status == OK)
-        status = json_save(folder, GENERATION_CONFIG, generation);
-    cJSON_Delete(generation);
-    return status;
+        stop_tokens_add(&options.stops, chat_stops(chat).ids[i]);
+    if (head == HEAD_SCALAR) {
+        options.pad = source->encoder.pad;
+        options.score_position = model_folder_score_position(source);
+        options.vocabulary = options.as_torch ? upstream_vocabulary(source) : 0;
+    }
+    return options;
 }
 
 /* Writes the weights, the configs, the tokenizer and any adapter into an empty folder. All ranks
  * but the first pass NULL for it, and send their shards. */
 static Status write_model(const ModelFolder *source, Engine *engine, const ExportOptions *export,
                           const char *folder) {
-    SaveOptions options = {source->encoder.chat.terminator, .pad = -1, export->max_shard_size,
-                           .as_torch = export->save_format == SAVE_BIN};
-    if (engine_model(engine)->head == HEAD_SCALAR) {
-        options.pad = source->encoder.pad;
-        options.score_position = model_folder_score_position(source);
-        options.vocabulary = options.as_torch ? upstream_vocabulary(source) : 0;
-    }
+    SaveOptions options = save_options(source, engine_model(engine)->head, export);
     if (folder)
         TRY(tokenizer_save(source->encoder.tokenizer, folder, options.pad));
     if (writes_adapter(source, engine))
         TRY(folder ? write_adapter(source, engine, options, folder)
                    : engine_save_adapter(engine, NULL, NULL, NULL));
-    TRY(engine_save(engine, folder, options));
-    return folder ? add_stop_tokens(source, folder) : OK;
+    return engine_save(engine, folder, options);
 }
 
 static Status write_and_move(const TrainingRun *run, const ModelFolder *source, Engine *engine,

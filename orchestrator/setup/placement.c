@@ -41,7 +41,11 @@ const Engine *run_base_owner(const Run *run, Role trained, Role frozen,
                              const EngineOptions *options) {
     const EngineOptions *own = engine_options(trained.engine);
     int weights = weights_asked(run->runtime, frozen, false), stage = frozen.model->zero_stage;
+    const char *masters[] = {own->initialisation.checkpoint.file,
+                             options->initialisation.checkpoint.file};
     bool same_files =
+        (masters[0] && masters[1] ? paths_are_same(masters[0], masters[1])
+                                  : masters[0] == masters[1]) &&
         paths_are_same(own->folder, options->folder) &&
         (own->adapter && options->adapter ? paths_are_same(own->adapter, options->adapter)
                                           : own->adapter == options->adapter);

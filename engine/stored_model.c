@@ -1,0 +1,36 @@
+#include "engine/stored_model.h"
+
+Status stored_model_open(StoredModel *stored, const EngineOptions *options) {
+    ModelConfig config;
+    TRY(config_read(options->folder, &stored->config_files, &config));
+    config_grow(&config, options->tokens);
+    TRY(model_create(&stored->model, &config, options->head, (Lora){0}));
+    return weights_open(&stored->source, options->folder, options->adapter, &stored->model,
+                        options->initialisation);
+}
+
+void stored_model_close(StoredModel *stored) {
+    weights_close(&stored->source);
+    model_free(&stored->model);
+    config_files_free(&stored->config_files);
+}
+
+Status stored_model_save(const StoredModel *stored, const char *folder, DataType type,
+                         SaveOptions options) {
+    const Model *model = &stored->model;
+    ConfigChanges changes = {.scorer = model->head == HEAD_SCALAR,
+                             .type = type,
+                             .vocabulary = model->config.vocabulary,
+                             .terminator = options.terminator,
+                             .pad = options.pad,
+                             .score_position = options.score_position,
+                             .dropout = -1,
+                             .stops = options.stops};
+    assert(!options.vocabulary);
+    TRY(export_model(model, NULL, 0,
+                     (Destination){folder, .as_torch = options.as_torch, type, options.shard_bytes,
+                                   .origin = &stored->source.stored,
+                                   .naming = weights_naming(&stored->source, model),
+                                   .source = &stored->source}));
+    return config_save(&model->config, &stored->config_files, changes, folder);
+}
