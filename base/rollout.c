@@ -45,6 +45,7 @@ void rollout_add(Rollout *rollout, Tokens prompt, Str text, uint64_t key) {
     episode->columns = (Str){0};
     episode->prompt_length = prompt.count;
     episode->answer_length = 0;
+    episode->stopped = episode->at_stop_string = false;
     episode->answer_limit = rollout->limits.answer_length;
     episode->key = key;
 }

@@ -10,11 +10,12 @@ typedef struct {
     Str columns;  /* empty, or the prompt's row as a JSON object, for a checker */
     int32_t *ids; /* the prompt, then the answer */
     int prompt_length;
-    int answer_length; /* at least 1: a stop token is an action like any other */
-    int answer_limit;  /* a long prompt may leave less than the rollout allows */
-    bool stopped;      /* the last token is a stop token; otherwise the answer was cut off */
-    uint64_t key;      /* names the episode for sampling and dropout */
-    double score;      /* raw: the reward model's plus the checker's */
+    int answer_length;   /* at least 1: a stop token is an action like any other */
+    int answer_limit;    /* a long prompt may leave less than the rollout allows */
+    bool stopped;        /* by a stop token or a stop string; otherwise the answer was cut off */
+    bool at_stop_string; /* then the last token is part of the text */
+    uint64_t key;        /* names the episode for sampling and dropout */
+    double score;        /* raw: the reward model's plus the checker's */
     double checker_score;
 
     /* [answer_length]. Entry k is about the choice of the answer's token k. */
@@ -57,5 +58,6 @@ static inline Tokens episode_answer(const Episode *episode) {
 
 /* The answer without its stop token. */
 static inline Tokens episode_words(const Episode *episode) {
-    return (Tokens){episode_answer(episode).ids, episode->answer_length - episode->stopped};
+    bool has_stop_token = episode->stopped && !episode->at_stop_string;
+    return (Tokens){episode_answer(episode).ids, episode->answer_length - has_stop_token};
 }

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "base/rollout.h"
+#include "engine/decode/stop_strings.h"
 #include "engine/optim/adamw.h"
 #include "engine/weights/weights.h"
 
@@ -66,10 +67,14 @@ typedef struct {
     double temperature; /* of log-probabilities and sampling; 0 is greedy, with log-probs at 1 */
 
     CallSizes calls;
+    RolloutLimits samples;    /* of a call's neighbours that answer one prompt; zeroed if none do */
     RolloutLimits generation; /* a rank decodes `episodes` together; 0 if it never generates */
     TokenCallback callback;   /* optional, and only if that is 1 */
+    SampleFilter filter;
+    StopStrings stop_strings;
     /* These size the KV cache. Episodes that exceed them wait for its pages. */
     int usual_prompt;     /* few prompts are longer; 0 for the longest */
+    int common_prompt;    /* all prompts start with the same so many tokens */
     int distinct_prompts; /* among a rank's episodes of one call; 0 for any number */
 
     const Training *training; /* NULL for a frozen model */
@@ -163,9 +168,18 @@ int engine_skipped_updates(const Engine *engine);
 /* Moves the weights, which are fp32, this share of the way to its ema_source's. */
 MUST_USE Status engine_update_ema(Engine *ema, double share);
 
+/* Hears once of each episode, on every rank, in an order that depends on scheduling: of this rank's
+ * as they end, while others are decoded, and then of the rest. It may not call an engine. */
+typedef struct {
+    Status (*on_answer)(void *context, Episode *episode);
+    void *context;
+} AnswerListener;
+
 /* Gives each episode an answer of at most generation.answer_length tokens, with its log-probs and
- * entropies. An answer depends on its prompt and its key, and not on the other episodes. */
-MUST_USE Status engine_generate(Engine *engine, Rollout *rollout, StopTokens stops);
+ * entropies. An answer depends on its prompt and its key, and not on the other episodes. The
+ * listener may be NULL. */
+MUST_USE Status engine_generate(Engine *engine, Rollout *rollout, StopTokens stops,
+                                const AnswerListener *listener);
 
 typedef struct {
     int32_t terminator, pad; /* see ConfigChanges */

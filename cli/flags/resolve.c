@@ -45,6 +45,21 @@ static void choose_beta(CommandLine *line) {
         loss->beta = 2;
 }
 
+static Status check_generation(const GenerationOptions *generation) {
+    bool filters = generation->top_k > 0 || generation->min_p > 0 || generation->top_p < 1;
+    for (int i = 0; i < generation->stop.count; i++)
+        if (!*generation->stop.items[i] || !utf8_is_valid(str_from(generation->stop.items[i])))
+            return FAIL(ERR_USAGE, "--stop takes texts in UTF-8 that are not empty");
+    if (generation->stop.count > 0 && generation->ignore_eos)
+        return FAIL(
+            ERR_USAGE,
+            "--ignore_eos makes every answer full length, and --stop ends it; leave one out");
+    if (filters && generation->temperature == 0)
+        log_warning("--top_k, --top_p and --min_p change nothing while decoding is greedy; pass a "
+                    "--temperature above 0");
+    return OK;
+}
+
 Status resolve_flags(CommandLine *line, cJSON **job) {
     if (line->settings.recipe)
         TRY(follow_recipe(line));
@@ -55,6 +70,7 @@ Status resolve_flags(CommandLine *line, cJSON **job) {
         TRY(line_parse_text(line, upstream_tuning(line->command), FROM_UPSTREAM));
     TRY(ds_configs_apply(line));
     choose_beta(line);
+    TRY(check_generation(&line->settings.generation));
     /* A run of 0.1.0 could do without a rank, and must still resume. */
     return *job ? OK : check_lora(line);
 }

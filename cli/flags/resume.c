@@ -96,6 +96,20 @@ static const char *stored_value(const Flag *flag, const void *setting, Decimal *
     }
 }
 
+static Status keep_value(CommandLine *line, const Flag *flag, const char **kept) {
+    const void *setting = setting_of(line, flag);
+    Decimal room;
+    if (flag->kind != FLAG_LIST)
+        return line_keep(line, stored_value(flag, setting, &room), kept);
+    Text json = {0};
+    value_write_json(&json, flag, setting);
+    Status status = text_status(&json);
+    if (status == OK)
+        status = line_keep(line, json.bytes, kept);
+    text_free(&json);
+    return status;
+}
+
 Status resume_fix_date(CommandLine *line) {
     const char **date = &line->settings.load.chat.date;
     if (*date)
@@ -114,10 +128,8 @@ Status resume_record(CommandLine *line, const CommandLine *const *pipeline) {
     for (const Flag *flag = flags; flag < flags + flag_count; flag++) {
         if (!is_recorded(line->command, flag) || flag->on_resume == INHERITED || flag->term)
             continue;
-        Decimal room;
         values[count] = (FlagValue){flag->name, .must_match = flag->on_resume == MUST_MATCH};
-        TRY(line_keep(line, stored_value(flag, setting_of(line, flag), &room),
-                      &values[count++].value));
+        TRY(keep_value(line, flag, &values[count++].value));
     }
     if (line->command & RL)
         TRY(record_checker(line, &values[count++]));

@@ -138,6 +138,14 @@ Status decoding_finish(Decoding *decoding, Text *text) {
     return text_status(text);
 }
 
+Status decoding_finish_raw(const Decoding *decoding, Text *bytes) {
+    TRY(text_status(&decoding->fallback));
+    TRY(text_status(&decoding->bytes));
+    text_append(bytes, text_str(&decoding->bytes));
+    text_append(bytes, text_str(&decoding->fallback));
+    return text_status(bytes);
+}
+
 void decoding_free(Decoding *decoding) {
     text_free(&decoding->fallback);
     text_free(&decoding->bytes);

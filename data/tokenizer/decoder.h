@@ -35,4 +35,6 @@ void decoding_add(Decoding *decoding, Str spelling);
 
 /* Appends the result to `text` as valid UTF-8. */
 MUST_USE Status decoding_finish(Decoding *decoding, Text *text);
+/* Or as it is, with any broken sequences. */
+MUST_USE Status decoding_finish_raw(const Decoding *decoding, Text *bytes);
 void decoding_free(Decoding *decoding);

@@ -90,7 +90,7 @@ Status tokenizer_decode(Tokenizer *tokenizer, Tokens tokens, DecodeOptions optio
         if (spelling.length > 0 && !(options.skip_special && added && added->special))
             decoding_add(&decoding, spelling);
     }
-    status = decoding_finish(&decoding, text);
+    status = options.raw ? decoding_finish_raw(&decoding, text) : decoding_finish(&decoding, text);
 done:
     decoding_free(&decoding);
     return status;

@@ -32,6 +32,7 @@ MUST_USE Status tokenizer_encode(Tokenizer *tokenizer, Str text, AddedTokens add
 typedef struct {
     bool skip_special;
     bool continuation;
+    bool raw; /* for one token: its bytes, though they are not whole characters */
 } DecodeOptions;
 #define AS_ANSWER ((DecodeOptions){.skip_special = true, .continuation = true})
 MUST_USE Status tokenizer_decode(Tokenizer *tokenizer, Tokens tokens, DecodeOptions options,

@@ -181,7 +181,8 @@ static void decode_token(const Decoder *decoder) {
                                              .lanes = decoder->device.lanes,
                                              .ids = decoder->device.ids,
                                              .positions = decoder->device.positions,
-                                             .draws = decoder->draws});
+                                             .draws = decoder->draws,
+                                             .filter = decoder->engine->options.filter});
 }
 
 /* The first token is never recorded, since a library may set itself up in it. Weights that are

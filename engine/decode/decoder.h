@@ -16,7 +16,9 @@ typedef struct {
 typedef struct {
     const Engine *engine;
     StopTokens stops;
-    Scheduler scheduler; /* its lanes are those of `host` */
+    const AnswerListener *listener; /* or NULL */
+    Text spelled;                   /* scratch for the stop strings */
+    Scheduler scheduler;            /* its lanes are those of `host` */
     DecodeInputs host, device;
     int longest;      /* see AttentionDecodeOp */
     Draw *draws;      /* [lanes, limit] */

@@ -72,32 +72,62 @@ static Deadlines deadlines_of(const Scheduler *scheduler) {
     return deadlines;
 }
 
-static Status take_answer(const Decoder *decoder, const Draw *draws, int most, Episode *episode) {
-    episode->stopped = false;
-    for (int k = 0; k < most && !episode->stopped; episode->answer_length = ++k) {
+static void clear_answer(Episode *episode) {
+    episode->answer_length = 0;
+    episode->stopped = episode->at_stop_string = false;
+}
+
+/* Extends the answer with those of its first `count` draws that it lacks, until it stops. */
+static Status take_draws(Decoder *decoder, const Draw *draws, int count, Episode *episode) {
+    const EngineOptions *options = &decoder->engine->options;
+    for (int k = episode->answer_length; k < count && !episode->stopped;
+         episode->answer_length = ++k) {
         if (!isfinite(draws[k].logprob))
             return FAIL(ERR_NUMERIC,
                         "the %s's logits are not finite; if it is being trained, "
                         "lower the learning rate",
-                        decoder->engine->options.name);
+                        options->name);
         episode->ids[episode->prompt_length + k] = draws[k].id;
         episode->logprobs[k] = draws[k].logprob;
         episode->entropies[k] = draws[k].entropy;
-        episode->stopped = stop_tokens_hold(&decoder->stops, draws[k].id);
+        bool at_stop_token = stop_tokens_hold(&decoder->stops, draws[k].id);
+        if (!at_stop_token)
+            TRY(stop_strings_match(&options->stop_strings,
+                                   (Tokens){episode->ids, episode->prompt_length + k + 1},
+                                   &decoder->spelled, &episode->at_stop_string));
+        episode->stopped = at_stop_token || episode->at_stop_string;
     }
     return OK;
 }
 
-static Status retire(Decoder *decoder) {
-    Scheduler *scheduler = &decoder->scheduler;
+/* Brings the lanes' episodes up to date, and ends the lanes that have come to a stop string. */
+static Status read_draws(Decoder *decoder) {
+    const Scheduler *scheduler = &decoder->scheduler;
     size_t limit = scheduler->limit;
     TRY(runtime_download(decoder->engine->runtime, decoder->host_draws, decoder->draws,
                          scheduler->capacity * limit * sizeof(Draw)));
+    for (Lane *lane = scheduler->lanes; lane < scheduler->lanes + scheduler->lane_count; lane++) {
+        Episode *episode = scheduler_answer(scheduler, lane)->episode;
+        TRY(take_draws(decoder, decoder->host_draws + lane->output * limit,
+                       lane->length + (lane->state != LANE_RUNNING), episode));
+        if (episode->stopped)
+            lane->state = LANE_STOPPED;
+    }
+    return OK;
+}
+
+static Status announce(const Decoder *decoder, Episode *episode) {
+    const AnswerListener *listener = decoder->listener;
+    return listener ? listener->on_answer(listener->context, episode) : OK;
+}
+
+static Status retire(Decoder *decoder) {
+    Scheduler *scheduler = &decoder->scheduler;
+    TRY(read_draws(decoder));
     for (const Lane *lane = scheduler->lanes; lane < scheduler->lanes + scheduler->lane_count;
          lane++)
         if (lane->state != LANE_RUNNING)
-            TRY(take_answer(decoder, decoder->host_draws + lane->output * limit, lane->length + 1,
-                            scheduler_answer(scheduler, lane)->episode));
+            TRY(announce(decoder, scheduler_answer(scheduler, lane)->episode));
     scheduler_retire(scheduler);
     return OK;
 }
@@ -109,7 +139,7 @@ static void cut_off(Lane *lane) {
 }
 
 /* Reads the lanes, and gives the number that are running. */
-static Status poll_lanes(const Decoder *decoder, int *running) {
+static Status poll_lanes(Decoder *decoder, int *running) {
     TokenCallback callback = decoder->engine->options.callback;
     const Scheduler *scheduler = &decoder->scheduler;
     Lane *lanes = scheduler->lanes;
@@ -118,6 +148,8 @@ static Status poll_lanes(const Decoder *decoder, int *running) {
     if (callback.on_token && lanes->state == LANE_RUNNING &&
         !callback.on_token(callback.context, lanes->token))
         cut_off(lanes);
+    if (decoder->engine->options.stop_strings.count > 0)
+        TRY(read_draws(decoder));
     *running = 0;
     for (Lane *lane = lanes; lane < lanes + scheduler->lane_count; lane++) {
         if (lane->state == LANE_RUNNING && lane->length == scheduler_answer(scheduler, lane)->limit)
@@ -177,7 +209,7 @@ static Status decode(Decoder *decoder) {
 }
 
 /* Each rank has `share` episodes in a row, and they travel as many at a time as there are lanes. */
-static Status exchange(const Decoder *decoder, Rollout *all, int share) {
+static Status exchange(Decoder *decoder, Rollout *all, int share) {
     World *world = engine_world(decoder->engine);
     const Scheduler *scheduler = &decoder->scheduler;
     size_t limit = scheduler->limit, each = scheduler->capacity * limit;
@@ -191,10 +223,13 @@ static Status exchange(const Decoder *decoder, Rollout *all, int share) {
         }
         world_gather(world, decoder->host_draws, each * sizeof(Draw));
         for (int rank = 0; rank < world->size; rank++)
-            for (int i = 0, at = rank * share + first; i < count && at + i < all->count; i++)
-                TRY(take_answer(decoder, decoder->host_draws + rank * each + i * limit,
-                                MIN(scheduler->limit, all->episodes[at + i].answer_limit),
-                                &all->episodes[at + i]));
+            for (int i = 0, at = rank * share + first;
+                 rank != world->rank && i < count && at + i < all->count; i++) {
+                Episode *episode = &all->episodes[at + i];
+                TRY(take_draws(decoder, decoder->host_draws + rank * each + i * limit,
+                               MIN(scheduler->limit, episode->answer_limit), episode));
+                TRY(announce(decoder, episode));
+            }
     }
     return OK;
 }
@@ -213,34 +248,39 @@ static Status check_short_context(const Engine *engine, const Rollout *rollout) 
     return OK;
 }
 
-static Status answer_all(const Engine *engine, Rollout *rollout, StopTokens stops, Arena device) {
-    RolloutLimits limits = engine->options.generation;
-    const World *world = engine_world(engine);
+static Status answer_all(Decoder *decoder, Rollout *rollout) {
+    const World *world = engine_world(decoder->engine);
     int share = CEIL_DIV(rollout->count, world->size);
-    Arena pinned;
-    assert(limits.episodes > 0 && limits.answer_length <= rollout->limits.answer_length);
-    TRY(check_short_context(engine, rollout));
-    TRY(runtime_pinned_arena(engine->runtime, &pinned));
-    Decoder decoder = decoder_carve(engine, pinned, device);
-    decoder.stops = stops;
-    decoder.scheduler.rollout =
+    for (int i = 0; i < rollout->count; i++)
+        clear_answer(&rollout->episodes[i]);
+    decoder->scheduler.rollout =
         rollout_slice(rollout, MIN(rollout->count, world->rank * share), share);
-    TRY(decode(&decoder));
-    TRY(runtime_check_interrupt(engine->runtime));
-    return world->size > 1 ? exchange(&decoder, rollout, share) : OK;
+    TRY(decode(decoder));
+    TRY(runtime_check_interrupt(decoder->engine->runtime));
+    return world->size > 1 ? exchange(decoder, rollout, share) : OK;
 }
 
-Status engine_generate(Engine *engine, Rollout *rollout, StopTokens stops) {
+Status engine_generate(Engine *engine, Rollout *rollout, StopTokens stops,
+                       const AnswerListener *listener) {
+    RolloutLimits limits = engine->options.generation;
+    assert(limits.episodes > 0 && limits.answer_length <= rollout->limits.answer_length);
     uint64_t hash = 0;
     for (const Episode *e = rollout->episodes; e < rollout->episodes + rollout->count; e++)
         hash = random_hash(hash + e->key, e->ids, e->prompt_length * sizeof *e->ids);
     TRY(engine_check_input(engine, hash));
-    Arena device = runtime_device_arena(engine->runtime);
+    TRY(check_short_context(engine, rollout));
+
+    Arena pinned, device = runtime_device_arena(engine->runtime);
+    TRY(runtime_pinned_arena(engine->runtime, &pinned));
     void *weights = take_weights(engine, &device);
+    Decoder decoder = decoder_carve(engine, pinned, device);
+    decoder.stops = stops;
+    decoder.listener = listener;
     if (weights)
         store_pin(engine->store, weights);
-    Status status = answer_all(engine, rollout, stops, device);
+    Status status = answer_all(&decoder, rollout);
     if (weights)
         store_unpin(engine->store);
+    text_free(&decoder.spelled);
     return status;
 }

@@ -282,10 +282,13 @@ static void logprob(Trial *trial, Stream *stream, int variant) {
     op_logprob_backward(stream, trial_logprob_backward(trial, op, op.rows));
 }
 
-/* Variant 0 often stops; 1 is greedy; 2 has many logits. */
+/* Variant 0 often stops; 1 is greedy; 2 has many logits; the others have filters. */
 static void sample(Trial *trial, Stream *stream, int variant) {
     enum { COUNT = 3 };
     SampleOp op = {.count = COUNT, .scale = 0.8f, .greedy = variant == 1, .limit = 3};
+    static const SampleFilter filters[] = {
+        [3] = {.top_k = 2}, {.tail = 0.6f}, {.min_p = 0.5f}, {12, 0.3f, 0.1f}};
+    op.filter = filters[variant];
     op.stops = (StopTokens){4, {0, 2, 5, 7}};
     Lane lanes[COUNT] = {0};
     for (int i = 0; i < COUNT; i++) {
@@ -342,7 +345,7 @@ const OpCase op_cases[] = {
     {"attention with other scores", 4, scored_attention},
     {"cached attention with other scores", 4, scored_decoding},
     {"log-probability", 3, logprob},
-    {"sample", 3, sample},
+    {"sample", 7, sample},
     {"sum of squares", 2, sum_squares},
     {"Adam step", 3, adam},
     {"fill or blend", 4, fill},

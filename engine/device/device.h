@@ -54,6 +54,9 @@ struct Device {
     bool narrow_activations;
     /* Whether the two kinds of memory are one. The store then reads and writes it in place. */
     bool shares_host_memory;
+    /* Whether attention_decode is as fast as `attention` on a prompt, with a lane for each token.
+     * A prefill can then go on from what the cache holds. */
+    bool prefills_from_cache;
     bool lacks_bf16;
     bool lacks_wide_heads; /* above NARROW_HEAD_WIDTH, at which attention fails the stream */
     bool wants_attention_workspace; /* see AttentionBackwardOp */

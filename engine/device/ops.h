@@ -305,7 +305,8 @@ typedef struct {
     const Lane *lanes; /* optional */
 } CacheStoreOp;
 
-/* Attention for one new token a lane, whose key and value are in the cache already. */
+/* Attention for one new token a lane, whose key and value are in the cache already. Lanes that have
+ * pages in common are best neighbours. */
 typedef struct {
     int count;
     Heads heads;
@@ -378,8 +379,21 @@ static inline bool stop_tokens_add(StopTokens *stops, int32_t id) {
     return stop_tokens_hold(stops, id);
 }
 
+/* Which tokens may be drawn. Each rule applies to what those before it leave, as in transformers,
+ * and keeps a token that ties with one that it keeps. Zeroed, it keeps all. */
+typedef struct {
+    int top_k;   /* the so many likeliest */
+    float tail;  /* 1 - top_p: drops the least likely, up to this share of the probability */
+    float min_p; /* those that have at least this share of the likeliest's probability */
+} SampleFilter;
+
+KERNEL_INLINE bool sample_filter_is_on(SampleFilter filter) {
+    return filter.top_k > 0 || filter.tail > 0 || filter.min_p > 0;
+}
+
 /* For each running lane, draws a token from softmax(logits * scale), by the inverse of the
- * distribution function, and advances the lane (see lane.h). */
+ * distribution function, and advances the lane (see lane.h). A draw's log-probability and entropy
+ * are from before the filter. */
 typedef struct {
     int count;
     float scale;
@@ -390,6 +404,7 @@ typedef struct {
     Lane *lanes;              /* [count] */
     int32_t *ids, *positions; /* [count] the input of the next decoding step */
     Draw *draws;              /* [outputs, limit] */
+    SampleFilter filter;
 } SampleOp;
 
 typedef struct {

@@ -192,7 +192,8 @@ static Status answer(ChatSession *chat) {
     int room = MIN(chat->tokens - episode->prompt_length,
                    config_room(&job->model.config, episode->prompt_length));
     episode->answer_limit = MIN(chat->new_tokens, MAX(1, room));
-    TRY(engine_generate(job->engine, &job->rollout, model_folder_stop_tokens(&job->model, false)));
+    TRY(engine_generate(job->engine, &job->rollout, model_folder_stop_tokens(&job->model, false),
+                        NULL));
     if (chat->streamed < episode_words(episode).count) /* the last of an answer that was cut off */
         on_token(chat, episode_words(episode).ids[chat->streamed]);
     TRY(chat->status);

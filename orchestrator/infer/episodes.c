@@ -9,6 +9,19 @@
 
 enum { SHOWN_BYTES = 150 };
 
+static Status spell_token(void *tokenizer, int32_t id, Text *bytes) {
+    return tokenizer_decode(tokenizer, (Tokens){&id, 1},
+                            (DecodeOptions){.continuation = true, .raw = true}, bytes);
+}
+
+void generation_configure(EngineOptions *options, const GenerationOptions *generation,
+                          const ModelFolder *policy) {
+    options->filter =
+        (SampleFilter){generation->top_k, (float)(1 - generation->top_p), (float)generation->min_p};
+    options->stop_strings = (StopStrings){generation->stop.items, generation->stop.count,
+                                          spell_token, policy->encoder.tokenizer};
+}
+
 void episodes_add(Rollout *rollout, const Examples *prompts, size_t index, uint64_t key) {
     int row = prompts->items[index].row;
     rollout_add(rollout, example_prompt(prompts, index), rows_prompt(prompts->rows, row), key);

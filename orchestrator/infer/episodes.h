@@ -8,7 +8,14 @@
 typedef struct {
     double temperature; /* 0 is greedy */
     bool ignore_eos;
+    Words stop;
+    int top_k;
+    double top_p, min_p;
 } GenerationOptions;
+
+/* Sets how an engine draws, and its stop strings, which borrow the policy's tokenizer. */
+void generation_configure(EngineOptions *options, const GenerationOptions *generation,
+                          const ModelFolder *policy);
 
 /* Names what is drawn for the prompt of this index, outside training. */
 static inline uint64_t episode_key(uint64_t seed, int index) {

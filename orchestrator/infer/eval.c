@@ -188,6 +188,7 @@ static const char *flag_for_answers(const Settings *settings) {
     return settings->eval.baseline                        ? "--model_name_or_path_baseline"
            : settings->reward.name_or_path                ? "--reward_model_name_or_path"
            : settings->generation.temperature != 0        ? "--temperature"
+           : settings->generation.stop.count > 0          ? "--stop"
            : settings->lengths.max_answer_seq_len != AUTO ? "--max_new_tokens"
                                                           : NULL;
 }

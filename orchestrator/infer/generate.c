@@ -38,9 +38,9 @@ static Status generate(Inference *job) {
     progress_begin("generate", 0, prompts->count);
     for (int first = 0; first < prompts->count; first += job->rollout.count) {
         episodes_fill(&job->rollout, prompts, first, settings->run.seed);
-        TRY(engine_generate(
-            job->engine, &job->rollout,
-            model_folder_stop_tokens(&job->model, settings->generation.ignore_eos)));
+        TRY(engine_generate(job->engine, &job->rollout,
+                            model_folder_stop_tokens(&job->model, settings->generation.ignore_eos),
+                            NULL));
         for (int i = 0; i < job->rollout.count; i++) {
             TRY(print_episode(job, &job->rollout.episodes[i]));
             cut += !job->rollout.episodes[i].stopped;

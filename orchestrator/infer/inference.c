@@ -59,6 +59,7 @@ Status inference_load_for_generation(Inference *job, RolloutLimits limits, Token
     options.generation = limits;
     options.usual_prompt = examples_usual_prompt(&job->data.train);
     options.callback = callback;
+    generation_configure(&options, &job->settings->generation, &job->model);
     return load(job, &options);
 }
 

@@ -38,6 +38,7 @@ static Status generate(PolicyEvaluation *evaluation, Policy *policy, Role role) 
     const Rollout *all = &policy->rollout;
     EngineOptions options = model_folder_engine(policy->model, &evaluation->run, "model",
                                                 HEAD_TOKENS, generation.temperature);
+    generation_configure(&options, &generation, policy->prompter);
     options.generation = all->limits;
     options.usual_prompt = policy->usual_prompt;
     options.generation.episodes = MIN(all->count, evaluation->options.batch_size);
@@ -48,7 +49,8 @@ static Status generate(PolicyEvaluation *evaluation, Policy *policy, Role role) 
     for (int first = 0; first < all->count; first += at_once) {
         Rollout batch = rollout_slice(all, first, at_once);
         TRY(engine_generate(evaluation->engine, &batch,
-                            model_folder_stop_tokens(policy->prompter, generation.ignore_eos)));
+                            model_folder_stop_tokens(policy->prompter, generation.ignore_eos),
+                            NULL));
         progress_update(first + batch.count);
     }
     progress_end();

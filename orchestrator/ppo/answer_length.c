@@ -43,7 +43,7 @@ static Status draw(Probe *probe, const ModelFolder *policy, Role role, const Exa
         return OK;
     probe->longer = rollout_slice(all, 0, MIN(probe->cut, LONG_SAMPLES));
     return engine_generate(evaluation->engine, &probe->longer,
-                           model_folder_stop_tokens(policy, false));
+                           model_folder_stop_tokens(policy, false), NULL);
 }
 
 static double share_ended(const Probe *probe, int length) {

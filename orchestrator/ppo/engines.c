@@ -45,6 +45,7 @@ static Status create_trained(PpoTrainer *trainer, Role *roles, const OptimizerOp
                                 trainer->actor.parameters, DEFAULT_ACTOR_RATE_AT_82M, updates);
     EngineOptions options = engine_for(trainer, &trainer->actor, "actor", HEAD_TOKENS,
                                        MAX(longest, trainer->texts.blocks.length));
+    generation_configure(&options, trainer->generation, &trainer->actor);
     options.generation = limits;
     options.usual_prompt = examples_usual_prompt(&trainer->data.train);
     int samples = ppo->options.samples,

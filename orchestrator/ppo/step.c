@@ -7,7 +7,7 @@
 
 Status ppo_answer(Ppo *ppo, Rollout *rollout, PpoStats *stats) {
     double began = clock_seconds();
-    TRY(engine_generate(ppo->actor, rollout, ppo->stops));
+    TRY(engine_generate(ppo->actor, rollout, ppo->stops, NULL));
     double generated = clock_seconds();
     TRY(reward_score_both(ppo->reward, ppo->checker, rollout));
 

@@ -252,20 +252,55 @@ void reference_logprob_backward(Stream *stream UNUSED, const LogprobBackwardOp *
     }
 }
 
+/* Of the tokens whose logits are at least `least`: their number, and the sum of their weights. */
+typedef struct {
+    int count;
+    double mass;
+} Likeliest;
+
+static Likeliest likeliest_from(const SampleOp *op, const float *logits, double top, float least) {
+    Likeliest those = {0};
+    for (int i = 0; i < op->logits.vocabulary; i++)
+        if (logits[i] >= least)
+            those = (Likeliest){those.count + 1, those.mass + exp((logits[i] - top) * op->scale)};
+    return those;
+}
+
+/* The least logit that the filter keeps. top_p keeps a token if the likelier ones fall short of it.
+ */
+static float least_kept(const SampleOp *op, const float *logits, double top) {
+    SampleFilter filter = op->filter;
+    float least = (float)top, of_top_k = -INFINITY;
+    for (int i = 0; i < op->logits.vocabulary && filter.top_k > 0; i++)
+        if (logits[i] > of_top_k &&
+            likeliest_from(op, logits, top, logits[i]).count >= filter.top_k)
+            of_top_k = logits[i];
+    double wanted = (1.0 - filter.tail) * likeliest_from(op, logits, top, of_top_k).mass;
+    for (int i = 0; i < op->logits.vocabulary; i++)
+        if (logits[i] < least && logits[i] >= of_top_k &&
+            exp((logits[i] - top) * op->scale) >= filter.min_p &&
+            likeliest_from(op, logits, top, nextafterf(logits[i], INFINITY)).mass < wanted)
+            least = logits[i];
+    return least;
+}
+
 void reference_sample(Stream *stream UNUSED, const SampleOp *op) {
     for (int r = 0; r < op->count; r++) {
         if (op->lanes[r].state != LANE_RUNNING)
             continue;
         const float *logits = logits_row(op->logits, r);
         double normalizer = log_normalizer(logits, op->logits.vocabulary, op->scale);
-        double left = lane_uniform(&op->lanes[r]), entropy = 0;
         int id = likeliest(logits, op->logits.vocabulary);
+        double top = logits[id], entropy = 0;
+        float least = sample_filter_is_on(op->filter) ? least_kept(op, logits, top) : -INFINITY;
+        double left = lane_uniform(&op->lanes[r]) * likeliest_from(op, logits, top, least).mass;
         for (int i = 0; i < op->logits.vocabulary; i++) {
             double logprob = (double)logits[i] * op->scale - normalizer;
+            double weight = logits[i] >= least ? exp((logits[i] - top) * op->scale) : 0;
             entropy -= exp(logprob) * logprob;
-            if (!op->greedy && left >= 0 && left < exp(logprob))
+            if (!op->greedy && left >= 0 && left < weight)
                 id = i;
-            left -= exp(logprob);
+            left -= weight;
         }
         lane_advance(op, r, (Draw){id, (double)logits[id] * op->scale - normalizer, entropy});
     }

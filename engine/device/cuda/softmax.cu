@@ -128,16 +128,65 @@ DEVICE int find_likeliest(Weights &w) {
     return block_reduce(own_top == w.top ? first : w.count, Smaller());
 }
 
-/* Of the weights of the tokens in [first, end): their sum, and that of weight times logarithm. */
-DEVICE float2 sum_weights(const Weights &w, int first, int end) {
+/* Of the weights of the tokens in [first, end) whose logits are not below `least`: their sum, and
+ * that of weight times logarithm. */
+DEVICE float2 sum_weights(const Weights &w, float least, int first, int end) {
     float2 sums = {0, 0};
     for (int c = first; c < end; c += PACK) {
-        Pack exponents = w.exponents(load(w.logits, c, end - c)),
-             weights = weigh(exponents, end - c);
+        Pack logits = load(w.logits, c, end - c), exponents = w.exponents(logits);
+        Pack weights = weigh(exponents, end - c);
+        FOR_PACK(i) {
+            weights.at[i] = logits.at[i] < least ? 0 : weights.at[i];
+        }
         sums.x += total(weights);
         sums.y += total(weights * exponents);
     }
     return sums;
+}
+
+/* A row's tokens, divided at a logit. */
+struct Division {
+    float amount;       /* of those at or above it: their number, or their weight */
+    float above, below; /* the nearest logit on each side */
+};
+
+DEVICE Division divide_at(const Weights &w, float at, bool weighed) {
+    Division own = {0, w.top, -FLT_MAX};
+    for (int i = threadIdx.x; i < w.count; i += blockDim.x) {
+        float logit = w.logits[i];
+        if (logit >= at) {
+            own.amount += weighed ? __expf((logit - w.top) * w.scale) : 1;
+            own.above = fminf(own.above, logit);
+        } else {
+            own.below = fmaxf(own.below, logit);
+        }
+    }
+    return {block_reduce(own.amount, Add()), -block_reduce(-own.above, Larger()),
+            block_reduce(own.below, Larger())};
+}
+
+/* The highest logit, from `low` up, at and above which the tokens come to `amount`. Each halving
+ * moves a bound to a logit of the row. */
+DEVICE float logit_that_holds(const Weights &w, float low, float amount, bool weighed) {
+    for (float high = w.top; low < high;) {
+        float middle = low / 2 + high / 2;
+        Division division = divide_at(w, middle > low ? middle : high, weighed);
+        if (division.amount >= amount)
+            low = division.above;
+        else
+            high = division.below;
+    }
+    return low;
+}
+
+DEVICE float least_kept(const Weights &w, SampleFilter filter) {
+    float least = -FLT_MAX;
+    if (filter.top_k > 0)
+        least = logit_that_holds(w, least, filter.top_k, false);
+    if (filter.tail > 0)
+        least =
+            logit_that_holds(w, least, (1 - filter.tail) * divide_at(w, least, true).amount, true);
+    return filter.min_p > 0 ? fmaxf(least, w.top + logf(filter.min_p) / w.scale) : least;
 }
 
 /* Each thread has a weight. Gives the thread at which their running sum passes `mass`, and takes
@@ -171,13 +220,19 @@ static __global__ void __launch_bounds__(SAMPLING_THREADS) sample(IN_PLACE Sampl
     Weights w = {logits_row(op.logits, blockIdx.x), op.logits.vocabulary, op.scale, -FLT_MAX};
     int best = find_likeliest(w), first = 0, end = w.count;
     int run = CEIL_DIV(w.count, (int)blockDim.x * PACK) * PACK;
+    float least = -INFINITY;
     auto sum_own_run = [&] {
         int own = first + threadIdx.x * run;
-        return sum_weights(w, own, min(own + run, end));
+        return sum_weights(w, least, own, min(own + run, end));
     };
     float2 own = sum_own_run();
     double sum = block_reduce((double)own.x, Add()), mass = sum * lane_uniform(lane);
     float moment = block_reduce(own.y, Add());
+    if (!op.greedy && sample_filter_is_on(op.filter) && sum < INFINITY) {
+        least = least_kept(w, op.filter);
+        own = sum_own_run();
+        mass = block_reduce((double)own.x, Add()) * lane_uniform(lane);
+    }
     while (!op.greedy) {
         first += thread_at(own.x, mass) * run;
         end = min(first + run, end);

@@ -177,9 +177,10 @@ static Status noted(Status status, const char *work) {
     return status;
 }
 
-Status __wrap_engine_generate(Engine *engine, Rollout *rollout, StopTokens stops) {
+Status __wrap_engine_generate(Engine *engine, Rollout *rollout, StopTokens stops,
+                              const AnswerListener *listener) {
     reach("rollout");
-    return noted(__real_engine_generate(engine, rollout, stops), "rollout");
+    return noted(__real_engine_generate(engine, rollout, stops, listener), "rollout");
 }
 
 Status __wrap_engine_train(Engine *engine, Sequences sequences, Objective objective,

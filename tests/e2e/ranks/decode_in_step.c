@@ -33,7 +33,7 @@ static uint64_t key_that_stops_at(int length, Rollout *rollout) {
     do {
         rollout->count = 0;
         ask(rollout, ++key);
-        assert_ok(engine_generate(alone, rollout, stops));
+        assert_ok(engine_generate(alone, rollout, stops, NULL));
     } while (rollout->episodes->answer_length != length);
     engine_destroy(alone);
     runtime_destroy(runtime);
@@ -59,7 +59,7 @@ static bool refills_as_one_rank_would(const char *folder) {
             random_ids(ids, LONGEST, i);
             rollout_add(&rollout, (Tokens){ids, 1 + 3 * i % LONGEST}, (Str){0}, i);
         }
-        assert_ok(engine_generate(engine, &rollout, stops));
+        assert_ok(engine_generate(engine, &rollout, stops, NULL));
         for (int i = 0; i < EPISODES; i++) {
             Tokens answer = episode_answer(&rollout.episodes[i]);
             digests[alone] =
@@ -95,7 +95,7 @@ int main(void) {
         Engine *engine = actor(runtime, DENSE, streams, (RolloutLimits){1, 1, LIMIT});
         rollout.count = 0;
         ask(&rollout, keys[0]), ask(&rollout, keys[1]);
-        assert_ok(engine_generate(engine, &rollout, stops));
+        assert_ok(engine_generate(engine, &rollout, stops, NULL));
         passes[streams] = (double)comm_sent_bytes(runtime->exchange.comm) /
                           engine_needs(engine).store.weight_bytes;
         engine_destroy(engine);

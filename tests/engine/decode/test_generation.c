@@ -21,7 +21,7 @@ static Rollout prompts(void) {
 
 static void check_against_training_pass(Engine *engine, Rollout *rollout) {
     float logprobs[ROWS * ANSWER];
-    assert_ok(engine_generate(engine, rollout, stops));
+    assert_ok(engine_generate(engine, rollout, stops, NULL));
     evaluate_outputs(engine, rollout_sequences(rollout), logprobs);
     for (int i = 0, at = 0; i < ROWS; i++) {
         const Episode *episode = &rollout->episodes[i];
@@ -68,12 +68,12 @@ TEST(prompts_give_the_same_answers_values_and_scores_together_and_alone) {
     Rollout together = prompts(), apart = prompts();
     float values[ROWS * ANSWER], own_values[ANSWER];
     int shortest = ANSWER, longest = 0;
-    assert_ok(engine_generate(policy, &together, stops));
+    assert_ok(engine_generate(policy, &together, stops, NULL));
     evaluate_outputs(scorer, rollout_sequences(&together), values);
     for (int i = 0, at = 0; i < ROWS; i++) {
         Rollout one = rollout_slice(&apart, i, 1);
         const Episode *alone = one.episodes, *batched = &together.episodes[i];
-        assert_ok(engine_generate(policy, &one, stops));
+        assert_ok(engine_generate(policy, &one, stops, NULL));
         evaluate_outputs(scorer, rollout_sequences(&one), own_values);
         assert_int_equal(alone->answer_length, batched->answer_length);
         for (int k = 0; k < alone->answer_length; k++) {
@@ -104,7 +104,7 @@ TEST(lanes_are_refilled_as_answers_end_and_the_answers_are_the_same) {
         .folder = fixture_path("llama-untied", "policy"), .temperature = 1, .generation = limits};
     Rollout at_once = prompts(), refilled = prompts();
     Engine *wide = open_engine(runtime, options);
-    assert_ok(engine_generate(wide, &at_once, stops));
+    assert_ok(engine_generate(wide, &at_once, stops, NULL));
     own_sample = runtime->device->ops.sample;
     runtime->device->ops.sample = count_sample;
     runtime->device->replay = NULL; /* so that it looks after every token */
@@ -131,6 +131,71 @@ TEST(lanes_are_refilled_as_answers_end_and_the_answers_are_the_same) {
     close_runtime(runtime);
 }
 
+typedef struct {
+    const Rollout *rollout;
+    int heard[ROWS], lengths[ROWS], tokens_at_first;
+} Hearing;
+
+static Status hear(void *context, Episode *episode) {
+    Hearing *hearing = context;
+    ptrdiff_t index = episode - hearing->rollout->episodes;
+    hearing->heard[index]++;
+    hearing->lengths[index] = episode->answer_length;
+    hearing->tokens_at_first = MIN(hearing->tokens_at_first, tokens_decoded);
+    return OK;
+}
+
+/* Each token is one of four letters, and "-". */
+static Status spell(void *tokenizer __attribute__((unused)), int32_t id, Text *bytes) {
+    text_printf(bytes, "%c-", 'a' + id % 4);
+    return text_status(bytes);
+}
+
+/* The first token of the answer with which the text ends in "a-b-", or the answer's last. */
+static int length_to_stop(const Episode *episode, bool *found) {
+    const int32_t *ids = episode_answer(episode).ids;
+    int count = 0;
+    for (*found = false; count < episode->answer_length && !*found; count++)
+        *found = ids[count - 1] % 4 == 0 && ids[count] % 4 == 1;
+    return count;
+}
+
+TEST(a_stop_string_cuts_alike_in_any_schedule_and_each_answer_is_heard_once_as_it_ends) {
+    EngineOptions options = {.folder = fixture_path("llama-untied", "policy"), .temperature = 1};
+    Rollout whole = prompts(), cut = prompts();
+    int matched = 0;
+    for (int c = 0; c <= 2 * ROWS; c++) {
+        Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
+        own_sample = runtime->device->ops.sample;
+        runtime->device->ops.sample = count_sample;
+        runtime->device->replay = c % 2 ? runtime->device->replay : NULL;
+        options.generation = (RolloutLimits){ROWS - c / 2 % ROWS, LONGEST_PROMPT, ANSWER};
+        options.stop_strings = (StopStrings){(char *[]){"never", "a-b"}, c ? 2 : 0, spell, NULL};
+        Engine *engine = open_engine(runtime, options);
+        Hearing hearing = {c ? &cut : &whole, .tokens_at_first = INT32_MAX};
+        tokens_decoded = 0;
+        assert_ok(engine_generate(engine, c ? &cut : &whole, (StopTokens){0},
+                                  &(AnswerListener){hear, &hearing}));
+        for (int i = 0; i < ROWS && c > 0; i++) {
+            bool found;
+            int length = length_to_stop(&whole.episodes[i], &found);
+            assert_int_equal(hearing.heard[i], 1);
+            assert_int_equal(hearing.lengths[i], length);
+            assert_int_equal(cut.episodes[i].stopped, found);
+            assert_int_equal(tokens_common_prefix(episode_words(&cut.episodes[i]),
+                                                  episode_answer(&whole.episodes[i])),
+                             length);
+            matched += found;
+        }
+        if (c > 0 && !runtime->device->replay)
+            assert_below(hearing.tokens_at_first, tokens_decoded);
+        engine_destroy(engine);
+        close_runtime(runtime);
+    }
+    assert_below(0, matched);
+    rollout_free(&whole), rollout_free(&cut);
+}
+
 static void (*own_attention)(Stream *, const AttentionOp *);
 static int tokens_prefilled;
 
@@ -154,7 +219,7 @@ TEST(a_prompt_is_prefilled_once_however_its_answers_come_to_their_lanes) {
     }
     own_attention = runtime->device->ops.attention;
     runtime->device->ops.attention = count_attention;
-    assert_ok(engine_generate(engine, &rollout, stops));
+    assert_ok(engine_generate(engine, &rollout, stops, NULL));
     int attending =
         engine_model(engine)->config.layers - 1; /* the last block only fills the cache */
     assert_int_equal(tokens_prefilled, CEIL_DIV(ROWS, SAMPLES) * (PROMPT - 1) * attending);
@@ -194,7 +259,7 @@ TEST(each_answer_starts_from_its_prompt_s_recurrent_state_whatever_its_lane_held
             once_a_run += k > 0 && row[k] == row[k - 1] ? 0 : row[k] - 1;
         }
         tokens_prefilled = 0;
-        assert_ok(engine_generate(engine, &rollout, stops));
+        assert_ok(engine_generate(engine, &rollout, stops, NULL));
         assert_in_range(tokens_prefilled, 1, once_a_run);
         check_against_training_pass(engine, &rollout);
         rollout_free(&rollout);
@@ -223,7 +288,7 @@ static Rollout first_tokens(Runtime *runtime, double temperature, int count, flo
     assert_ok(rollout_create(&rollout, (RolloutLimits){count, 1, 1}));
     for (int i = 0; i < count; i++)
         rollout_add(&rollout, (Tokens){&(int32_t){3}, 1}, (Str){0}, random_derive(0, i));
-    assert_ok(engine_generate(engine, &rollout, (StopTokens){0}));
+    assert_ok(engine_generate(engine, &rollout, (StopTokens){0}, NULL));
     first_token_logprobs(engine, logprobs);
     engine_destroy(engine);
     return rollout;
@@ -257,6 +322,8 @@ int main(void) {
         cmocka_unit_test(decoding_gives_the_training_pass_s_logprobs_before_and_after_an_update),
         cmocka_unit_test(prompts_give_the_same_answers_values_and_scores_together_and_alone),
         cmocka_unit_test(lanes_are_refilled_as_answers_end_and_the_answers_are_the_same),
+        cmocka_unit_test(
+            a_stop_string_cuts_alike_in_any_schedule_and_each_answer_is_heard_once_as_it_ends),
         cmocka_unit_test(a_prompt_is_prefilled_once_however_its_answers_come_to_their_lanes),
         cmocka_unit_test(
             each_answer_starts_from_its_prompt_s_recurrent_state_whatever_its_lane_held),

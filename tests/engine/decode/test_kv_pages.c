@@ -26,7 +26,7 @@ static Rollout answers(EngineOptions options, bool limited) {
     options.temperature = 1;
     Engine *engine = open_engine(runtime, options);
     Rollout rollout = prompts(limited);
-    assert_ok(engine_generate(engine, &rollout, (StopTokens){1, {4}}));
+    assert_ok(engine_generate(engine, &rollout, (StopTokens){1, {4}}, NULL));
     engine_destroy(engine);
     close_runtime(runtime);
     return rollout;

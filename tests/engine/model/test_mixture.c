@@ -64,7 +64,7 @@ static Outcome answer_and_learn(Runtime *runtime, EngineOptions options, Lora lo
     Outcome outcome = {0};
     uint64_t allocations = memory_allocation_count();
     for (int step = 0; step < 2; step++) {
-        assert_ok(engine_generate(engine, &rollout, (StopTokens){0}));
+        assert_ok(engine_generate(engine, &rollout, (StopTokens){0}, NULL));
         assert_ok(actor_train_sft(engine, rollout_sequences(&rollout), 1, &(double){0}));
         Update update = apply_update(engine);
         outcome.norm = update.gradient_norm;
@@ -163,7 +163,7 @@ TEST(a_decoded_token_reads_little_more_than_its_active_weights) {
             (MemoryOptions){.placement.weights = TIER_SWAP, .streams_generation = true};
         Engine *engine = open_engine(runtime, options);
         Rollout rollout = prompts(options.generation);
-        assert_ok(engine_generate(engine, &rollout, (StopTokens){0}));
+        assert_ok(engine_generate(engine, &rollout, (StopTokens){0}, NULL));
         double read = (double)swap_traffic(runtime->swap).read / TOKENS / sizeof(float);
         double active = active_parameters(engine_model(engine));
         print_message("depth %d: %.2f of the active weights\n", depth, read / active);

@@ -71,7 +71,7 @@ static double read_to_generate(bool streams, Rollout *rollout) {
     options.generation = rollout->limits;
     options.memory.streams_generation = streams;
     Engine *policy = open_engine(runtime, options);
-    assert_ok(engine_generate(policy, rollout, (StopTokens){0}));
+    assert_ok(engine_generate(policy, rollout, (StopTokens){0}, NULL));
     double read = models_read(runtime, policy);
     engine_destroy(policy);
     close_runtime(runtime);

@@ -6,11 +6,11 @@
 
 enum { BLOCK = 1024 }; /* logits summed in fp32 before the sum moves to a double */
 
-/* A token's weight is exp((logit - top) * scale). */
+/* A token's weight is exp((logit - top) * scale), or 0 if its logit is below `least`. */
 typedef struct {
     const float *logits;
     int count;
-    float top, scale;
+    float top, scale, least;
 } Weights;
 
 typedef struct {
@@ -22,14 +22,15 @@ static Weights weights_of(const float *logits, int count, float scale) {
     Vec top = splat(-FLT_MAX);
     for (int i = 0; i < count; i += LANES)
         top = larger(keep_first(load(logits + i, count - i), count - i, -FLT_MAX), top);
-    return (Weights){logits, count, largest_lane(top), scale};
+    return (Weights){logits, count, largest_lane(top), scale, -INFINITY};
 }
 
 static Sums sum_block(Weights w, int first, int size) {
     Vec total = {0}, moment = {0};
     for (int i = first, end = MIN(first + size, w.count); i < end; i += LANES) {
-        Vec exponent = (load(w.logits + i, end - i) - w.top) * w.scale;
-        Vec weight = keep_first(exponential(exponent), end - i, 0);
+        Vec logits = load(w.logits + i, end - i), exponent = (logits - w.top) * w.scale;
+        Vec weight =
+            keep_first(choose(logits < w.least, splat(0), exponential(exponent)), end - i, 0);
         total += weight;
         moment += weight * exponent;
     }
@@ -109,11 +110,70 @@ static int token_at(Weights w, double mass) {
         mass -= block;
     }
     for (int i = first; i < w.count; i++) {
-        mass -= expf((w.logits[i] - w.top) * w.scale);
+        mass -= w.logits[i] < w.least ? 0 : expf((w.logits[i] - w.top) * w.scale);
         if (mass < 0)
             return i;
     }
     return likeliest(w); /* rounding left a crumb, or the logits are not finite */
+}
+
+/* A row's tokens, divided at a logit. */
+typedef struct {
+    double amount;      /* of those at or above it: their number, or their weight */
+    float above, below; /* the nearest logit on each side */
+} Division;
+
+INLINE Division divide_at(Weights w, float logit, bool weighed) {
+    Vec negated_above = splat(-w.top), below = splat(-FLT_MAX);
+    double amount = 0;
+    for (int first = 0; first < w.count; first += BLOCK) {
+        Vec sum = {0};
+        for (int i = first, end = MIN(first + BLOCK, w.count); i < end; i += LANES) {
+            Vec logits = keep_first(load(w.logits + i, end - i), end - i, -INFINITY);
+            Mask is_above = logits >= logit;
+            sum += choose(is_above, weighed ? exponential((logits - w.top) * w.scale) : splat(1),
+                          splat(0));
+            negated_above = choose(is_above, larger(-logits, negated_above), negated_above);
+            below = choose(is_above, below, larger(logits, below));
+        }
+        amount += sum_lanes(sum);
+    }
+    return (Division){amount, -largest_lane(negated_above), largest_lane(below)};
+}
+
+/* The highest logit, from w.least up, at and above which the tokens come to `amount`. Each halving
+ * moves a bound to a logit of the row, so they meet after a dozen or two, without a sort. */
+INLINE float logit_that_holds(Weights w, double amount, bool weighed) {
+    float low = fmaxf(w.least, -FLT_MAX), high = w.top;
+    while (low < high) {
+        float middle = low / 2 + high / 2;
+        Division division = divide_at(w, middle > low ? middle : high, weighed);
+        if (division.amount >= amount)
+            low = division.above;
+        else
+            high = division.below;
+    }
+    return low;
+}
+
+static Weights filtered(Weights w, SampleFilter filter) {
+    if (filter.top_k > 0)
+        w.least = logit_that_holds(w, filter.top_k, false);
+    if (filter.tail > 0)
+        w.least = logit_that_holds(w, (1.0 - filter.tail) * sum_all(w).total, true);
+    if (filter.min_p > 0)
+        w.least = fmaxf(w.least, w.top + logf(filter.min_p) / w.scale);
+    return w;
+}
+
+static int drawn_token(const SampleOp *op, Weights w, double total, double uniform) {
+    if (op->greedy)
+        return likeliest(w);
+    if (sample_filter_is_on(op->filter) && isfinite(total)) {
+        w = filtered(w, op->filter);
+        total = sum_all(w).total;
+    }
+    return token_at(w, uniform * total);
 }
 
 void KERNEL(sample)(Stream *stream UNUSED, const SampleOp *op) {
@@ -124,7 +184,7 @@ void KERNEL(sample)(Stream *stream UNUSED, const SampleOp *op) {
             continue;
         Weights w = weights_of(logits_row(op->logits, r), op->logits.vocabulary, op->scale);
         Sums sums = sum_all(w);
-        int id = op->greedy ? likeliest(w) : token_at(w, lane_uniform(&op->lanes[r]) * sums.total);
+        int id = drawn_token(op, w, sums.total, lane_uniform(&op->lanes[r]));
         float entropy = log(sums.total) - sums.moment / sums.total;
         lane_advance(op, r, (Draw){id, logprob_of(w, sums, id), entropy});
     }

@@ -110,7 +110,7 @@ static Rollout answers_on(Runtime *runtime, StopTokens stops, EmulatorControl *e
                                              .generation = limits});
     Rollout rollout = texts(0);
     emulator->reset();
-    assert_ok(engine_generate(engine, &rollout, stops));
+    assert_ok(engine_generate(engine, &rollout, stops, NULL));
     EmulatorCounters counters = emulator->counters;
     engine_destroy(engine);
     close_runtime(runtime);
@@ -150,7 +150,7 @@ static EmulatorCounters cost_of_answers(int length) {
     Rollout rollout = texts(0);
     assert_ok(runtime_finish(runtime));
     emulator->reset();
-    assert_ok(engine_generate(engine, &rollout, (StopTokens){0}));
+    assert_ok(engine_generate(engine, &rollout, (StopTokens){0}, NULL));
     EmulatorCounters counters = emulator->counters;
     rollout_free(&rollout);
     engine_destroy(engine);
