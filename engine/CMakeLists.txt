@@ -8,8 +8,11 @@ add_library(quartet_engine
   decode/decoder.c decode/generate.c decode/pages.c decode/scheduler.c decode/stop_strings.c
   optim/adamw.c optim/loss_scale.c optim/schedule.c
   plan/plan.c plan/print.c
-  weights/export.c weights/file_form.c weights/labels.c weights/masters.c weights/peft.c weights/peft_save.c
+  weights/export.c weights/file_form.c weights/labels.c weights/masters.c weights/peft.c
+  weights/peft_load.c weights/peft_save.c weights/peft_targets.c
   weights/pieces.c weights/rounding.c weights/towers.c weights/weights.c
   zero/collectives.c zero/layout.c zero/lease.c zero/staging.c zero/transfer.c zero/update.c)
 target_link_libraries(quartet_engine PUBLIC quartet_comm quartet_files quartet_swap PRIVATE OpenMP::OpenMP_C)
+pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
+target_link_libraries(quartet_engine PRIVATE PkgConfig::PCRE2)
 add_subdirectory(model)

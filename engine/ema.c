@@ -8,7 +8,7 @@ typedef struct {
     const Engine *average, *source;
     Stream *stream;
     float *piece; /* laid out as the average's */
-    float *down, *up;
+    float *down, *up, *end_row;
 } EmaUpdate;
 
 static EmaUpdate carve(const Engine *average, Arena *arena) {
@@ -21,6 +21,7 @@ static EmaUpdate carve(const Engine *average, Arena *arena) {
     TAKE(arena, ema.piece, store_largest_piece(average->store));
     TAKE(arena, ema.down, factor);
     TAKE(arena, ema.up, factor);
+    TAKE(arena, ema.end_row, model->end_row ? model->end_row->extent.count : 0);
     return ema;
 }
 
@@ -40,7 +41,7 @@ static void widen(const EmaUpdate *ema, Lease lease, Extent extent, float *to, f
 static void add_adapter(const EmaUpdate *ema, Lease lease, const Tensor *matrix, float *to) {
     int rank = matrix->factors->rows;
     widen(ema, lease, matrix->factors[0].extent, ema->down, 1);
-    widen(ema, lease, matrix->factors[1].extent, ema->up, 1.0f / rank);
+    widen(ema, lease, matrix->factors[1].extent, ema->up, matrix->factors->scale);
     op_matmul(ema->stream,
               (MatmulOp){MATMUL_NN, matrix->rows, matrix->columns, rank, .a = buf_f32(ema->up),
                          .b = buf_f32(ema->down), .out = buf_f32(to), .addend = buf_f32(to),
@@ -65,10 +66,29 @@ static void assemble_unit(const EmaUpdate *ema, int unit) {
     }
 }
 
+/* In a pass of its own, since its table may come before its segment. */
+static void copy_end_row(const EmaUpdate *ema) {
+    Extent extent = ema->source->model.end_row->extent;
+    Store *store = ema->source->store;
+    store_begin_pass(store, (Unsharded){0});
+    store_prefetch(store, extent.segment, ACCESS_WEIGHTS);
+    Lease lease = store_fetch(store, extent.segment, 0, ACCESS_WEIGHTS);
+    widen(ema, lease, extent, ema->end_row, 1);
+    store_release(store, lease);
+}
+
 static void assemble_rows(const EmaUpdate *ema, int table, int piece) {
+    const Tensor *head = model_head(&ema->source->model);
     Lease lease = store_fetch(ema->source->store, table, piece, ACCESS_WEIGHTS);
-    widen(ema, lease, lease.extent, ema->piece, 1);
+    Extent rows = lease.extent;
+    widen(ema, lease, rows, ema->piece, 1);
     store_release(ema->source->store, lease);
+    size_t at = (size_t)head->end_token * head->columns;
+    if (head->end_row && head->extent.segment == table && at >= rows.first &&
+        at < rows.first + rows.count)
+        op_blend(ema->stream,
+                 (BlendOp){head->columns, buf_f32(ema->end_row),
+                           buf_f32(ema->piece + at - rows.first), .take = 1, .keep = 1});
 }
 
 /* The two stores take turns at the staging slots. Sharded weights are gathered one fetch ahead, so
@@ -102,6 +122,8 @@ Status engine_update_ema(Engine *average, double share) {
     Arena arena = runtime_device_arena(average->runtime);
     EmaUpdate ema = carve(average, &arena);
     engine_phase(average, "update");
+    if (ema.source->model.end_row)
+        copy_end_row(&ema);
     prefetch_both(&ema);
     for (int segment = 0; segment < plain->segment_count; segment++)
         for (int piece = 0; piece < store_pieces(average->store, segment); piece++) {

@@ -24,11 +24,12 @@ typedef struct {
     double adapter_rate;       /* the peak for LoRA's factors */
     const OptimizerRule *rule; /* NULL for the default; read only by engine_create() */
     Lora lora;
+    PeftSettings peft;    /* in place of that */
     double aux_loss_coef; /* of a language model's routers; or AUX_LOSS_OF_CONFIG */
     bool dropout_chosen;  /* so a saved config says it, even if it is 0 */
 } Training;
 
-/* See model_add_end_row(). An engine that has one is neither a base_owner nor an ema_source. */
+/* See model_add_end_row(). */
 typedef struct {
     bool wanted; /* if there is LoRA, and the model has not learned the token */
     int32_t token;
@@ -82,14 +83,22 @@ typedef struct {
     bool only_planned; /* it will never load, so the folder needs only its config */
 
     const char *adapter; /* NULL, or the folder of a PEFT adapter to merge as the weights load */
+    bool keeps_adapter;  /* see engine_keeps_adapter() */
     int tokens;          /* the tables grow, if they have fewer rows */
     EndRow end_row;
-    /* A frozen engine may have one of these, which outlives it. The first has the same files and
-     * trains only LoRA, so its frozen weights serve both. The second is what engine_update_ema()
-     * averages.
-     */
+    /* Both are optional, and outlive it. The first loads the same base and freezes all of it, so
+     * its weights serve both; an engine that has one does not generate, and trains only LoRA if
+     * anything. The second is what a frozen engine's engine_update_ema() averages. */
     const Engine *base_owner, *ema_source;
 } EngineOptions;
+
+/* Whether the adapter stays beside its base instead, as factors from which any training goes on.
+ * Only one that peft_obstacle() allows may be asked to. */
+static inline bool engine_keeps_adapter(const EngineOptions *options) {
+    return options->keeps_adapter && !options->ema_source &&
+           !options->initialisation.checkpoint.file &&
+           (!options->training || options->training->peft.on);
+}
 
 MUST_USE Status engine_create(Runtime *runtime, const EngineOptions *options, Engine **engine);
 /* Reserves, unless engine_reserve() has. */
@@ -195,7 +204,7 @@ typedef struct {
 MUST_USE Status engine_save(Engine *engine, const char *folder, SaveOptions options);
 
 /* Likewise for an engine with LoRA: all that it has trained, as a PEFT adapter for `base`. */
-MUST_USE Status engine_save_adapter(Engine *engine, const char *folder, const char *base,
+MUST_USE Status engine_save_adapter(Engine *engine, const char *folder, const PeftBase *base,
                                     const char *score_position);
 
 /* With its tensors, all that an engine has come to hold by training. */

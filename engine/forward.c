@@ -31,7 +31,7 @@ Pass engine_pass(const Engine *engine, PassKind kind) {
         .kind = kind,
         .type = engine->runtime->device->narrow_activations ? options->type : TYPE_F32,
         .recompute = options->memory.recompute,
-        .adapters_off = options->base_owner != NULL,
+        .adapter_dropout = kind == PASS_TRAIN ? engine->model.lora.dropout : 0,
         .balances = balances(engine, kind),
         .logit_scale = config->logit_scale / (options->temperature > 0 ? options->temperature : 1),
     };
@@ -46,7 +46,7 @@ Pass engine_pass(const Engine *engine, PassKind kind) {
 bool engine_drops_out(const Engine *engine) {
     Pass pass = engine_pass(engine, PASS_TRAIN);
     return pass.dropout[DROP_EMBEDDING] + pass.dropout[DROP_ATTENTION] +
-               pass.dropout[DROP_RESIDUAL] >
+               pass.dropout[DROP_RESIDUAL] + pass.adapter_dropout >
            0;
 }
 

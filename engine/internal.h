@@ -8,7 +8,8 @@ struct Engine {
     Runtime *runtime;
     EngineOptions options; /* `training` points to the copy below */
     Training training;
-    Model model; /* like the store, a base_owner's if it has one */
+    Model model;
+    AdapterSize *adapter_sizes; /* see Lora.sizes */
     ConfigFiles config_files;
     WeightSource source; /* open until the engine has loaded, or for good if it has towers */
     uint64_t fingerprint;
@@ -34,9 +35,15 @@ static inline void engine_phase(const Engine *engine, const char *activity) {
     profile_phase(engine->runtime->profile, engine->options.name, activity);
 }
 
+/* Borrowed weights are where their owner has them. */
 static inline Placement engine_placement(const Engine *engine) {
-    const Engine *owner = engine->options.base_owner ? engine->options.base_owner : engine;
-    return owner->options.memory.placement;
+    Placement placement = engine->options.memory.placement;
+    if (engine->options.base_owner) {
+        Placement owners = engine->options.base_owner->options.memory.placement;
+        placement.weights = owners.weights;
+        placement.stage = owners.stage == 3 ? 3 : MIN(placement.stage, 2);
+    }
+    return placement;
 }
 
 /* Fails unless all ranks have this hash of a call's tokens. */

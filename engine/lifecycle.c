@@ -8,51 +8,83 @@
 
 enum { MAX_SKIPPED_IN_A_ROW = 3 };
 
-/* A model has not learned to write a token that none of its files names as an end. Qwen3.5 names
- * it only in its tokenizer. */
+/* Only the row itself can tell whether a model has learned to write the token: a chat model may
+ * name it in none of its files. But then neither is a row that stands apart sure to have been
+ * trained, so where more than factors may train, it does, from its own value. */
 static Status choose_end_row(Engine *engine) {
     Model *model = &engine->model;
-    EndRow row = engine->options.end_row;
-    bool untrained = true;
-    if (model->lora.rank == 0 || !row.wanted)
-        return OK;
-    if (row.is_eos || stop_tokens_hold(&model->config.stops, row.token))
-        TRY(weights_row_is_untrained(&engine->source, model, row.token, &untrained));
-    if (untrained) {
-        log_note(
-            "%s: token %d ends a turn and is new to it, so LoRA trains that row of the head too",
-            engine->options.name, row.token);
-        model_add_end_row(model, row.token);
+    EndRow *row = &engine->options.end_row;
+    bool named = row->is_eos || stop_tokens_hold(&model->config.stops, row->token), untrained;
+    int32_t kept =
+        engine->source.keeps_adapter ? peft_end_token(&engine->source.adapter, model) : -1;
+    if (kept >= 0) {
+        row->wanted = false;
+        model_add_end_row(model, kept);
     }
+    if (model->lora.rank == 0 || !row->wanted)
+        return OK;
+    TRY(weights_row_is_untrained(&engine->source, model, row->token, &untrained));
+    row->wanted = untrained || (!named && !model->lora.sizes);
+    if (!row->wanted)
+        return OK;
+    row->like = untrained ? row->like : row->token;
+    log_note("%s: token %d ends a turn and %s, so LoRA trains that row of the head too",
+             engine->options.name, row->token,
+             untrained ? "is new to it" : "is no EOS in its configs");
+    model_add_end_row(model, row->token);
     return OK;
+}
+
+/* PEFT's adapters are chosen by the tensors of the model without them, which this then replaces. */
+static Status add_peft_adapters(Engine *engine) {
+    Model plain = engine->model;
+    const Peft *kept = engine->source.keeps_adapter ? &engine->source.adapter : NULL;
+    Lora lora;
+    TRY(ALLOC(engine->adapter_sizes, plain.tensor_count));
+    TRY(peft_choose_lora(&engine->training.peft, kept, &plain, engine->adapter_sizes, &lora));
+    Status status = model_create(&engine->model, &plain.config, plain.head, lora);
+    model_free(&plain);
+    return status;
+}
+
+static Status open_source(Engine *engine) {
+    const EngineOptions *options = &engine->options;
+    WeightSource *source = &engine->source;
+    if (!options->only_planned) {
+        TRY(weights_open(source, options->folder, options->adapter, &engine->model,
+                         options->initialisation));
+        TRY(weights_fingerprint(source, &engine->fingerprint));
+    }
+    source->keeps_adapter = engine_keeps_adapter(options);
+    return options->only_planned && source->keeps_adapter
+               ? peft_open(&source->adapter, options->adapter)
+               : OK;
 }
 
 static Status open_model(Engine *engine) {
     const EngineOptions *options = &engine->options;
+    const Engine *owner = options->base_owner;
     Model *model = &engine->model;
     ModelConfig config;
+    Lora lora = engine->training.lora.rank > 0 ? engine->training.lora : (Lora){.only = owner};
     TRY(config_read(options->folder, &engine->config_files, &config));
     config_grow(&config, options->tokens);
-    TRY(model_create(model, &config, options->head, engine->training.lora));
-    if (!options->only_planned) {
-        TRY(weights_open(&engine->source, options->folder, options->adapter, model,
-                         options->initialisation));
-        TRY(weights_fingerprint(&engine->source, &engine->fingerprint));
-    }
+    TRY(model_create(model, &config, options->head, lora));
+    TRY(open_source(engine));
+    if (engine->training.peft.on || engine->source.keeps_adapter)
+        TRY(add_peft_adapters(engine));
     TRY(choose_end_row(engine));
     engine->naming = weights_naming(&engine->source, model);
     engine->has_score = weights_have_score(&engine->source, model);
-    if (options->base_owner) { /* the files have been held to this engine's own needs */
-        assert(options->base_owner->model.lora.only &&
-               options->base_owner->model.head == options->head);
-        assert(!options->base_owner->model.end_row);
-        model_free(model);
-        *model = options->base_owner->model;
-        engine->store = options->base_owner->store;
-        return OK;
+    if (owner)
+        model_borrow_base(model, &owner->model);
+    TRY(store_create(engine->runtime, model->segments, model->segment_count, options->type,
+                     options->training != NULL, &engine->store));
+    if (owner) {
+        assert(options->generation.episodes == 0);
+        store_borrow_from(engine->store, owner->store);
     }
-    return store_create(engine->runtime, model->segments, model->segment_count, options->type,
-                        options->training != NULL, &engine->store);
+    return OK;
 }
 
 Status engine_create(Runtime *runtime, const EngineOptions *options, Engine **created) {
@@ -104,8 +136,7 @@ EngineNeeds engine_needs(const Engine *engine) {
             arena_sizes_join(engine_pass_needs(engine, PASS_TRAIN), engine_ema_needs(engine)),
         .file_piece_bytes = transfer_bytes(&engine->model),
     };
-    if (!engine->options.base_owner)
-        needs.store = store_needs(engine->store, engine_placement(engine));
+    needs.store = store_needs(engine->store, engine_placement(engine));
     if (engine->options.ema_source)
         needs.store.written_by_update = needs.store.tier_bytes[TIER_SWAP];
     int longest = engine->options.calls.longest_group;
@@ -131,8 +162,7 @@ void engine_set_memory_options(Engine *engine, MemoryOptions memory) {
 Status engine_reserve(Engine *engine) {
     engine->reserved = true;
     TRY(runtime_reserve(engine->runtime, engine_shared_needs(engine_needs(engine))));
-    Status status =
-        engine->options.base_owner ? OK : store_reserve(engine->store, engine_placement(engine));
+    Status status = store_reserve(engine->store, engine_placement(engine));
     return AT(status, "the %s does not fit", engine->options.name);
 }
 
@@ -176,9 +206,10 @@ Status engine_load(Engine *engine) {
     if (!engine->reserved)
         TRY(engine_reserve(engine));
     TRY(check_ranks_agree(engine));
-    if (!engine->options.base_owner)
-        TRY(weights_load(&engine->source, &engine->model, engine->store));
-    if (engine->model.end_row)
+    TRY(weights_load(&engine->source, &engine->model, engine->store));
+    if (engine->source.keeps_adapter)
+        TRY(peft_load(&engine->source.adapter, &engine->model, engine->store));
+    if (engine->model.end_row && engine->options.end_row.wanted)
         TRY(weights_start_end_row(&engine->model, engine->store, engine->options.end_row.like));
     weights_keep_towers(&engine->source, &engine->model);
     return OK;
@@ -189,10 +220,9 @@ void engine_destroy(Engine *engine) {
         return;
     weights_close(&engine->source);
     config_files_free(&engine->config_files);
-    if (!engine->options.base_owner || !engine->store) {
-        store_destroy(engine->store);
-        model_free(&engine->model);
-    }
+    store_destroy(engine->store);
+    model_free(&engine->model);
+    free(engine->adapter_sizes);
     free(engine);
 }
 
@@ -290,7 +320,7 @@ Status engine_save(Engine *engine, const char *folder, SaveOptions options) {
     return folder ? config_save(&model->config, &engine->config_files, changes, folder) : OK;
 }
 
-Status engine_save_adapter(Engine *engine, const char *folder, const char *base,
+Status engine_save_adapter(Engine *engine, const char *folder, const PeftBase *base,
                            const char *score_position) {
     return peft_save(
         &engine->model, engine->store, base,

@@ -27,12 +27,44 @@ static Status follow_recipe(CommandLine *line) {
     return OK;
 }
 
+/* The first of these settings that the user or a recipe has set, or NULL. */
+static const Flag *first_given(const CommandLine *line, const void *const *settings, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (line_flag_of(line, settings[i]) && line_origin(line, settings[i]) >= FROM_CONFIG)
+            return line_flag_of(line, settings[i]);
+    return NULL;
+}
+
+static Status check_peft(const CommandLine *line) {
+    const ModelOptions *model = &line->settings.model, *critic = &line->settings.critic;
+    const PeftOptions *peft = &line->settings.optimizer.peft;
+    const void *own[] = {&peft->alpha, &peft->dropout, &peft->use_rslora, &peft->modules,
+                         &peft->parameters};
+    const void *others[] = {&model->lora_module_name, &model->lora_learning_rate,
+                            &critic->lora_module_name, &critic->lora_learning_rate};
+    if (!peft_is_on(peft)) {
+        const Flag *flag = first_given(line, own, COUNT_OF(own));
+        return flag ? FAIL(ERR_USAGE, "--%s needs --lora_r or --use_peft", flag->name) : OK;
+    }
+    const Flag *flag = model->lora_dim > 0    ? line_flag_of(line, &model->lora_dim)
+                       : critic->lora_dim > 0 ? line_flag_of(line, &critic->lora_dim)
+                                              : first_given(line, others, COUNT_OF(others));
+    if (flag)
+        return FAIL(
+            ERR_USAGE,
+            "--%s is for DeepSpeed-Chat's LoRA, and --lora_r and --use_peft are for PEFT's, "
+            "which takes --lora_target_modules and the model's learning rate; pass one kind",
+            flag->name);
+    return OK;
+}
+
 static Status check_lora(const CommandLine *line) {
     const Settings *settings = &line->settings;
     bool ppo = line->command == PPO;
     bool has_rank = settings->model.lora_dim > 0 || (ppo && settings->critic.lora_dim > 0 &&
                                                      settings->ppo.estimator == ADVANTAGE_GAE);
-    if (!settings->optimizer.only_optimize_lora || has_rank)
+    if (!settings->optimizer.only_optimize_lora || has_rank ||
+        peft_is_on(&settings->optimizer.peft))
         return OK;
     return FAIL(ERR_USAGE, "--only_optimize_lora needs a rank; pass --%slora_dim, or leave it out",
                 ppo ? "actor_" : "");
@@ -71,6 +103,8 @@ Status resolve_flags(CommandLine *line, cJSON **job) {
     TRY(ds_configs_apply(line));
     choose_beta(line);
     TRY(check_generation(&line->settings.generation));
+    TRY(check_peft(line));
+    line->settings.load.keeps_adapters = peft_is_on(&line->settings.optimizer.peft);
     /* A run of 0.1.0 could do without a rank, and must still resume. */
     return *job ? OK : check_lora(line);
 }

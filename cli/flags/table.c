@@ -375,6 +375,23 @@ const Flag flags[] = {
      .help = "seconds to wait for the program's next score, or for the server's reply (default: 180)"},
 
     HEADING("LoRA"),
+    {"use_peft", TRAINING, MUST_MATCH, SWITCH(optimizer.peft.use_peft),
+     .help = "train only adapters and a score head, as PEFT does; a model that is an adapter goes on"},
+    {"lora_r", TRAINING, MUST_MATCH, INTEGER(optimizer.peft.rank, 1, 4096), .initial = AUTO,
+     .help = "their rank, which implies --use_peft (default: 16, or the starting adapter's)"},
+    {"lora_alpha", TRAINING, MUST_MATCH, NUMBER(optimizer.peft.alpha, 1e-6, 1e6), .initial = AUTO,
+     .help = "their scale is this over the rank (default: 32, or the starting adapter's)"},
+    {"use_rslora", TRAINING, MUST_MATCH, SWITCH(optimizer.peft.use_rslora),
+     .help = "or over the rank's square root"},
+    {"lora_dropout", TRAINING, WARN_IF_CHANGED, NUMBER(optimizer.peft.dropout, 0, 0.99),
+     .help = "the dropout on each adapter's input"},
+    {"lora_target_modules", TRAINING, MUST_MATCH, LIST(optimizer.peft.modules),
+     .help = "the ends of the adapted modules' names, one regular expression, or all-linear "
+             "(default: the attention's queries and values)"},
+    {"lora_target_parameters", TRAINING, MUST_MATCH, LIST(optimizer.peft.parameters),
+     .help = "the same for routers and experts, such as experts.down_proj"},
+
+    HEADING("LoRA as in DeepSpeed-Chat"),
     {"lora_dim", UPSTREAM(ONE_MODEL) | GRPO, MUST_MATCH, INTEGER(model.lora_dim, INT_MIN, 4096),
      .help = "LoRA's rank; 0 trains the matrices themselves"},
     {"actor_lora_dim", UPSTREAM(PPO), MUST_MATCH, INTEGER(model.lora_dim, INT_MIN, 4096),

@@ -159,7 +159,7 @@ static Status check_patterns(const Model *model) {
 }
 
 Status model_create(Model *model, const ModelConfig *config, HeadKind head, Lora lora) {
-    *model = (Model){.config = *config, .head = head, .lora = lora.rank > 0 ? lora : (Lora){0}};
+    *model = (Model){.config = *config, .head = head, .lora = lora};
     Layout layout = {model, .layer = NO_LAYER};
     TRY(ALLOC(model->trunk, UNITS_BEFORE_BLOCKS + config->layers));
     TRY(ALLOC(model->blocks, config->layers));

@@ -35,8 +35,7 @@ static void tail_forward(const Pass *pass) {
         linear_forward(&tail, &model->project_out, normed_picks(pass), (Buf){0},
                        pass->projected_picks);
     if (model->head == HEAD_SCALAR)
-        linear_forward(&tail, pass->adapters_off ? &model->first_score : &model->score,
-                       features_of(pass), (Buf){0}, buf_f32(pass->outputs));
+        linear_forward(&tail, &model->score, features_of(pass), (Buf){0}, buf_f32(pass->outputs));
     unit_release(&tail);
 }
 

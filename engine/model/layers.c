@@ -1,9 +1,5 @@
 #include "engine/model/layers.h"
 
-static bool reads_trained(const Pass *pass, int segment) {
-    return !pass->adapters_off && pass->model->segments[segment].size > 0;
-}
-
 /* The store lends one segment's weights at a time. So beside a frozen part, the trained one, which
  * is small, is used from a copy. */
 static Buf copy_trained(const Pass *pass, int segment) {
@@ -22,7 +18,7 @@ Unit unit_fetch(const Pass *pass, int segment, Access access, int rows) {
         unit.weights[0] = unit.trained.weights;
         return unit;
     }
-    if (reads_trained(pass, segment))
+    if (pass->model->segments[segment].size > 0)
         unit.weights[0] = copy_trained(pass, segment);
     if (access == ACCESS_BOTH)
         unit.trained = store_fetch(pass->store, segment, 0, ACCESS_GRADIENTS);
@@ -37,8 +33,7 @@ void unit_release(const Unit *unit) {
 }
 
 void unit_prefetch(const Pass *pass, int segment, Access access) {
-    if (reads_trained(pass, segment))
-        store_prefetch(pass->store, segment, access);
+    store_prefetch(pass->store, segment, access);
     store_prefetch(pass->store, segment + 1, ACCESS_WEIGHTS);
 }
 
@@ -59,8 +54,7 @@ float *gradient_of(const Unit *unit, ParamOffset param) {
 }
 
 Layer layer_rows(const Layer *layer, int first, int rows) {
-    Layer part = {layer->inputs, rows, .rank = layer->rank, .has_bias = layer->has_bias,
-                  .bias = layer->bias};
+    Layer part = {layer->inputs, rows, .has_bias = layer->has_bias, .bias = layer->bias};
     part.bias.offset += first;
     for (const Slab *slab = layer->slabs; slab < layer->slabs + layer->slab_count; slab++) {
         int from = MAX(first, slab->first), to = MIN(first + rows, slab->first + slab->rows);
@@ -71,9 +65,10 @@ Layer layer_rows(const Layer *layer, int first, int rows) {
     }
     for (const Adapter *a = layer->adapters; a < layer->adapters + layer->adapter_count; a++) {
         int from = MAX(first, a->first), to = MIN(first + rows, a->first + a->rows);
+        size_t up = a->up + (size_t)(from - a->first) * a->rank;
         if (from < to)
-            part.adapters[part.adapter_count++] = (Adapter){
-                from - first, to - from, a->down, a->up + (size_t)(from - a->first) * layer->rank};
+            part.adapters[part.adapter_count++] =
+                (Adapter){from - first, to - from, a->down, up, a->rank, a->scale, a->matrix};
     }
     return part;
 }
@@ -82,20 +77,38 @@ static Buf columns_from(Buf optional, int column) {
     return optional.data ? buf_at(optional, column) : optional;
 }
 
-static void divide_by_rank(const Unit *unit, Buf low) {
-    int rank = unit->pass->model->lora.rank;
+static void scale_low(const Unit *unit, Adapter adapter) {
+    Buf low = unit->pass->low;
     op_blend(pass_stream(unit->pass),
-             (BlendOp){(size_t)unit->rows * rank, low, low, .take = 1.0f / rank});
+             (BlendOp){(size_t)unit->rows * adapter.rank, low, low, .take = adapter.scale});
 }
 
-/* Sets pass->low to `in` times the down factor, over the rank. */
+/* Each adapter has a mask of its own. Their sites count down, and so meet none of pass_dropout().
+ */
+static DropoutOp adapter_dropout(const Unit *unit, const Layer *layer, Adapter adapter, Buf in,
+                                 Buf addend, Buf out) {
+    const Pass *pass = unit->pass;
+    Dropout dropout = {pass->adapter_dropout, UINT32_MAX - adapter.matrix, pass->batch.seeds};
+    return (DropoutOp){unit->rows, layer->inputs, dropout, in, out, .addend = addend};
+}
+
+static Buf adapter_input(const Unit *unit, const Layer *layer, Adapter adapter, Buf in) {
+    const Pass *pass = unit->pass;
+    if (pass->adapter_dropout == 0)
+        return in;
+    op_dropout(pass_stream(pass),
+               adapter_dropout(unit, layer, adapter, in, (Buf){0}, pass->dropped));
+    return pass->dropped;
+}
+
+/* Sets pass->low to `in` times the down factor, scaled. */
 static void go_down(const Unit *unit, const Layer *layer, Adapter adapter, Buf in) {
     const Pass *pass = unit->pass;
-    int rank = pass->model->lora.rank;
-    pass_matmul(pass, (MatmulOp){MATMUL_NT, unit->rows, rank, layer->inputs, .a = in,
-                                 .b = factor_at(unit, adapter.down), .out = pass->low,
-                                 .a_stride = layer->inputs, .out_stride = rank});
-    divide_by_rank(unit, pass->low);
+    op_matmul(pass_stream(pass),
+              (MatmulOp){MATMUL_NT, unit->rows, adapter.rank, layer->inputs, .a = in,
+                         .b = factor_at(unit, adapter.down), .out = pass->low,
+                         .a_stride = layer->inputs, .out_stride = adapter.rank});
+    scale_low(unit, adapter);
 }
 
 void linear_forward(const Unit *unit, const Layer *layer, Buf in, Buf addend, Buf out) {
@@ -108,11 +121,11 @@ void linear_forward(const Unit *unit, const Layer *layer, Buf in, Buf addend, Bu
                                .addend = columns_from(addend, slab->first),
                                .bias = columns_from(bias, slab->first), .a_stride = layer->inputs,
                                .out_stride = layer->outputs});
-    for (int i = 0; i < layer->adapter_count && !pass->adapters_off; i++) {
+    for (int i = 0; i < layer->adapter_count; i++) {
         Adapter adapter = layer->adapters[i];
         Buf sum = buf_at(out, adapter.first);
-        int rank = pass->model->lora.rank;
-        go_down(unit, layer, adapter, in);
+        int rank = adapter.rank;
+        go_down(unit, layer, adapter, adapter_input(unit, layer, adapter, in));
         pass_matmul(pass, (MatmulOp){MATMUL_NT, unit->rows, adapter.rows, rank, .a = pass->low,
                                      .b = factor_at(unit, adapter.up), .out = sum, .addend = sum,
                                      .a_stride = rank, .out_stride = layer->outputs});
@@ -142,16 +155,22 @@ static void find_input_gradient(const Unit *unit, Product product, Buf weights, 
 
 static void adapter_backward(const Unit *unit, const Layer *layer, Adapter adapter, Buf in,
                              Buf d_out, Buf d_in) {
-    Buf low = unit->pass->low; /* and then its gradient */
-    int rank = unit->pass->model->lora.rank;
-    Product up = {adapter.rows, rank, low, buf_at(d_out, adapter.first), layer->outputs};
-    Product down = {rank, layer->inputs, in, low, rank};
-    go_down(unit, layer, adapter, in);
+    const Pass *pass = unit->pass;
+    Buf low = pass->low; /* and then its gradient */
+    Product up = {adapter.rows, adapter.rank, low, buf_at(d_out, adapter.first), layer->outputs};
+    Product down = {adapter.rank, layer->inputs, adapter_input(unit, layer, adapter, in), low,
+                    adapter.rank};
+    go_down(unit, layer, adapter, down.x);
     add_weight_gradient(unit, up, adapter.up);
     find_input_gradient(unit, up, factor_at(unit, adapter.up), low, false);
-    divide_by_rank(unit, low);
+    scale_low(unit, adapter);
     add_weight_gradient(unit, down, adapter.down);
-    find_input_gradient(unit, down, factor_at(unit, adapter.down), d_in, true);
+    if (pass->adapter_dropout == 0) {
+        find_input_gradient(unit, down, factor_at(unit, adapter.down), d_in, true);
+        return;
+    }
+    find_input_gradient(unit, down, factor_at(unit, adapter.down), pass->dropped, false);
+    op_dropout(pass_stream(pass), adapter_dropout(unit, layer, adapter, pass->dropped, d_in, d_in));
 }
 
 static Product slab_product(const Layer *layer, Slab slab, Buf in, Buf d_out) {

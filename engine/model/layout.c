@@ -159,19 +159,30 @@ static Tensor take_factor(Layout *layout, TensorKind kind, int rows, int columns
                      columns);
 }
 
+static AdapterSize adapter_size(const Layout *layout, const char *module, int matrix) {
+    const Lora *lora = &layout->model->lora;
+    if (lora->sizes)
+        return lora->sizes[matrix];
+    return is_adapted(layout, module) ? (AdapterSize){lora->rank, 1} : (AdapterSize){0};
+}
+
 static void place_adapters(Layout *layout, Layer *layer, const Linear *linear) {
-    int rank = layer->rank = layout->model->lora.rank;
+    Model *model = layout->model;
     for (int i = 0, row = 0; i < module_count(linear); row += linear->rows[i++]) {
-        if (!is_adapted(layout, linear->modules[i]))
+        AdapterSize size = adapter_size(layout, linear->modules[i], layer->first_tensor + i);
+        if (size.rank == 0)
             continue;
-        Tensor down = take_factor(layout, TENSOR_DOWN, rank, layer->inputs);
-        Tensor up = take_factor(layout, TENSOR_UP, linear->rows[i], rank);
+        Tensor down = take_factor(layout, TENSOR_DOWN, size.rank, layer->inputs);
+        Tensor up = take_factor(layout, TENSOR_UP, linear->rows[i], size.rank);
         down.matrix = layer->first_tensor + i;
+        down.scale = lora_scale(&model->lora, size);
         up.interleaving = interleaving_of(linear, i);
         add_tensor(layout, linear->modules[i], down);
         add_tensor(layout, linear->modules[i], up);
-        layer->adapters[layer->adapter_count++] =
-            (Adapter){row, linear->rows[i], down.extent.first, up.extent.first};
+        layer->adapters[layer->adapter_count++] = (Adapter){
+            row, up.rows, down.extent.first, up.extent.first, size.rank, down.scale, down.matrix};
+        model->largest_rank = MAX(model->largest_rank, size.rank);
+        model->widest_adapted_input = MAX(model->widest_adapted_input, layer->inputs);
     }
 }
 
@@ -219,27 +230,21 @@ void layout_norm(Layout *layout, Norm *norm, const char *module, int width) {
 
 void layout_array(Layout *layout, ParamOffset *param, const char *name, TensorKind kind, int rows,
                   int columns) {
+    Lora lora = layout->model->lora;
     if (layout->stage == (kind_is_vector(kind) ? STAGE_VECTORS : STAGE_MATRICES))
-        *param = add_array(layout, name, layout->model->lora.rank > 0, kind, rows, columns);
-}
-
-static Layer take_score(Layout *layout, bool frozen, Tensor *tensor) {
-    int width = layout->model->config.embedding_width;
-    ParamOffset param = take(layout, frozen, TENSOR_SCORE, width);
-    *tensor = tensor_at(layout, param, TENSOR_SCORE, 1, width);
-    strcpy(tensor->name, SCORE_TENSOR);
-    return (Layer){width, 1, .slabs = {{0, 1, param}}, .slab_count = 1};
+        *param = add_array(layout, name, lora.rank > 0 || lora.only, kind, rows, columns);
 }
 
 void layout_score(Layout *layout) {
     Model *model = layout->model;
-    Tensor score;
+    int width = model->config.embedding_width;
     if (layout->stage != STAGE_MATRICES)
         return;
-    model->score = take_score(layout, false, &score);
+    ParamOffset param = take(layout, false, TENSOR_SCORE, width);
+    Tensor score = tensor_at(layout, param, TENSOR_SCORE, 1, width);
+    strcpy(score.name, SCORE_TENSOR);
+    model->score = (Layer){width, 1, .slabs = {{0, 1, param}}, .slab_count = 1};
     add_tensor(layout, NULL, score);
-    if (model->lora.only)
-        model->first_score = take_score(layout, true, &model->first_score_tensor);
 }
 
 Table layout_table(Layout *layout, const char *module, int rows, int width) {

@@ -64,7 +64,6 @@ void layout_norm(Layout *layout, Norm *norm, const char *module, int width);
  * adapter can hold only whole modules. */
 void layout_array(Layout *layout, ParamOffset *param, const char *name, TensorKind kind, int rows,
                   int columns);
-/* The model's `score`, and its `first_score` if it needs one. */
 void layout_score(Layout *layout);
 
 /* Between units: a table is one segment. */

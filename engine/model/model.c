@@ -1,5 +1,6 @@
 #include "engine/model/model.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,6 +11,10 @@ bool lora_next_pattern(Str *part) {
     part->bytes += strspn(part->bytes, ", ");
     part->length = strcspn(part->bytes, ", ");
     return part->length > 0;
+}
+
+float lora_scale(const Lora *lora, AdapterSize size) {
+    return (float)(size.alpha / (lora->stabilised ? sqrt(size.rank) : size.rank));
 }
 
 size_t segment_take(Segment *segment, TensorKind kind, size_t count) {
@@ -26,7 +31,7 @@ size_t segment_take(Segment *segment, TensorKind kind, size_t count) {
 
 /* It lies in the stem, which a pass fetches first and whose gradient it adds to last. */
 void model_add_end_row(Model *model, int32_t token) {
-    int width = model->vocabulary.width;
+    int width = model->tokens.width;
     Extent extent = {model->stem,
                      segment_take(&model->segments[model->stem], TENSOR_END_ROW, width), width};
     model->factors[model->factor_count] =
@@ -36,6 +41,15 @@ void model_add_end_row(Model *model, int32_t token) {
     Tensor *head = &model->tensors[model_head(model) - model->tensors];
     head->end_row = model->end_row;
     head->end_token = token;
+}
+
+void model_borrow_base(Model *model, const Model *owner) {
+    assert(model->lora.only && owner->lora.only);
+    for (int i = 0; i < MIN(model->segment_count, owner->segment_count); i++) {
+        Segment *segment = &model->segments[i];
+        segment->borrowed = segment->frozen;
+        assert(!segment->frozen || segment->size == owner->segments[i].size);
+    }
 }
 
 void model_free(Model *model) {

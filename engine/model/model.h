@@ -15,14 +15,28 @@ typedef enum {
     HEAD_SCALAR, /* a value or a score */
 } HeadKind;
 
+/* Of one matrix's adapter. Zeroed, it has none. */
+typedef struct {
+    int rank;
+    double alpha;
+} AdapterSize;
+
 /* Zeroed, it is off. */
 typedef struct {
     int rank;
     /* A linear module is adapted, and its matrix frozen, if its name holds one of these, which
      * commas divide. NULL takes all those of the blocks. */
     const char *modules;
-    bool only; /* all else is frozen too, but for a score head */
+    bool only; /* all else is frozen too, but for a score head; it needs no rank */
+
+    /* With these, the adapters are PEFT's. Without, they are DeepSpeed-Chat's, whose alpha is 1. */
+    const AdapterSize *sizes; /* in place of `modules`, for each of Model.tensors; borrowed */
+    double alpha;             /* like `rank`, the usual one */
+    bool stabilised;          /* alpha is divided by the rank's root, and not by the rank */
+    double dropout;           /* of the adapters' inputs, in training */
 } Lora;
+
+float lora_scale(const Lora *lora, AdapterSize size);
 
 /* for (Str part = {lora.modules}; lora_next_pattern(&part);) visits each. */
 bool lora_next_pattern(Str *part);
@@ -39,10 +53,13 @@ typedef struct {
     ParamOffset weight;
 } Slab;
 
-/* Adds up times down, over the rank, to rows of a layer's matrix. Both are trained. */
+/* Adds up times down, scaled, to rows of a layer's matrix. Both are trained. */
 typedef struct {
     int first, rows;
     size_t down, up; /* [rank, inputs] and [rows, rank] */
+    int rank;
+    float scale;
+    int matrix; /* its index among the tensors */
 } Adapter;
 
 /* A linear layer: modules that read the same input, fused. It is one slab, unless only some of
@@ -52,7 +69,6 @@ typedef struct {
     Slab slabs[MOST_FUSED];
     Adapter adapters[MOST_FUSED];
     int slab_count, adapter_count;
-    int rank; /* of the adapters */
     bool has_bias;
     ParamOffset bias;
     int first_tensor; /* the index of its first module's matrix */
@@ -149,6 +165,7 @@ struct Tensor {
     bool bare;             /* see Linear */
     int layer;             /* of its block, or NO_LAYER */
     int matrix;            /* of a down factor: the index of the tensor that it adapts */
+    float scale;           /* likewise: of the two factors' product */
     const Tensor *factors; /* of an adapted matrix: down, then up. Otherwise NULL. */
     const Tensor *end_row; /* NULL, or what is added to row `end_token` of a table */
     int end_token;
@@ -175,10 +192,6 @@ typedef struct {
     CacheNeeds cache; /* of all the blocks */
     Norm final_norm;  /* this and the next three are in the tail */
     Layer project_out, score;
-    /* With lora.only, a frozen copy of the score head. Without its adapters and with this, the
-     * model is as it began. */
-    Layer first_score;
-    Tensor first_score_tensor;
 
     Segment *segments;
     int segment_count;
@@ -187,6 +200,7 @@ typedef struct {
     size_t parameters; /* of `tensors` */
     size_t trained_parameters;
     size_t largest_frozen_array; /* that is no matrix, in elements */
+    int largest_rank, widest_adapted_input;
 } Model;
 
 /* assemble.c. Free on failure too. */
@@ -195,8 +209,13 @@ void model_free(Model *model);
 
 /* A base model has never written the token that ends a turn. Its row in the head is like those of
  * all unused tokens, so no adapter below the head can single it out. This gives a language model
- * with LoRA one more factor: a change to that row, which a tied embedding shares. */
+ * with LoRA one more factor: a change to that row, which a tied embedding shares. A scorer that
+ * starts from such a model has the embedding's. */
 void model_add_end_row(Model *model, int32_t token);
+
+/* Marks the frozen segments as another store's. All models of one config that have lora.only lay
+ * them out alike, whatever their heads and adapters. */
+void model_borrow_base(Model *model, const Model *owner);
 
 /* NULL if there is none of that name. */
 const Tensor *model_tensor(const Model *model, const char *name);

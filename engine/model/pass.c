@@ -93,8 +93,10 @@ static void carve_adapters(Pass *pass, Arena *arena) {
     for (int expert = 0; expert < 2; expert++)
         pass->trained_copies[expert] =
             arena_take(arena, largest[expert], type_size(store_type(pass->store)));
-    pass->low = pass_take_rows(pass, arena, MAX(pass->batch.size.tokens, pass->batch.size.picks),
-                               model->lora.rank);
+    size_t rows = MAX(pass->batch.size.tokens, pass->batch.size.picks);
+    pass->low = pass_take_rows(pass, arena, rows, model->largest_rank);
+    if (pass->adapter_dropout > 0)
+        pass->dropped = pass_take_rows(pass, arena, rows, model->widest_adapted_input);
     TAKE(arena, pass->unwanted, model->largest_frozen_array);
 }
 
@@ -148,7 +150,7 @@ static void carve_gradients(Pass *pass, Arena *arena) {
 
 void pass_carve_scratch(Pass *pass, Arena *arena) {
     /* First, so that the copy is at the same place for all Passes that run together. */
-    if (pass->model->lora.rank > 0)
+    if (pass->model->lora.rank > 0 || pass->model->lora.only)
         carve_adapters(pass, arena);
     size_t block_scratch = carve_tapes(pass, arena);
     pass->layer_projected = take_layer_inputs(pass, arena);

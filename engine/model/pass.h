@@ -25,11 +25,10 @@ typedef struct {
     Store *store;
     const Runtime *runtime;
     PassKind kind;
-    DataType type;     /* of activations */
-    bool recompute;    /* keep one block's tape, and redo each block before its backward pass */
-    bool adapters_off; /* see Model.first_score */
-    bool balances;     /* it has the routers' auxiliary loss */
-    float dropout[DROP_PLACES];
+    DataType type;  /* of activations */
+    bool recompute; /* keep one block's tape, and redo each block before its backward pass */
+    bool balances;  /* it has the routers' auxiliary loss */
+    float dropout[DROP_PLACES], adapter_dropout;
     float logit_scale;
     Batch batch;         /* on the device */
     Unsharded unsharded; /* of the head's table, which each rank fetches for each of its chunks */
@@ -69,6 +68,7 @@ typedef struct {
     /* LoRA's. */
     void *trained_copies[2]; /* see unit_fetch(); the second is an expert's */
     Buf low;                 /* [rows, rank] */
+    Buf dropped;             /* [rows, inputs] what an adapter reads under dropout */
     Buf end_row;             /* a copy of Model.end_row, for the head */
     float *d_end_row;        /* what the head adds to its gradient */
     float *unwanted;         /* takes the gradient of a frozen array */
@@ -131,7 +131,7 @@ static inline Buf pass_hidden(const Pass *pass, int layer) {
 static inline bool pass_narrows(const Pass *pass) {
     BatchSize size = pass->batch.size;
     return size.picks > 0 && size.picks < size.tokens && pass->dropout[DROP_RESIDUAL] == 0 &&
-           !pass->balances && !pass->model->config.layer_input_width;
+           pass->adapter_dropout == 0 && !pass->balances && !pass->model->config.layer_input_width;
 }
 
 static inline Arena pass_tape(const Pass *pass, int layer) {

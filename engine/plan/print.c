@@ -17,17 +17,17 @@ void plan_print_models(const PlanInput *input, const Plan *plan, Printer *print)
         const EngineOptions *options = engine_options(engine);
         StoreNeeds store = engine_needs(engine).store;
         char optimizer[64] = "";
-        if (options->base_owner) {
-            print("%-13s %9.1fM  shares the %s's", options->name,
-                  engine_model(engine)->parameters / 1e6,
-                  engine_options(options->base_owner)->name);
-            continue;
-        }
         if (options->training)
             snprintf(optimizer, sizeof optimizer, " %10s %s%s",
                      size_text(store.optimizer_bytes).text,
                      place(runtime, store.placement.optimizer),
                      options->memory.recompute ? " (checkpointing)" : "");
+        if (options->base_owner) {
+            print("%-13s %9.1fM  shares the %s's%s", options->name,
+                  engine_model(engine)->parameters / 1e6, engine_options(options->base_owner)->name,
+                  optimizer);
+            continue;
+        }
         print("%-13s %9.1fM  %10s %-*s%s", options->name, engine_model(engine)->parameters / 1e6,
               size_text(store.weight_bytes).text, options->training ? 7 : 0,
               place(runtime, store.placement.weights), optimizer);

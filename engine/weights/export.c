@@ -62,8 +62,7 @@ static Status read_factors(const Tensor *matrix, Store *store, Factors *factors)
     }
     if (!matrix->factors)
         return OK;
-    int rank = matrix->factors->rows;
-    TRY(factors_create(factors, matrix, rank, 1.0f / rank));
+    TRY(factors_create(factors, matrix, matrix->factors->rows, matrix->factors->scale));
     TRY(tensor_export(&matrix->factors[0], store, VIEW_WEIGHTS, factors->down));
     return tensor_export(&matrix->factors[1], store, VIEW_WEIGHTS, factors->up);
 }

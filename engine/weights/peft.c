@@ -1,7 +1,6 @@
 #include "engine/weights/peft.h"
 
 #include <ctype.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -154,7 +153,7 @@ static bool ends_with_key(const char *key, Str name) {
            (length == name.length || name.bytes[name.length - length - 1] == '.');
 }
 
-static bool ends_name(const char *key, Str name) {
+bool peft_key_matches(const char *key, Str name) {
     Name shorter = without_towers(name.bytes);
     size_t removed = strlen(name.bytes) - strlen(shorter.text);
     return ends_with_key(key, name) ||
@@ -163,13 +162,13 @@ static bool ends_name(const char *key, Str name) {
 }
 
 static bool names_module(const char *key, const char *tensor_name) {
-    return ends_name(key, (Str){tensor_name, module_length(tensor_name)});
+    return peft_key_matches(key, (Str){tensor_name, module_length(tensor_name)});
 }
 
 static bool lists_name(const cJSON *list, Str name) {
     const cJSON *key;
     cJSON_ArrayForEach(key, list) {
-        if (cJSON_IsString(key) && ends_name(key->valuestring, name))
+        if (cJSON_IsString(key) && peft_key_matches(key->valuestring, name))
             return true;
     }
     return false;
@@ -192,7 +191,7 @@ static double value_for(const Peft *peft, const char *key, const Tensor *matrix,
     if (!targets_parameter(peft, matrix))
         name.text[module_length(name.text)] = '\0';
     cJSON_ArrayForEach(entry, pattern) {
-        if (pattern_ending(entry->string, ending) && ends_name(ending, str_from(name.text)))
+        if (pattern_ending(entry->string, ending) && peft_key_matches(ending, str_from(name.text)))
             return entry->valuedouble;
     }
     return usual;
@@ -215,6 +214,13 @@ static Pair find_factors(const Peft *peft, const Tensor *matrix) {
                   find(peft, name.text, inner, ".lora_B.weight"),
                   (int)value_for(peft, "rank_pattern", matrix, peft->rank),
                   MAX(1, matrix->stacking.experts)};
+}
+
+AdapterSize peft_size(const Peft *peft, const Tensor *matrix) {
+    Pair pair = find_factors(peft, matrix);
+    return pair.down
+               ? (AdapterSize){pair.rank, value_for(peft, "alpha_pattern", matrix, peft->alpha)}
+               : (AdapterSize){0};
 }
 
 void peft_keep_label(Peft *peft, int labels, int label) {
@@ -288,6 +294,13 @@ static TrainedRows find_rows(const Peft *peft, const Model *model, const Tensor 
     TrainedRows rows = find_rows_named(peft, table->name);
     bool own_head = model->head == HEAD_TOKENS && !model->config.tied && table == model_head(model);
     return !rows.stored && own_head ? find_rows_named(peft, HEAD_TENSOR) : rows;
+}
+
+int32_t peft_end_token(const Peft *peft, const Model *model) {
+    if (model->head == HEAD_SCALAR && !model->config.tied)
+        return -1;
+    TrainedRows rows = find_rows(peft, model, model_head(model));
+    return rows.stored && rows.tokens->child ? rows.tokens->child->valueint : -1;
 }
 
 static Status check_rows(TrainedRows rows, const Tensor *table) {
@@ -382,9 +395,8 @@ Status peft_read_factors(const Peft *peft, const Tensor *matrix, Factors *factor
     if (!pair.down)
         return OK;
     size_t down_count = (size_t)pair.rank * matrix->columns;
-    double alpha = value_for(peft, "alpha_pattern", matrix, peft->alpha);
-    TRY(factors_create(factors, matrix, pair.rank,
-                       alpha / (peft->stabilised ? sqrt(pair.rank) : pair.rank)));
+    Lora rule = {.stabilised = peft->stabilised};
+    TRY(factors_create(factors, matrix, pair.rank, lora_scale(&rule, peft_size(peft, matrix))));
     TRY(tensor_files_read(&peft->stored, pair.down, matrix->stacking.expert * down_count,
                           down_count, factors->down));
     return read_interleaved(peft, pair, matrix, factors->up);

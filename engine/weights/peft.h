@@ -48,8 +48,41 @@ MUST_USE Status peft_read_factors(const Peft *peft, const Tensor *matrix, Factor
 MUST_USE Status peft_replace_rows(const Peft *peft, const Model *model, const Tensor *table,
                                   size_t first, size_t count, float *values);
 
+/* Of the matrix's factors. */
+AdapterSize peft_size(const Peft *peft, const Tensor *matrix);
+/* The token whose row it has trained alone, if the model has that row; otherwise -1. */
+int32_t peft_end_token(const Peft *peft, const Model *model);
+
+/* peft_load.c. An adapter can be kept beside its base if it has only factors of linear layers, a
+ * score head and one row of the head's table. This names any other tensor, or is NULL. */
+const char *peft_obstacle(const Peft *peft, bool tied);
+/* After the base has loaded: sets the factors and the end row of a model that was made for it. */
+MUST_USE Status peft_load(const Peft *peft, const Model *model, Store *store);
+
+typedef struct {
+    char *const *items;
+    int count;
+} PeftNames;
+
+/* As in PEFT's LoraConfig. What is zero is that of an adapter that is kept, or else the default. */
+typedef struct {
+    bool on;
+    int rank;
+    double alpha, dropout;
+    bool stabilised;
+    PeftNames modules, parameters;
+} PeftSettings;
+
+/* peft_targets.c. Fills sizes[model->tensor_count], which start at zero, and a Lora that borrows
+ * them. `kept` is optional; settings that contradict it are refused. */
+MUST_USE Status peft_choose_lora(const PeftSettings *settings, const Peft *kept, const Model *model,
+                                 AdapterSize *sizes, Lora *lora);
+
+/* Whether the key is the whole of a name, or its end after a dot. */
+bool peft_key_matches(const char *key, Str name);
+
 /* peft_save.c. Writes all that is trained. With `base`, that makes the model. */
-MUST_USE Status peft_save(const Model *model, Store *store, const char *base,
+MUST_USE Status peft_save(const Model *model, Store *store, const PeftBase *base,
                           Destination destination);
 
 /* PEFT wraps the experts' module once for each stack that it adapts, the first innermost. This is

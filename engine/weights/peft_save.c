@@ -72,15 +72,38 @@ static void list_parameters(Text *json, const Model *model) {
         text_printf(json, "\n  ]");
 }
 
-static Status save_config(const Model *model, const char *base, const char *folder) {
+/* The ranks, or else the alphas, that are not the usual one. */
+static void list_pattern(Text *json, const Model *model, bool of_ranks) {
+    const Lora *lora = &model->lora;
+    const char *comma = "";
+    text_printf(json, ",\n  \"%s_pattern\": {", of_ranks ? "rank" : "alpha");
+    for (int i = 0; i < model->tensor_count; i++) {
+        const Tensor *t = &model->tensors[i];
+        double value = of_ranks ? lora->sizes[i].rank : lora->sizes[i].alpha;
+        if (!t->factors || t->stacking.expert > 0 || value == (of_ranks ? lora->rank : lora->alpha))
+            continue;
+        ParameterName name = parameter_name(t);
+        text_printf(json, "%s\n    \"%.*s\": %.17g", comma,
+                    t->bare ? (int)strlen(name.text) : module_length(name.text), name.text, value);
+        comma = ",";
+    }
+    text_printf(json, "}");
+}
+
+static Status save_config(const Model *model, const PeftBase *base, const char *folder) {
     Text json = {0};
     text_printf(&json, "{\n  \"base_model_name_or_path\": ");
-    json_write_string(&json, str_from(base));
+    json_write_string(&json, str_from(base->name.text));
+    if (base->revision.text[0]) {
+        text_printf(&json, ",\n  \"revision\": ");
+        json_write_string(&json, str_from(base->revision.text));
+    }
     text_printf(&json,
                 ",\n  \"peft_type\": \"LORA\",\n  \"task_type\": \"%s\",\n  \"r\": %d,\n"
-                "  \"lora_alpha\": 1,\n  \"lora_dropout\": 0.0,\n  \"fan_in_fan_out\": %s,\n"
+                "  \"lora_alpha\": %.17g,\n  \"lora_dropout\": %s,\n  \"fan_in_fan_out\": %s,\n"
                 "  \"bias\": \"%s\",\n  \"inference_mode\": true,\n  \"target_modules\": [",
                 model->head == HEAD_TOKENS ? "CAUSAL_LM" : "SEQ_CLS", model->lora.rank,
+                model->lora.sizes ? model->lora.alpha : 1, decimal(model->lora.dropout).text,
                 model->config.family->names->transposed ? "true" : "false",
                 model->lora.only ? "none" : "lora_only");
     list_modules(&json, model, true);
@@ -88,6 +111,11 @@ static Status save_config(const Model *model, const char *base, const char *fold
     list_modules(&json, model, false);
     text_printf(&json, "\n  ]");
     list_parameters(&json, model);
+    if (model->lora.sizes) {
+        list_pattern(&json, model, true);
+        list_pattern(&json, model, false);
+        text_printf(&json, ",\n  \"use_rslora\": %s", model->lora.stabilised ? "true" : "false");
+    }
     if (saves_end_row_alone(model))
         text_printf(&json, ",\n  \"trainable_token_indices\": {\"%.*s\": [%d]}",
                     module_length(end_row_table(model)), end_row_table(model),
@@ -111,7 +139,7 @@ static void add_stacked_factors(Export *exports, int *count, const Tensor *matri
     }
 }
 
-Status peft_save(const Model *model, Store *store, const char *base, Destination destination) {
+Status peft_save(const Model *model, Store *store, const PeftBase *base, Destination destination) {
     Export *exports;
     Tensor row = end_row_of_table(model);
     int count = 0;

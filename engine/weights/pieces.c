@@ -95,6 +95,13 @@ Status tensor_export(const Tensor *tensor, Store *store, StoreView view, float *
     return status;
 }
 
+Status tensor_import(const Tensor *tensor, Store *store, const float *values) {
+    assert(!tensor->transposed);
+    for (size_t done = 0; done < tensor->extent.count; done += piece_size(tensor))
+        TRY(store_write(store, VIEW_MASTERS, piece_at(tensor, done), values + done));
+    return OK;
+}
+
 Status factors_create(Factors *factors, const Tensor *matrix, int rank, float scale) {
     *factors = (Factors){.rank = rank, .scale = scale};
     TRY(ALLOC(factors->down, (size_t)rank * matrix->columns));

@@ -22,6 +22,8 @@ MUST_USE Status piece_write(const Tensor *tensor, Store *store, StoreView view, 
 
 /* Fills values[tensor->extent.count], in the layout of the files. */
 MUST_USE Status tensor_export(const Tensor *tensor, Store *store, StoreView view, float *values);
+/* The reverse, into the masters. */
+MUST_USE Status tensor_import(const Tensor *tensor, Store *store, const float *values);
 
 /* An adapter's factors on the host, as files hold them. Zeroed, it changes nothing. */
 typedef struct {

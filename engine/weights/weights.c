@@ -340,11 +340,13 @@ Status weights_survey(const char *folder, WeightSurvey *survey) {
     return status;
 }
 
-Status weights_survey_adapter(const char *folder, WeightSurvey *survey) {
+Status weights_survey_adapter(const char *folder, bool tied, WeightSurvey *survey) {
     Peft peft = {0};
     Status status = peft_open(&peft, folder);
     *survey = (WeightSurvey){true, status == OK && peft_replacement(&peft, SCORE_TENSOR),
-                             peft.stored.marks};
+                             .marks = peft.stored.marks};
+    const char *obstacle = peft_obstacle(&peft, tied);
+    snprintf(survey->obstacle, sizeof survey->obstacle, "%s", obstacle ? obstacle : "");
     peft_close(&peft);
     return status;
 }
@@ -424,13 +426,14 @@ static void draw(const WeightSource *source, const Model *model, const Tensor *t
     double deviation = tensor->kind == TENSOR_MATRIX ? model->config.init_deviation : 0;
     if (tensor->kind == TENSOR_SCORE && how.new_score == NEW_SCORE_RANDOM)
         deviation = 1 / sqrt(tensor->columns + 1.0);
+    /* PEFT bounds a down factor by its inputs, and DeepSpeed-Chat by its rank. */
+    double root = sqrt(model->lora.sizes ? tensor->columns : tensor->rows);
     uint64_t key =
         random_hash(random_derive(how.seed, RANDOM_WEIGHTS), tensor->name, strlen(tensor->name));
 #pragma omp parallel for schedule(static) if (count > 4096)
     for (size_t i = 0; i < count; i++)
-        if (tensor->kind == TENSOR_DOWN) /* DeepSpeed-Chat's range */
-            values[i] =
-                (2 * random_uniform(random_derive(key, first + i)) - 1) / sqrt(tensor->rows);
+        if (tensor->kind == TENSOR_DOWN)
+            values[i] = (2 * random_uniform(random_derive(key, first + i)) - 1) / root;
         else
             values[i] = deviation > 0
                             ? deviation * random_normal(random_derive(key, first + i))
@@ -460,7 +463,8 @@ Status tensor_reader_open(TensorReader *load, const WeightSource *source, const 
     load->stored_count = has_token_rows(model, tensor)
                              ? (size_t)load->found.parts[0]->shape.sizes[0] * tensor->columns
                              : tensor->extent.count;
-    if (!is_master(source, &load->found))
+    if (!is_master(source, &load->found) &&
+        (!source->keeps_adapter || tensor->kind == TENSOR_SCORE))
         TRY(peft_read_factors(&source->adapter, tensor, &load->factors[0]));
     TRY(masters_read_factors(&source->masters, model, tensor, &load->factors[1]));
     return load->stored_count < tensor->extent.count ? find_mean_row(load) : OK;
@@ -493,7 +497,7 @@ Status tensor_reader_read(const TensorReader *load, size_t first, size_t count, 
     TRY(read_stored(load, first, stored, values));
     for (size_t i = stored; i < count; i++)
         values[i] = load->mean_row[(first + i) % load->tensor->columns];
-    if (!is_master(load->source, &found))
+    if (!is_master(load->source, &found) && !load->source->keeps_adapter)
         TRY(peft_replace_rows(&load->source->adapter, load->model, load->tensor, first, count,
                               values));
     bool merged = load->factors[0].rank > 0 || load->factors[1].rank > 0;
@@ -528,6 +532,8 @@ static Status load_pieces(const TensorReader *load, Store *store, float *values)
 static Status load_tensor(const WeightSource *source, const Model *model, const Tensor *tensor,
                           Store *store, float *values) {
     TensorReader load;
+    if (model->segments[tensor->extent.segment].borrowed)
+        return OK;
     Status status = tensor_reader_open(&load, source, model, tensor, store_type(store));
     if (status == OK)
         status = load_pieces(&load, store, values);
@@ -543,8 +549,6 @@ Status weights_load(const WeightSource *source, const Model *model, Store *store
         TRY_GOTO(load_tensor(source, model, &model->tensors[i], store, values));
     for (int i = 0; i < model->factor_count; i++)
         TRY_GOTO(load_tensor(source, model, &model->factors[i], store, values));
-    if (model->first_score.outputs)
-        TRY_GOTO(load_tensor(source, model, &model->first_score_tensor, store, values));
 done:
     free(values);
     return status;

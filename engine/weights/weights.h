@@ -18,6 +18,7 @@ typedef struct {
 struct WeightSource {
     TensorFiles stored; /* empty for random weights */
     Peft adapter;
+    bool keeps_adapter; /* only its score head is loaded, and peft_load() does the rest */
     Masters masters;
     Initialisation initialisation;
 };
@@ -29,10 +30,11 @@ bool weights_present(const char *folder);
 typedef struct {
     bool present, has_score;
     WeightMarks marks;
+    char obstacle[TENSOR_NAME_SIZE]; /* of an adapter; see peft_obstacle() */
 } WeightSurvey;
 
 MUST_USE Status weights_survey(const char *folder, WeightSurvey *survey);
-MUST_USE Status weights_survey_adapter(const char *folder, WeightSurvey *survey);
+MUST_USE Status weights_survey_adapter(const char *folder, bool tied, WeightSurvey *survey);
 
 /* Checks that the folder holds every tensor of the model in its shape, and reads none of them.
  * `adapter` is NULL, or the folder of a PEFT adapter to merge in. Close on failure too. */
@@ -80,7 +82,7 @@ void tensor_reader_close(TensorReader *reader);
 DataType weights_type(const WeightSource *source, const Model *model);
 
 /* What the files lack is drawn: LoRA's factors too. A token table's added rows start at the mean of
- * the others. */
+ * the others. Borrowed segments are left alone. */
 MUST_USE Status weights_load(const WeightSource *source, const Model *model, Store *store);
 /* After that: makes the end row equal to the row of the token `like`. */
 MUST_USE Status weights_start_end_row(const Model *model, Store *store, int32_t like);

@@ -67,6 +67,7 @@ struct Store {
     size_t elements, trained_elements; /* of a sharded view: the weights, and any other */
     DataType type;
     bool trained;
+    Store *lender; /* NULL, or the holder of the borrowed segments */
 
     Placement placement;
     Region views[VIEW_COUNT];
@@ -97,6 +98,10 @@ static inline StoredPiece *next_trained(const Store *store, StoredPiece *piece) 
     for (StoredPiece *piece = next_trained(store, (store)->pieces); piece;                         \
          piece = next_trained(store, piece + 1))
 /* NOLINTEND(bugprone-macro-parentheses) */
+
+static inline bool is_borrowed(const Store *store, int segment) {
+    return store->segments[segment].borrowed;
+}
 
 static inline World *store_world(const Store *store) {
     return store->runtime->options.world;

@@ -31,7 +31,7 @@ Status store_create(Runtime *runtime, const Segment *segments, int count, DataTy
     size_t capacity = 0;
     for (int i = 0; i < count; store->first_piece[++i] = store->piece_count) {
         size_t step = piece_size(runtime, segments[i]);
-        for (size_t first = 0; first < segments[i].size; first += step) {
+        for (size_t first = 0; first < segments[i].size && !segments[i].borrowed; first += step) {
             Extent extent = {i, first, MIN(step, segments[i].size - first)};
             TRY(GROW(store->pieces, capacity, store->piece_count + 1));
             size_t shard = shard_of(store, extent.count);
@@ -64,6 +64,11 @@ void store_destroy(Store *store) {
     free(store);
 }
 
+void store_borrow_from(Store *store, Store *lender) {
+    assert(!lender->lender && lender->type == store->type);
+    store->lender = lender;
+}
+
 DataType store_type(const Store *store) {
     return store->type;
 }
@@ -73,6 +78,10 @@ static Tier real_tier(const Store *store, Tier tier) {
 }
 
 static Placement in_effect(const Store *store, Placement asked) {
+    if (store->lender) {
+        asked.weights = TIER_DEVICE;
+        asked.stage = MIN(asked.stage, 2);
+    }
     Tier optimizer = store->trained ? real_tier(store, asked.optimizer) : TIER_DEVICE;
     bool shards = store_world(store)->size > 1 && (store->trained || asked.stage == 3);
     return (Placement){real_tier(store, asked.weights), optimizer,

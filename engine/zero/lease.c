@@ -35,6 +35,7 @@ void give_back_gradient(Store *store, StoredPiece *piece, const float *held) {
 }
 
 int store_pieces(const Store *store, int segment) {
+    store = is_borrowed(store, segment) ? store->lender : store;
     return store->first_piece[segment + 1] - store->first_piece[segment];
 }
 
@@ -63,6 +64,7 @@ Unsharded store_carve_unsharded(const Store *store, Placement placement, int seg
                                 Arena *arena) {
     Unsharded unsharded = {.segment = segment};
     size_t elements = 0;
+    store = is_borrowed(store, segment) ? store->lender : store;
     int ranks = store_world(store)->size, stage = ranks > 1 ? placement.stage : 0;
     for (int i = store->first_piece[segment]; i < store->first_piece[segment + 1]; i++)
         elements += ranks * store->pieces[i].shard;
@@ -78,6 +80,10 @@ void store_begin_pass(Store *store, Unsharded unsharded) {
     staging_cancel_prefetch(store->runtime->staging);
     store->collectives =
         (PassCollectives){.gathers = store->collectives.gathers, .unsharded = unsharded};
+    if (store->lender) { /* the tables are its own */
+        store_begin_pass(store->lender, unsharded);
+        return;
+    }
     if (unsharded.weights)
         prefetch_segment(store, unsharded.segment, VIEW_WEIGHTS);
     for (int i = store->first_piece[unsharded.segment];
@@ -106,6 +112,7 @@ static void list_fetch(Store *store, int index, StoreView view) {
 }
 
 void store_prefetch_piece(Store *store, int segment, int piece, Access access) {
+    store = is_borrowed(store, segment) ? store->lender : store;
     if (piece >= store_pieces(store, segment))
         return;
     if (wants(store, segment, access, VIEW_WEIGHTS))
@@ -132,6 +139,7 @@ static void *lend(Store *store, int index, StoreView view) {
 Lease store_fetch(Store *store, int segment, int piece, Access access) {
     if (store->segments[segment].size == 0)
         return (Lease){0};
+    store = is_borrowed(store, segment) ? store->lender : store;
     assert(piece < store_pieces(store, segment));
     Lease lease = {.piece = store->first_piece[segment] + piece};
     lease.extent = store->pieces[lease.piece].extent;
@@ -143,6 +151,7 @@ Lease store_fetch(Store *store, int segment, int piece, Access access) {
 }
 
 void store_release(Store *store, Lease lease) {
+    store = is_borrowed(store, lease.extent.segment) ? store->lender : store;
     StoredPiece *piece = &store->pieces[lease.piece];
     if (lease.weights.data && !store->sharded[VIEW_WEIGHTS])
         give_back(store, fetch_of(store, piece, VIEW_WEIGHTS), false);
@@ -155,17 +164,19 @@ void store_release(Store *store, Lease lease) {
 }
 
 bool store_shards(const Store *store, StoreView view) {
-    return store->sharded[view];
+    return (view == VIEW_WEIGHTS && store->lender ? store->lender : store)->sharded[view];
 }
 
 const int32_t *store_await_routing(Store *store, const Routing *routing) {
     size_t bytes = (routing->experts + 1) * sizeof *routing->starts;
+    store = store->lender ? store->lender : store; /* which is sure to hold experts */
     if (runtime_download(store->runtime, store->host_starts, routing->starts, bytes) != OK)
         memset(store->host_starts, 0, bytes);
     return store->host_starts;
 }
 
 Buf store_resident_weights(const Store *store, int segment) {
+    assert(!store->lender);
     if (store->sharded[VIEW_WEIGHTS] || store->views[VIEW_WEIGHTS].tier != TIER_DEVICE ||
         store_pieces(store, segment) == 0)
         return (Buf){0};

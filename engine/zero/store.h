@@ -20,6 +20,7 @@ typedef struct {
     size_t row;     /* a table's width: it is cut into pieces of whole rows. 0 keeps it whole. */
     bool frozen;    /* it has weights only, even in a store that is trained */
     bool expert;    /* it is lent beside a segment that is not */
+    bool borrowed;  /* it is frozen, and another store holds it; see store_borrow_from() */
 } Segment;
 
 typedef struct {
@@ -61,6 +62,9 @@ typedef struct Store Store;
 MUST_USE Status store_create(Runtime *runtime, const Segment *segments, int count, DataType type,
                              bool trained, Store **store);
 void store_destroy(Store *store);
+/* Before it is placed. The lender holds the borrowed segments, at the same indices, and serves
+ * their fetches and reads. The borrower's own weights are few, and stay whole on the device. */
+void store_borrow_from(Store *store, Store *lender);
 DataType store_type(const Store *store);
 
 typedef struct {

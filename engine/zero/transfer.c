@@ -90,6 +90,7 @@ static Status read_slice(Store *store, StoreView view, Slice slice, float *value
 }
 
 Status store_read(Store *store, StoreView view, Extent extent, float *values) {
+    store = is_borrowed(store, extent.segment) ? store->lender : store;
     view = extent.count > 0 ? real_view(store, view, first_slice(store, extent)) : view;
     /* At stage 1 a rank has room for the whole gradient, but the sum only in its shard. */
     bool from_owners = view == VIEW_GRADIENTS ? store->placement.stage > 0 : store->sharded[view];

@@ -99,10 +99,12 @@ static void add_training(Fingerprint *fingerprint, Role role, const Training *tr
     uint64_t adapted = 0; /* by the names in the model's files, in any order */
     for (const Tensor *t = model->tensors; t < model->tensors + model->tensor_count; t++)
         adapted += t->factors ? random_hash(0, t->name, strlen(t->name)) : 0;
-    fingerprint_add(fingerprint, true, flag(role, "lora_dim").text, "%d", model->lora.rank);
+    fingerprint_add(fingerprint, true, flag(role, "lora_dim").text, "%d",
+                    MAX(0, training->lora.rank));
     fingerprint_add(fingerprint, true, flag(role, "lora_module_name").text, DIGEST, adapted);
-    fingerprint_add_number(fingerprint, flag(role, "lora_learning_rate").text,
-                           training->adapter_rate);
+    if (!training->peft.on)
+        fingerprint_add_number(fingerprint, flag(role, "lora_learning_rate").text,
+                               training->adapter_rate);
     fingerprint_add_number(fingerprint, flag(role, "learning_rate").text, training->schedule.peak);
     fingerprint_add_number(fingerprint, flag(role, "weight_decay").text, training->weight_decay);
     fingerprint_add_number(fingerprint, flag(role, "dropout").text, training->dropout);

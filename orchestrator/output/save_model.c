@@ -26,7 +26,8 @@ Status check_not_diverged(Engine *engine, Sequences sample) {
 static bool writes_adapter(const ModelFolder *source, const Engine *engine) {
     if (engine_model(engine)->lora.rank == 0)
         return false;
-    const char *obstacle = source->adapter.text[0] ? "began with another one merged in"
+    bool merged = source->adapter.text[0] && !engine_keeps_adapter(engine_options(engine));
+    const char *obstacle = merged ? "began with another one merged in"
                            : source->config.from_upstream && model_folder_has_score(source)
                                ? "began as one of DeepSpeed-Chat's"
                            : source->config.added_rows > 0
@@ -41,12 +42,13 @@ static bool writes_adapter(const ModelFolder *source, const Engine *engine) {
 
 static Status write_adapter(const ModelFolder *source, Engine *engine, SaveOptions options,
                             const char *fresh) {
-    Path folder, base;
-    TRY(output_final_path(source->absolute_name.text, &base));
+    Path folder;
+    PeftBase base = source->base;
+    TRY(output_final_path(source->absolute_name.text, &base.name));
     TRY(path_join(&folder, fresh, ADAPTER_FOLDER));
     TRY(folder_create(folder.text));
     TRY(tokenizer_save(source->encoder.tokenizer, folder.text, options.pad));
-    return engine_save_adapter(engine, folder.text, base.text, options.score_position);
+    return engine_save_adapter(engine, folder.text, &base, options.score_position);
 }
 
 /* DeepSpeed-Chat's critic loader sizes the table by the tokenizer, to which for Llama it adds a pad

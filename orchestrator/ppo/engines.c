@@ -65,6 +65,8 @@ static Status create_trained(PpoTrainer *trainer, Role *roles, const OptimizerOp
     options = engine_for(trainer, &trainer->critic, "critic", HEAD_SCALAR, longest);
     options.initialisation.new_score = NEW_SCORE_ZERO;
     options.training = &training;
+    options.base_owner =
+        run_base_owner(&trainer->run.base, roles[ROLE_ACTOR], roles[ROLE_CRITIC], &options);
     TRY(run_create_engine(&trainer->run.base, &options, &roles[ROLE_CRITIC], &ppo->critic.engine));
     if (trainer->critic.config.vocabulary < trainer->actor.config.vocabulary)
         TRY(critic_narrow(&ppo->critic, trainer->critic.config.vocabulary, limits));
@@ -85,9 +87,8 @@ static Status create_frozen(PpoTrainer *trainer, Role *roles) {
         options = engine_for(trainer, &trainer->reward, "reward model", HEAD_SCALAR,
                              trainer->scorer.limit);
         options.calls.shortest_group = 0; /* its texts may be tokenized anew */
-        if (roles[ROLE_CRITIC].engine)
-            options.base_owner =
-                run_base_owner(run, roles[ROLE_CRITIC], roles[ROLE_REWARD], &options);
+        for (int owner = ROLE_ACTOR; owner <= ROLE_CRITIC && !options.base_owner; owner++)
+            options.base_owner = run_base_owner(run, roles[owner], roles[ROLE_REWARD], &options);
         TRY(run_create_engine(run, &options, &roles[ROLE_REWARD], &trainer->scorer.engine));
     }
     if (!ppo->options.enable_ema)

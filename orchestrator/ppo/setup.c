@@ -194,7 +194,8 @@ static Status plan_steps(PpoTrainer *trainer, const Settings *settings, Lengths 
     if (trainer->critic.name) {
         TRY(model_folder_share_template(&trainer->critic, &trainer->actor));
         model_folder_train_scorer(&trainer->critic,
-                                  settings->model.lora_dim > 0 || settings->critic.lora_dim > 0);
+                                  uses_lora(&settings->optimizer, &settings->model) ||
+                                      settings->critic.lora_dim > 0);
     }
     TRY(sampler_create(sampler, &settings->batch, settings->run.seed, trainer->data.train.count,
                        prompts));

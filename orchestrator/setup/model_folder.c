@@ -16,21 +16,35 @@ static Status count_parameters(ModelFolder *model) {
 /* As in transformers, a local folder that has a model beside the adapter is its own base. */
 static Status find_folders(ModelFolder *model) {
     HubNeed need = model->only_planned ? HUB_TOKENIZER : HUB_MODEL;
-    PeftBase base;
+    PeftBase *base = &model->base;
     TRY(hub_resolve(model->name, need, &model->folder));
     if (!folder_has(model->folder.text, PEFT_CONFIG))
         return OK;
     model->adapter = model->folder;
-    if (folder_has(model->name, "config.json") && weights_present(model->name)) {
-        log_note("%s has an adapter, which is merged into the model beside it", model->name);
+    if (folder_has(model->name, "config.json") && weights_present(model->name))
         return OK;
-    }
-    TRY(peft_base(model->adapter.text, &base));
+    TRY(peft_base(model->adapter.text, base));
     Status status = hub_resolve_at(
-        base.name.text, base.revision.text[0] ? base.revision.text : NULL, need, &model->folder);
-    TRY(AT(status, "the base model in %s/" PEFT_CONFIG, model->adapter.text));
-    log_note("%s is an adapter, which is merged into %s", model->name, base.name.text);
-    return OK;
+        base->name.text, base->revision.text[0] ? base->revision.text : NULL, need, &model->folder);
+    return AT(status, "the base model in %s/" PEFT_CONFIG, model->adapter.text);
+}
+
+bool model_folder_keeps_adapter(const ModelFolder *model) {
+    const WeightSurvey *adapter = &model->adapter_weights;
+    return model->options->keeps_adapters && adapter->present && !adapter->obstacle[0];
+}
+
+static void tell_of_adapter(const ModelFolder *model) {
+    const char *obstacle = model->adapter_weights.obstacle;
+    const char *use = model_folder_keeps_adapter(model) ? "applied to" : "merged into";
+    if (model->base.name.text[0])
+        log_note("%s is an adapter, which is %s %s", model->name, use, model->base.name.text);
+    else
+        log_note("%s has an adapter, which is %s the model beside it", model->name, use);
+    if (model->options->keeps_adapters && obstacle[0])
+        log_warning("%s cannot stay apart from its base, since it has %s; so it shares no weights "
+                    "with the base, and any training starts a new adapter",
+                    model->name, obstacle);
 }
 
 static Status load_tokenizer(ModelFolder *model) {
@@ -49,13 +63,17 @@ static Status load_tokenizer(ModelFolder *model) {
 static Status inspect_folders(ModelFolder *model) {
     Status status = weights_survey(model->folder.text, &model->weights);
     if (status == OK && model->adapter.text[0])
-        status = weights_survey_adapter(model->adapter.text, &model->adapter_weights);
+        status = weights_survey_adapter(model->adapter.text, model->config.tied,
+                                        &model->adapter_weights);
     if (!(status == ERR_INPUT && model->only_planned)) /* a plan does without the weights */
         TRY(status);
     model->has_sentencepiece = folder_has(model->folder.text, "tokenizer.model");
-    if (path_is_folder(model->name) && realpath(model->name, model->absolute_name.text))
+    if (model->adapter.text[0])
+        tell_of_adapter(model);
+    const char *name = model->base.name.text[0] ? model->base.name.text : model->name;
+    if (path_is_folder(name) && realpath(name, model->absolute_name.text))
         return OK;
-    return path_format(&model->absolute_name, "%s", model->name);
+    return path_format(&model->absolute_name, "%s", name);
 }
 
 bool model_folder_has_score(const ModelFolder *model) {
@@ -260,6 +278,7 @@ EngineOptions model_folder_engine(const ModelFolder *model, const Run *run, cons
         .temperature = temperature,
         .only_planned = model->only_planned,
         .adapter = model->adapter.text[0] ? model->adapter.text : NULL,
+        .keeps_adapter = model_folder_keeps_adapter(model),
         .tokens = model->config.vocabulary,
     };
 }

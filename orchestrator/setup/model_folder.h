@@ -13,6 +13,7 @@ extern const char *const score_position_names[]; /* until a NULL */
 /* They hold for every model of a command. */
 typedef struct {
     bool random_init, add_eot_token;
+    bool keeps_adapters; /* beside their bases, if they can be; otherwise they are merged */
     const char *eot_token;
     const char *reward_class; /* a classifier's label, or NULL */
     int score_position;       /* a ScorePosition, or AUTO for where the scorer was trained */
@@ -25,8 +26,9 @@ typedef struct {
     const LoadOptions *options;
     bool only_planned; /* its weights are not needed */
     Path folder;
-    Path adapter; /* empty, unless the name is a PEFT adapter's; `folder` is then its base's */
-    Path absolute_name; /* what finds it from any working folder */
+    Path adapter;  /* empty, unless the name is a PEFT adapter's; `folder` is then its base's */
+    PeftBase base; /* as the adapter names it; empty if the two lie together */
+    Path absolute_name; /* what finds `folder` from any working folder */
     WeightSurvey weights, adapter_weights;
     bool has_sentencepiece;
     ModelConfig config;
@@ -48,6 +50,7 @@ void model_folder_close(ModelFolder *model);
 /* The tokens that end an answer: the template's, and every EOS of the tokenizer and the configs. */
 StopTokens model_folder_stop_tokens(const ModelFolder *model, bool ignore_eos);
 
+bool model_folder_keeps_adapter(const ModelFolder *model);
 bool model_folder_has_score(const ModelFolder *model);
 
 /* For a model that reads the policy's tokens as they are, up to id `tokens`. */

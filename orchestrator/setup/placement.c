@@ -37,24 +37,37 @@ static PlannedEngine place(const Runtime *runtime, Role role) {
                            model->zero_stage != AUTO};
 }
 
-const Engine *run_base_owner(const Run *run, Role trained, Role frozen,
+static const char *merged_adapter(const EngineOptions *options) {
+    return engine_keeps_adapter(options) ? NULL : options->adapter;
+}
+
+static bool same_if_any(const char *a, const char *b) {
+    return a && b ? paths_are_same(a, b) : a == b;
+}
+
+static bool have_same_base(const EngineOptions *a, const EngineOptions *b) {
+    return paths_are_same(a->folder, b->folder) && a->tokens == b->tokens &&
+           same_if_any(merged_adapter(a), merged_adapter(b)) &&
+           same_if_any(a->initialisation.checkpoint.file, b->initialisation.checkpoint.file);
+}
+
+static bool freezes_base(const Training *training) {
+    return !training || training->peft.on || (training->lora.rank > 0 && training->lora.only);
+}
+
+const Engine *run_base_owner(const Run *run, Role owner, Role borrower,
                              const EngineOptions *options) {
-    const EngineOptions *own = engine_options(trained.engine);
-    int weights = weights_asked(run->runtime, frozen, false), stage = frozen.model->zero_stage;
-    const char *masters[] = {own->initialisation.checkpoint.file,
-                             options->initialisation.checkpoint.file};
-    bool same_files =
-        (masters[0] && masters[1] ? paths_are_same(masters[0], masters[1])
-                                  : masters[0] == masters[1]) &&
-        paths_are_same(own->folder, options->folder) &&
-        (own->adapter && options->adapter ? paths_are_same(own->adapter, options->adapter)
-                                          : own->adapter == options->adapter);
-    bool same_place = (weights == AUTO || weights == weights_asked(run->runtime, trained, true)) &&
-                      (stage == AUTO || (stage == 3) == (trained.model->zero_stage == 3));
-    /* Without weights, a critic's head starts at zero and a reward model's at random. */
-    bool same_start = own->head == HEAD_TOKENS || weights_present(own->folder) || own->only_planned;
-    return engine_model(trained.engine)->lora.only && same_files && same_place && same_start
-               ? trained.engine
+    if (!owner.engine)
+        return NULL;
+    const EngineOptions *own = engine_options(owner.engine);
+    int weights = weights_asked(run->runtime, borrower, options->training != NULL);
+    int stage = borrower.model->zero_stage;
+    bool same_place = (weights == AUTO || weights == weights_asked(run->runtime, owner, true)) &&
+                      (stage == AUTO || (stage == 3) == (owner.model->zero_stage == 3));
+    bool lends = engine_model(owner.engine)->lora.only && !own->base_owner &&
+                 (own->head == HEAD_TOKENS || options->head == HEAD_SCALAR);
+    return lends && freezes_base(options->training) && have_same_base(own, options) && same_place
+               ? owner.engine
                : NULL;
 }
 

@@ -8,9 +8,10 @@ typedef struct {
     bool trained, reference, reward;
 } OffloadOptions;
 
-/* The trained role's engine, if it can lend its weights to a frozen one with these options: it
- * trains only LoRA on the same files, and no flag asks for them to live apart. Otherwise NULL. */
-const Engine *run_base_owner(const Run *run, Role trained, Role frozen,
+/* The engine of a trained role, if it has one that can lend its weights to an engine with these
+ * options: both leave the same base frozen, and no flag asks for them to live apart. Otherwise
+ * NULL. */
+const Engine *run_base_owner(const Run *run, Role owner, Role borrower,
                              const EngineOptions *options);
 
 /* What a step does, for the estimate of the swap's wear; and what it holds outside the engines. */

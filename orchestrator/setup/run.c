@@ -46,7 +46,7 @@ void run_close(Run *run) {
 Status run_create_engine(Run *run, const EngineOptions *options, Role *role, Engine **engine) {
     Status status = engine_create(run->runtime, options, engine);
     role->engine = *engine;
-    if (status == ERR_USAGE)
+    if (status == ERR_USAGE && options->training && options->training->lora.rank > 0)
         return AT(status, "--%slora_module_name", role->prefix);
     TRY(status);
     const Model *model = engine_model(*engine);

@@ -40,8 +40,8 @@ static Status add_model(Trial *trial, int model, HeadKind head, DataType type) {
                          .weight_decay = 0.1,
                          .adapter_rate = 1e-2};
     if (trial->kind == TRIAL_LORA)
-        training.lora =
-            model == ACTOR ? (Lora){3, "k_proj,o_proj,1.mlp", false} : (Lora){2, "decoder", true};
+        training.lora = model == ACTOR ? (Lora){3, "k_proj,o_proj,1.mlp", .only = false}
+                                       : (Lora){2, "decoder", .only = true};
     Path *folder = &trial->folders[head];
     TRY(path_format(folder, "%s/model%d", test->folder, head));
     TRY(folder_create(folder->text));

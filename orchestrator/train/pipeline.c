@@ -18,6 +18,7 @@ typedef struct {
     Settings stages[STAGE_COUNT]; /* each writes where its output says */
     Output outputs[STAGE_COUNT];  /* closed for a step that does not run */
     const char *dirs[STAGE_COUNT];
+    Path adapters[STAGE_COUNT];
     FolderLock lock; /* keeps a second pipeline from getting in between the steps */
 } Pipeline;
 
@@ -262,6 +263,25 @@ static Status link_stage(Settings *stages, Stage stage) {
     return inherit_critic(stages);
 }
 
+/* With the same flags of PEFT's, a step goes on from an earlier one's adapter and not from its
+ * merged model. All then have the original base, which PPO holds once. */
+static Status prefer_adapters(Pipeline *pipeline, Stage stage) {
+    Settings *own = &pipeline->stages[stage];
+    ModelOptions *models[] = {&own->model, &own->critic, &own->reward};
+    for (Stage earlier = 0; earlier < stage; earlier++) {
+        const Settings *parent = &pipeline->stages[earlier];
+        Path *adapter = &pipeline->adapters[earlier];
+        TRY(path_join(adapter, parent->output.dir, ADAPTER_FOLDER));
+        if (!peft_adapts_alike(&own->optimizer.peft, &parent->optimizer.peft) ||
+            !folder_has(adapter->text, PEFT_CONFIG))
+            continue;
+        for (size_t i = 0; i < COUNT_OF(models); i++)
+            if (models[i]->name_or_path == parent->output.dir)
+                models[i]->name_or_path = adapter->text;
+    }
+    return OK;
+}
+
 static Status run_stages(Pipeline *pipeline) {
     const Settings *settings = pipeline->settings;
     Settings *stages = pipeline->stages;
@@ -278,6 +298,7 @@ static Status run_stages(Pipeline *pipeline) {
             TRY(link_stage(stages, stage));
         if (stage == STAGE_PPO)
             TRY(check_reward_model(pipeline));
+        TRY(prefer_adapters(pipeline, stage));
         Status status = run_stage(stage, &stages[stage]);
         /* From its first step on, --resume is to go on with this run and not the earlier one. */
         if (status == OK || status == ERR_STOPPED || run_files_have_steps(stages[stage].output.dir))

@@ -10,7 +10,7 @@ static Status open_models(Trainer *trainer, const Settings *settings) {
     const ModelOptions *model = &settings->model, *ref = &settings->ref;
     TRY(training_run_open_model(&trainer->run, &trainer->model, model));
     TRY(model_folder_use_template(&trainer->model, model->chat_template, CHAT_TEMPLATE_FLAG));
-    model_folder_train_scorer(&trainer->model, model->lora_dim > 0);
+    model_folder_train_scorer(&trainer->model, uses_lora(&settings->optimizer, model));
     trainer->model.encoder.joint = settings->data.joint_tokenization;
     if (!trainer->spec->has_reference)
         return OK;

@@ -1,6 +1,6 @@
 # These run the program, as a user would.
 foreach(name bad_input chat chat_data data escape_codes estimate eval flags grpo_rloo lengths
-             memory_budget model_folders ppo report report_endings scores scripts supervised
+             memory_budget model_folders peft ppo report report_endings scores scripts supervised
              training_options)
   quartet_test(test_${name} LIBRARIES test_program)
 endforeach()

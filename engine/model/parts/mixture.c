@@ -91,7 +91,7 @@ static Mixture carve_mixture(Site *site) {
     m.gathered = pass_take_rows(pass, &site->scratch, at_hand, width);
     m.expert.activated = pass_take_rows(pass, &site->scratch, at_hand, expert->config.width);
     if (pass->kind == PASS_DECODE)
-        m.low = pass_take_rows(pass, &site->scratch, at_hand, pass->model->lora.rank);
+        m.low = pass_take_rows(pass, &site->scratch, at_hand, pass->model->largest_rank);
     if (weights->shared.config.width)
         m.shared = mlp_carve(site, &weights->shared);
     if (m.config->shared_gate) {
@@ -217,13 +217,14 @@ static void linear_by_row(const Mixture *m, const Run *run, const Layer *layer, 
                                   layer->has_bias ? weights_at(unit, layer->bias) : (Buf){0},
                                   run->strides[matrix.frozen], run->strides[layer->bias.frozen],
                                   out, .out_stride = layer->outputs});
-    if (layer->adapter_count == 0 || unit->pass->adapters_off)
+    if (layer->adapter_count == 0)
         return;
-    int rank = layer->rank;
+    int rank = layer->adapters->rank;
     op_expert_product(stream, (ExpertProductOp){unit->rows, rank, layer->inputs, experts, in,
                                                 buf_at(unit->weights[0], layer->adapters->down),
                                                 .b_stride = run->strides[0], .out = m->low, rank});
-    op_blend(stream, (BlendOp){(size_t)unit->rows * rank, m->low, m->low, .take = 1.0f / rank});
+    op_blend(stream,
+             (BlendOp){(size_t)unit->rows * rank, m->low, m->low, .take = layer->adapters->scale});
     op_expert_product(stream, (ExpertProductOp){unit->rows, layer->outputs, rank, experts, m->low,
                                                 buf_at(unit->weights[0], layer->adapters->up),
                                                 .b_stride = run->strides[0], .out = out,

@@ -30,9 +30,7 @@ static EngineOptions options_of(const char *family, HeadKind head) {
         .name = "model", fixture_path(family, head == HEAD_TOKENS ? "policy" : "scorer"), head};
 }
 
-static Engine *adapt(Runtime *runtime, EngineOptions options, Lora lora, int updates) {
-    Training training = training_at(1e-2);
-    training.lora = lora;
+static Engine *train(Runtime *runtime, EngineOptions options, Training training, int updates) {
     training.adapter_rate = 5e-2;
     options.training = &training;
     Engine *engine = open_engine(runtime, options);
@@ -42,6 +40,22 @@ static Engine *adapt(Runtime *runtime, EngineOptions options, Lora lora, int upd
     }
     return engine;
 }
+
+static Engine *adapt(Runtime *runtime, EngineOptions options, Lora lora, int updates) {
+    Training training = training_at(1e-2);
+    training.lora = lora;
+    return train(runtime, options, training, updates);
+}
+
+static Engine *adapt_as_peft(Runtime *runtime, EngineOptions options, PeftSettings peft,
+                             int updates) {
+    Training training = training_at(1e-2);
+    training.peft = peft;
+    training.peft.on = true;
+    return train(runtime, options, training, updates);
+}
+
+static const PeftNames all_linear = {(char *[]){"all-linear"}, 1};
 
 static const char *fresh_folder(void) {
     static int count;
@@ -53,6 +67,12 @@ static const char *fresh_folder(void) {
 static const char *save(Engine *engine) {
     const char *folder = fresh_folder();
     assert_ok(engine_save(engine, folder, (SaveOptions){2, .shard_bytes = 1 << 30}));
+    return folder;
+}
+
+static const char *save_adapter(Engine *engine) {
+    const char *folder = fresh_folder();
+    assert_ok(engine_save_adapter(engine, folder, &(PeftBase){.name = {"base"}}, NULL));
     return folder;
 }
 
@@ -113,8 +133,7 @@ static void check_against_merged(Runtime *runtime, EngineOptions options, Lora l
     const Model *model = engine_model(adapted);
     EngineOptions with_adapter = options;
     assert_int_equal(model->end_row != NULL, options.end_row.wanted);
-    with_adapter.adapter = fresh_folder();
-    assert_ok(engine_save_adapter(adapted, with_adapter.adapter, options.folder, NULL));
+    with_adapter.adapter = save_adapter(adapted);
     options.folder = save(adapted);
     Engine *merged = adapt(runtime, options, (Lora){0}, 0),
            *reloaded = open_engine(runtime, with_adapter);
@@ -152,9 +171,10 @@ TEST(gradients_and_saved_adapters_are_those_of_the_merged_model_with_recomputati
             options_of(fixture_families[i / 4], i % 2 ? HEAD_SCALAR : HEAD_TOKENS);
         options.memory.recompute = i % 3 == 0;
         options.end_row = (EndRow){options.head == HEAD_TOKENS, END_TOKEN, .like = 1};
-        check_against_merged(runtime, options,
-                             i / 2 % 2 ? (Lora){RANK, some_modules(fixture_families[i / 4]), false}
-                                       : (Lora){RANK, NULL, true});
+        check_against_merged(
+            runtime, options,
+            i / 2 % 2 ? (Lora){RANK, some_modules(fixture_families[i / 4]), .only = false}
+                      : (Lora){RANK, NULL, .only = true});
     }
     close_runtime(runtime);
 }
@@ -163,7 +183,7 @@ TEST(a_pattern_that_matches_nothing_lists_the_names) {
     Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
     EngineOptions options = options_of("llama-untied", HEAD_TOKENS);
     Engine *engine;
-    options.training = &(Training){.lora = {RANK, "q_proj,decoder.layers.", false}};
+    options.training = &(Training){.lora = {RANK, "q_proj,decoder.layers.", .only = false}};
     assert_fails(engine_create(runtime, &options, &engine), ERR_USAGE,
                  "model.layers.0.self_attn.q_proj, model.layers.0.self_attn.k_proj");
     close_runtime(runtime);
@@ -182,7 +202,7 @@ static double largest_move(Engine *after, Engine *before, const Tensor *tensor) 
 TEST(one_step_moves_the_head_and_the_adapters_at_their_rates_and_the_base_not_at_all) {
     Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
     EngineOptions options = options_of("opt", HEAD_SCALAR);
-    Lora lora = {RANK, NULL, true};
+    Lora lora = {RANK, .only = true};
     Engine *before = adapt(runtime, options, lora, 0), *after = adapt(runtime, options, lora, 1);
     const Model *model = engine_model(after);
     for (const Tensor *t = model->tensors; t < model->tensors + model->tensor_count; t++)
@@ -202,7 +222,7 @@ TEST(frozen_matrices_have_no_gradient_and_no_moments) {
     for (int only = 0; only < 2; only++) {
         Engine *engine;
         EngineOptions options = {"model", scratch_path("big"),
-                                 .training = &(Training){.lora = {8, NULL, only}},
+                                 .training = &(Training){.lora = {8, NULL, .only = only}},
                                  .only_planned = true};
         assert_ok(engine_create(runtime, &options, &engine));
         double factors = 24 * 8 * (4 * 2 * 2048 + 2 * (2048 + 8192));
@@ -215,11 +235,11 @@ TEST(frozen_matrices_have_no_gradient_and_no_moments) {
     close_runtime(runtime);
 }
 
-TEST(an_engine_that_borrows_computes_as_the_model_began_and_holds_nothing) {
+TEST(an_engine_that_borrows_computes_as_the_model_began_and_holds_only_its_score_head) {
     Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
     for (HeadKind head = HEAD_TOKENS; head <= HEAD_SCALAR; head++) {
         EngineOptions options = options_of("opt-post-norm", head);
-        Engine *base_owner = adapt(runtime, options, (Lora){RANK, "decoder", true}, 2);
+        Engine *base_owner = adapt(runtime, options, (Lora){RANK, "decoder", .only = true}, 2);
         Engine *original = open_engine(runtime, options);
         options.base_owner = base_owner;
         Engine *borrower = open_engine(runtime, options);
@@ -229,7 +249,8 @@ TEST(an_engine_that_borrows_computes_as_the_model_began_and_holds_nothing) {
         evaluate_outputs(base_owner, rows(), outputs[2]);
         assert_memory_equal(outputs[1], outputs[0], sizeof outputs[0]);
         assert_below(1e-3, fabsf(outputs[2][0] - outputs[0][0]));
-        assert_int_equal(engine_needs(borrower).store.weight_bytes, 0);
+        assert_int_equal(engine_needs(borrower).store.weight_bytes,
+                         head == HEAD_SCALAR ? SWAP_ALIGNMENT : 0);
         engine_destroy(borrower), engine_destroy(original), engine_destroy(base_owner);
     }
     close_runtime(runtime);
@@ -240,8 +261,9 @@ TEST(an_average_follows_the_merged_weights) {
     Runtime *runtime = open_lazy_runtime((RuntimeOptions){.piece_elements = 100});
     for (size_t i = 0; i < 2 * COUNT_OF(families); i++) {
         EngineOptions options = options_of(families[i / 2], HEAD_TOKENS), saved = options;
-        Engine *trained = adapt(runtime, options,
-                                (Lora){i % 2 ? RANK : 0, some_modules(families[i / 2]), false}, 2);
+        Engine *trained =
+            adapt(runtime, options,
+                  (Lora){i % 2 ? RANK : 0, some_modules(families[i / 2]), .only = false}, 2);
         options.ema_source = trained;
         saved.folder = save(trained);
         Engine *average = open_engine(runtime, options), *merged = open_engine(runtime, saved);
@@ -273,11 +295,10 @@ TEST(an_adapter_that_is_not_plain_lora_or_does_not_fit_is_refused_by_name) {
         {"r", "64", "do not fit it; check \"r\""}};
     Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
     EngineOptions options = options_of("qwen2", HEAD_TOKENS);
-    Engine *engine, *trained = adapt(runtime, options, (Lora){RANK, NULL, true}, 0);
+    Engine *engine, *trained = adapt(runtime, options, (Lora){RANK, NULL, .only = true}, 0);
     for (size_t i = 0; i < COUNT_OF(changes); i++) {
         cJSON *config;
-        options.adapter = fresh_folder();
-        assert_ok(engine_save_adapter(trained, options.adapter, "base", NULL));
+        options.adapter = save_adapter(trained);
         if (i == 0) {
             EngineOptions other = options_of("gpt2", HEAD_TOKENS);
             other.adapter = options.adapter;
@@ -338,13 +359,12 @@ TEST(an_update_below_the_step_of_16_bits_survives_merging_and_averaging) {
         Engine *narrowed = open_engine(runtime, options);
         options.folder = save(narrowed);
         EngineOptions trained = options, loaded = options, wide = options, saved = options;
-        trained.training = &(Training){training_at(0).schedule, .lora = {RANK, NULL, true},
+        trained.training = &(Training){training_at(0).schedule, .lora = {RANK, NULL, .only = true},
                                        .adapter_rate = i / 2 ? 4e-5 : 3e-4};
         Engine *adapted = open_engine(runtime, trained);
         learn(adapted);
         apply_update(adapted);
-        loaded.adapter = wide.adapter = fresh_folder();
-        assert_ok(engine_save_adapter(adapted, loaded.adapter, options.folder, NULL));
+        loaded.adapter = wide.adapter = save_adapter(adapted);
         saved.folder = save(adapted);
         wide.type = TYPE_F32;
         Engine *merged = open_engine(runtime, saved), *reloaded = open_engine(runtime, loaded);
@@ -379,7 +399,7 @@ TEST(the_row_of_a_known_end_is_trained_only_if_it_is_like_another) {
         options.folder = fresh_folder();
         options.end_row = (EndRow){true, end, .like = 1, .is_eos = only_in_tokenizer};
         assert_ok(engine_save(grown, options.folder, saved));
-        Engine *engine = adapt(runtime, options, (Lora){RANK, NULL, true}, 0);
+        Engine *engine = adapt(runtime, options, (Lora){RANK, NULL, .only = true}, 0);
         assert_int_equal(engine_model(engine)->end_row != NULL, alike);
         engine_destroy(engine);
     }
@@ -390,9 +410,9 @@ TEST(the_row_of_a_known_end_is_trained_only_if_it_is_like_another) {
 TEST(a_state_without_an_end_row_resumes_as_the_model_that_it_was) {
     Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
     EngineOptions options = options_of("llama3-tied", HEAD_TOKENS);
-    Engine *earlier = adapt(runtime, options, (Lora){RANK, NULL, true}, 2);
+    Engine *earlier = adapt(runtime, options, (Lora){RANK, NULL, .only = true}, 2);
     options.end_row = (EndRow){true, END_TOKEN, .like = 1};
-    Engine *resumed = adapt(runtime, options, (Lora){RANK, NULL, true}, 0);
+    Engine *resumed = adapt(runtime, options, (Lora){RANK, NULL, .only = true}, 0);
     float outputs[2][ROWS * LENGTH] = {0};
     assert_non_null(engine_model(resumed)->end_row);
     assert_ok(engine_write_state(earlier, scratch_path("."), "state"));
@@ -404,6 +424,137 @@ TEST(a_state_without_an_end_row_resumes_as_the_model_that_it_was) {
     close_runtime(runtime);
 }
 
+TEST(a_trained_row_is_never_replaced_though_no_config_names_its_token) {
+    Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
+    for (int i = 0; i < 4; i++) {
+        EngineOptions options = options_of(i % 2 ? "gemma2" : "llama-untied", HEAD_TOKENS);
+        Engine *original = open_engine(runtime, options);
+        options.end_row = (EndRow){true, END_TOKEN, .like = 1};
+        assert_false(stop_tokens_hold(&engine_model(original)->config.stops, END_TOKEN));
+        Engine *adapted = i / 2 ? adapt_as_peft(runtime, options, (PeftSettings){0}, 0)
+                                : adapt(runtime, options, (Lora){RANK, .only = true}, 0);
+        float outputs[2][ROWS * LENGTH] = {0};
+        evaluate_outputs(original, rows(), outputs[0]);
+        evaluate_outputs(adapted, rows(), outputs[1]);
+        for (int k = 0; k < ROWS * LENGTH; k++)
+            assert_near(outputs[1][k], outputs[0][k], 1e-6);
+        assert_int_equal(engine_model(adapted)->end_row == NULL, i / 2);
+        engine_destroy(adapted), engine_destroy(original);
+    }
+    close_runtime(runtime);
+}
+
+static void assert_same_outputs(Engine *actual, Engine *expected, double tolerance) {
+    float outputs[2][ROWS * LENGTH] = {0};
+    evaluate_outputs(actual, rows(), outputs[0]);
+    evaluate_outputs(expected, rows(), outputs[1]);
+    for (int i = 0; i < ROWS * LENGTH; i++)
+        assert_near(outputs[0][i], outputs[1][i], tolerance);
+}
+
+/* An actor and a critic go on from an adapter that has an end row, the reference stays at it, and
+ * the reward model is another adapter. Merging and adding differ by fp32's rounding. */
+static void check_one_base(const char *family, Placement placement) {
+    Runtime *runtime = open_lazy_runtime((RuntimeOptions){.swap_folder = scratch_path(".")});
+    EngineOptions policy = options_of(family, HEAD_TOKENS), scorer = policy;
+    scorer.head = HEAD_SCALAR;
+    scorer.initialisation.new_score = NEW_SCORE_RANDOM;
+    Engine *judge = adapt_as_peft(runtime, scorer, (PeftSettings){.rank = 2}, 2);
+    policy.end_row = (EndRow){true, END_TOKEN, .like = 1};
+    Engine *tuned = adapt(runtime, policy, (Lora){RANK, .only = true}, 2);
+    policy.end_row.wanted = false;
+    policy.adapter = scorer.adapter = save_adapter(tuned);
+    policy.keeps_adapter = scorer.keeps_adapter = true;
+    Engine *lone_critic = adapt_as_peft(runtime, scorer, (PeftSettings){0}, 2);
+
+    policy.memory.placement = scorer.memory.placement = placement;
+    Engine *actor = adapt_as_peft(runtime, policy, (PeftSettings){0}, 0);
+    policy.base_owner = scorer.base_owner = actor;
+    Engine *reference = open_engine(runtime, policy);
+    assert_same_outputs(reference, actor, 0);
+    learn(actor);
+    apply_update(actor);
+    Engine *critic = adapt_as_peft(runtime, scorer, (PeftSettings){0}, 2);
+    scorer.adapter = save_adapter(judge);
+    Engine *reward = open_engine(runtime, scorer);
+    assert_same_outputs(reference, tuned, 1e-5);
+    assert_same_outputs(reward, judge, 0);
+    assert_same_outputs(critic, lone_critic, 0);
+
+    scorer = (EngineOptions){"model", save(critic), .head = HEAD_SCALAR};
+    policy.base_owner = NULL;
+    policy.ema_source = actor;
+    Engine *merged = open_engine(runtime, scorer), *average = open_engine(runtime, policy);
+    assert_same_outputs(merged, critic, 1e-5);
+    assert_ok(engine_update_ema(average, 1));
+    assert_same_outputs(average, actor, 1e-5);
+    Engine *engines[] = {average, merged,      reward, critic, reference,
+                         actor,   lone_critic, tuned,  judge};
+    for (size_t i = 0; i < COUNT_OF(engines); i++)
+        engine_destroy(engines[i]);
+    close_runtime(runtime);
+}
+
+TEST(four_roles_on_one_base_compute_as_they_would_apart_wherever_it_lives) {
+    static const char *const families[] = {"llama3-tied", "neox", "opt-post-norm"};
+    for (Tier tier = 0; tier < TIER_COUNT; tier++)
+        check_one_base(families[tier], (Placement){tier, .optimizer = tier});
+}
+
+static double training_loss(Engine *engine) {
+    double loss = 0;
+    assert_ok(actor_train_sft(engine, rows(), 1, &loss));
+    return loss;
+}
+
+static void move_factors(Engine *engine, float *const *gradients, float step) {
+    const Model *model = engine_model(engine);
+    for (int i = 0; i < model->factor_count; i++) {
+        float *values = exported(engine, &model->factors[i], VIEW_MASTERS);
+        for (size_t k = 0; k < model->factors[i].extent.count; k++)
+            values[k] += step * gradients[i][k];
+        assert_ok(tensor_import(&model->factors[i], engine->store, values));
+        free(values);
+    }
+}
+
+/* The masks stay the same until the next update, so the loss has a slope along its gradient. A
+ * central difference in fp32 finds that to a few parts in a thousand. */
+TEST(under_dropout_the_gradient_is_the_slope_of_the_loss_and_evaluation_drops_nothing) {
+    static const char *const families[] = {"opt-post-norm", "qwen3_5"};
+    Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
+    for (size_t i = 0; i < COUNT_OF(families); i++) {
+        EngineOptions options = options_of(families[i], HEAD_TOKENS);
+        options.memory.recompute = i;
+        PeftSettings peft = {.rank = RANK, .alpha = 2, .dropout = 0.4, .modules = all_linear};
+        Engine *engine = adapt_as_peft(runtime, options, peft, 2);
+        options.adapter = save_adapter(engine);
+        options.keeps_adapter = true;
+        Engine *steady = adapt_as_peft(runtime, options, (PeftSettings){0}, 0);
+        assert_same_outputs(engine, steady, 0);
+        assert_below(1e-3, fabs(training_loss(engine) / training_loss(steady) - 1));
+
+        const Model *model = engine_model(engine);
+        float **gradients;
+        Update update;
+        assert_ok(ALLOC(gradients, model->factor_count));
+        for (int k = 0; k < model->factor_count; k++)
+            gradients[k] = exported(engine, &model->factors[k], VIEW_GRADIENTS);
+        assert_ok(engine_measure(engine, &update));
+        float step = 2e-3 / update.gradient_norm;
+        move_factors(engine, gradients, step);
+        double above = training_loss(engine);
+        move_factors(engine, gradients, -2 * step);
+        double slope = (above - training_loss(engine)) / (2 * step);
+        assert_near(slope / pow(update.gradient_norm, 2), 1, 5e-3);
+        for (int k = 0; k < model->factor_count; k++)
+            free(gradients[k]);
+        free(gradients);
+        engine_destroy(steady), engine_destroy(engine);
+    }
+    close_runtime(runtime);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(
@@ -412,13 +563,18 @@ int main(void) {
         cmocka_unit_test(
             one_step_moves_the_head_and_the_adapters_at_their_rates_and_the_base_not_at_all),
         cmocka_unit_test(frozen_matrices_have_no_gradient_and_no_moments),
-        cmocka_unit_test(an_engine_that_borrows_computes_as_the_model_began_and_holds_nothing),
+        cmocka_unit_test(
+            an_engine_that_borrows_computes_as_the_model_began_and_holds_only_its_score_head),
         cmocka_unit_test(an_average_follows_the_merged_weights),
         cmocka_unit_test(an_adapter_that_is_not_plain_lora_or_does_not_fit_is_refused_by_name),
         cmocka_unit_test(added_rows_start_at_the_mean_of_the_others_and_are_saved),
         cmocka_unit_test(an_update_below_the_step_of_16_bits_survives_merging_and_averaging),
         cmocka_unit_test(the_row_of_a_known_end_is_trained_only_if_it_is_like_another),
         cmocka_unit_test(a_state_without_an_end_row_resumes_as_the_model_that_it_was),
+        cmocka_unit_test(a_trained_row_is_never_replaced_though_no_config_names_its_token),
+        cmocka_unit_test(four_roles_on_one_base_compute_as_they_would_apart_wherever_it_lives),
+        cmocka_unit_test(
+            under_dropout_the_gradient_is_the_slope_of_the_loss_and_evaluation_drops_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
