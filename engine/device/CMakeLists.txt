@@ -4,7 +4,7 @@ find_library(DNNL_LIBRARY dnnl REQUIRED)
 # quartet_vector_kernels(VARIANT LANES [flags...]) builds cpu/vector/ as the target kernels_VARIANT.
 function(quartet_vector_kernels variant lanes)
   set(sources adam.c attention.c convolution.c decode.c delta_rule.c install.c matmul.c mixture.c
-    norm.c packed.c peaks.c pointwise.c rows.c softmax.c)
+    norm.c packed.c peaks.c pointwise.c quantized.c rows.c softmax.c)
   list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/engine/device/cpu/vector/)
   add_library(kernels_${variant} ${sources})
   target_compile_definitions(kernels_${variant} PRIVATE VARIANT=${variant} LANES=${lanes})
@@ -20,7 +20,7 @@ add_library(quartet_device cases.c check.c compare.c cost.c cpu/cpu.c cpu/refere
   cpu/reference_attention.c cuda/cards.c cuda/load.c full_size/build.c full_size/check.c
   full_size/runs.c full_size/timing.c full_size/workloads.c profile.c trial.c trial_ops.c)
 target_sources(quartet_device PRIVATE cpu/reference_mixture.c mixture_cases.c
-  cpu/reference_recurrent.c recurrent_cases.c)
+  cpu/reference_recurrent.c recurrent_cases.c quantized_cases.c)
 quartet_vector_kernels(portable 4)
 target_link_libraries(quartet_device PUBLIC quartet_base PRIVATE OpenMP::OpenMP_C kernels_portable)
 

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "engine/device/mixture_cases.h"
+#include "engine/device/quantized_cases.h"
 #include "engine/device/recurrent_cases.h"
 #include "engine/device/trial_ops.h"
 
@@ -355,5 +356,7 @@ const OpCase op_cases[] = {
     {"clamped activation", 2, clamped_glu_case},
     {"convolution", 4, convolution_case},
     {"delta rule", 3, delta_rule_case},
+    {"quantized product", 3, quantized_product_case},
+    {"quantized product by expert", 1, quantized_expert_case},
 };
 const int op_case_count = COUNT_OF(op_cases);

@@ -1,5 +1,7 @@
 #include "engine/device/cost.h"
 
+#include "engine/device/quantized.h"
+
 #include <math.h>
 
 const char *const op_names[] = {
@@ -9,7 +11,7 @@ const char *const op_names[] = {
 };
 
 static double bytes_of(Buf buf, double count) {
-    return buf.data ? count * type_size(buf.type) : 0;
+    return buf.data ? count * type_bytes(buf.type, QUANT_BLOCK) / QUANT_BLOCK : 0;
 }
 
 static Cost moving(double bytes) {

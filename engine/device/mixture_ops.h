@@ -84,6 +84,12 @@ typedef struct {
     bool add; /* out += */
 } ExpertProductOp;
 
+/* A quantized `b` has its stride in bytes, since experts do not lie whole blocks apart. */
+KERNEL_INLINE Buf expert_matrix(const ExpertProductOp *op, size_t expert) {
+    size_t unit = type_is_quantized(op->b.type) ? 1 : type_size(op->b.type);
+    return (Buf){(char *)op->b.data + expert * op->b_stride * unit, op->b.type};
+}
+
 /* gpt-oss's activation. `in` has a gate g and a value v in turn for each element of `out`, which is
  * g * sigmoid(alpha * g) * (v + 1), with g held below `limit` and v within it on both sides. */
 typedef struct {

@@ -52,7 +52,7 @@ typedef enum { MATMUL_BATCH, MATMUL_PREFILL, MATMUL_DECODE } MatmulUse;
 typedef struct {
     MatmulForm form;
     int m, n, k;
-    Buf a, b;
+    Buf a, b;   /* `b` may be quantized, unless the form is MATMUL_TN */
     Buf out;    /* [m, n] */
     Buf addend; /* optional, laid out as `out`, which it may be */
     Buf bias;   /* optional [n] */

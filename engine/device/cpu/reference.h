@@ -5,10 +5,13 @@
 
 #include "engine/device/cpu/kernels.h"
 #include "engine/device/dropout.h"
+#include "engine/device/quantized.h"
 
 /* Element i of an operand of any type; 0 if the operand is absent. */
 static inline double element(Buf buf, size_t i) {
     float value = 0;
+    if (type_is_quantized(buf.type))
+        return quantized_element(buf, i);
     if (buf.data)
         type_widen(&value, buf_at(buf, i).data, buf.type, 1);
     return value;

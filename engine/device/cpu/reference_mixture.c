@@ -113,7 +113,7 @@ void reference_expert_product(Stream *stream UNUSED, const ExpertProductOp *op) 
             double sum = (op->add ? *out : 0) + element(op->bias, expert * op->bias_stride + j);
             for (size_t p = 0; p < (size_t)op->k; p++)
                 sum += element(op->a, r * op->k + p) *
-                       element(op->b, expert * op->b_stride + j * op->k + p);
+                       element(expert_matrix(op, expert), j * op->k + p);
             *out = sum;
         }
 }

@@ -55,6 +55,10 @@ static __global__ void expert_product(ExpertProductOp op) {
 }
 
 void cuda_expert_product(Stream *stream, const ExpertProductOp *op) {
+    if (type_is_quantized(op->b.type)) {
+        cuda_quantized_rows(stream, op, op->add ? op->out : Buf{});
+        return;
+    }
     dim3 blocks(op->rows, CEIL_DIV(op->n, PRODUCT_WARPS * TILE_COLUMNS));
     launch(stream, expert_product, {blocks, PRODUCT_WARPS * WARP}, *op);
 }

@@ -1,6 +1,7 @@
 /* Products, through cuBLASLt. It reads our row-major matrices as their transposes, so it is asked
  * for the transpose of `out`: its first factor is our `b`, and its second our `a`. */
 #include "engine/device/cuda/module.h"
+#include "engine/device/quantized.h"
 
 #define TRY_BLAS(call)                                                                             \
     do {                                                                                           \
@@ -112,11 +113,9 @@ static bool misses_blas(const MatmulOp *op) {
     return is_aligned(op) || (double)op->m * op->n * op->k > 1 << 20;
 }
 
-void cuda_matmul(Stream *base, const MatmulOp *op) {
+static void dense_product(Stream *base, const MatmulOp *op) {
     static const char *const forms[] = {"NT", "NN", "TN"};
     CudaStream *stream = cuda_stream(base);
-    if (op->m == 0 || op->n == 0)
-        return;
     cublasStatus_t result =
         op->k == 0 || mixes_types(op) ? CUBLAS_STATUS_NOT_SUPPORTED : multiply(stream, op);
     if (result != CUBLAS_STATUS_NOT_SUPPORTED) {
@@ -132,4 +131,49 @@ void cuda_matmul(Stream *base, const MatmulOp *op) {
                        type_names[op->out.type], op->a_stride, op->out_stride,
                        op->bias.data ? ", a bias" : "", op->addend.data ? ", an addend" : "");
     cuda_plain_matmul(base, op);
+}
+
+static Buf columns_from(Buf optional, int column) {
+    return optional.data ? buf_at(optional, column) : optional;
+}
+
+/* The weights for a run of the result's columns are unpacked into the type of `a`, as bitsandbytes
+ * does it. A panel has all of k if it can, since `out` may be too narrow for a partial sum. */
+static void product_by_panels(Stream *stream, const MatmulOp *op) {
+    Buf room = {cuda_stream(stream)->panel, op->a.type};
+    int most = (int)(PANEL_BYTES / type_size(room.type) / QUANT_BLOCK);
+    int depth = MIN(op->k, most), width = most / depth * QUANT_BLOCK;
+    for (int column = 0; column < op->n; column += width)
+        for (int at = 0; at < op->k; at += depth) {
+            MatmulOp part = *op;
+            part.n = MIN(width, op->n - column);
+            part.k = MIN(depth, op->k - at);
+            part.a = buf_at(op->a, at);
+            part.b = room;
+            part.out = buf_at(op->out, column);
+            part.addend = at > 0 ? part.out : columns_from(op->addend, column);
+            part.bias = at > 0 ? (Buf){0} : columns_from(op->bias, column);
+            if (op->form == MATMUL_NT)
+                cuda_dequantize(stream, room, matrix_at(op->b, (size_t)column * op->k + at), part.n,
+                                part.k, op->k);
+            else
+                cuda_dequantize(stream, room, matrix_at(op->b, (size_t)at * op->n + column), part.k,
+                                part.n, op->n);
+            dense_product(stream, &part);
+        }
+}
+
+void cuda_matmul(Stream *stream, const MatmulOp *op) {
+    enum { FEW_ROWS = 16 };
+    if (op->m == 0 || op->n == 0)
+        return;
+    if (!type_is_quantized(op->b.type))
+        dense_product(stream, op);
+    else if (op->form == MATMUL_NT && op->m <= FEW_ROWS && op->a_stride == op->k)
+        cuda_quantized_rows(stream,
+                            &(ExpertProductOp){op->m, op->n, op->k, .a = op->a, op->b, op->bias,
+                                               .out = op->out, op->out_stride},
+                            op->addend);
+    else
+        product_by_panels(stream, op);
 }

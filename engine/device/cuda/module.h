@@ -37,7 +37,7 @@ typedef struct {
     char failure[512];           /* the first. Like CUDA's own, it concerns every stream. */
 } CudaDevice;
 
-enum { EVENT_RING = 256 };
+enum { EVENT_RING = 256, PANEL_BYTES = 16 << 20 };
 
 typedef struct {
     Stream base;
@@ -50,6 +50,7 @@ typedef struct {
 
     void *workspace; /* for one op at a time; a copy stream has none */
     size_t workspace_bytes;
+    void *panel; /* [PANEL_BYTES] likewise: quantized weights, unpacked for cuBLAS */
     cudaGraphExec_t recording;
 } CudaStream;
 
@@ -105,6 +106,11 @@ void cuda_own_attention_backward(Stream *stream, const AttentionBackwardOp *op);
 
 /* For the few products that cuBLAS does not offer. */
 void cuda_plain_matmul(Stream *stream, const MatmulOp *op);
+
+/* quantized.cu. Without `row_experts`, all rows are expert 0's. */
+void cuda_quantized_rows(Stream *stream, const ExpertProductOp *op, Buf addend);
+/* to[rows, width] = from[rows, width], whose rows start `stride` elements apart */
+void cuda_dequantize(Stream *stream, Buf to, Buf from, int rows, int width, int stride);
 
 #ifdef __cplusplus
 }

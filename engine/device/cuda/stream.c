@@ -21,6 +21,7 @@ static void destroy(Stream *base) {
     if (stream->handle)
         cudaStreamDestroy(stream->handle);
     device->release(device, MEMORY_DEVICE, stream->workspace, stream->workspace_bytes);
+    device->release(device, MEMORY_DEVICE, stream->panel, PANEL_BYTES);
     free(stream);
 }
 
@@ -31,6 +32,7 @@ static Status start(CudaStream *stream, StreamKind kind) {
         result = cudaEventCreateWithFlags(&stream->events[i], cudaEventDisableTiming);
     if (!cuda_note(device, "creating a stream", result) || kind == STREAM_COPY)
         return cuda_status(device);
+    TRY(device->base.allocate(&device->base, MEMORY_DEVICE, PANEL_BYTES, &stream->panel));
     stream->workspace_bytes = workspace_bytes(device);
     return device->base.allocate(&device->base, MEMORY_DEVICE, stream->workspace_bytes,
                                  &stream->workspace);

@@ -7,6 +7,7 @@
 #include <signal.h>
 
 #include "engine/device/cpu/vector/packed.h"
+#include "engine/device/cpu/vector/quantized.h"
 
 enum {
     FEW_ROWS = 64,
@@ -136,7 +137,7 @@ static void library_product(CpuStream *stream, const MatmulOp *op, bool add) {
     pthread_sigmask(SIG_SETMASK, &mask, NULL);
 }
 
-/* 16-bit weights go through the workspace, as many rows at a time as fit. */
+/* Narrower weights go through the workspace, as many rows at a time as fit. */
 static void widened_product(CpuStream *stream, const MatmulOp *op, bool add) {
     assert(op->form != MATMUL_TN);
     bool nt = op->form == MATMUL_NT;
@@ -148,7 +149,7 @@ static void widened_product(CpuStream *stream, const MatmulOp *op, bool add) {
 #pragma omp parallel for schedule(static) if (WORTH_THREADS(size))
         for (ptrdiff_t i = 0; i < size; i += LANES)
             store(stream->workspace + i, size - i,
-                  load_weights(op->b, (size_t)first * width + i, size - i));
+                  load_matrix(op->b, (size_t)first * width + i, size - i));
 
         MatmulOp panel = *op;
         panel.b = buf_f32(stream->workspace);
@@ -173,7 +174,7 @@ void KERNEL(matmul)(Stream *stream, const MatmulOp *op) {
     if (op->form == MATMUL_NT &&
         (op->use == MATMUL_DECODE || (op->use == MATMUL_BATCH && op->m <= FEW_ROWS))) {
         start_out(op, false);
-        add_few_rows(op);
+        (type_is_quantized(op->b.type) ? KERNEL(quantized_rows) : add_few_rows)(op);
         return;
     }
     if (beats_library(op) ||

@@ -147,7 +147,7 @@ void KERNEL(expert_product)(Stream *stream, const ExpertProductOp *op) {
                             op->n,
                             op->k,
                             .a = buf_at(op->a, (size_t)first * op->k),
-                            .b = buf_at(op->b, expert * op->b_stride),
+                            .b = expert_matrix(op, expert),
                             .out = out,
                             .addend = op->add ? out : (Buf){0},
                             .a_stride = op->k,

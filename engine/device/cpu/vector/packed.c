@@ -11,6 +11,7 @@
 #include <omp.h>
 
 #include "engine/device/cpu/vector/packed.h"
+#include "engine/device/cpu/vector/quantized.h"
 
 enum {
     STRIP = 4, /* its 12 sums, a panel's row and one input fill the 16 registers of AVX2 */
@@ -48,8 +49,8 @@ INLINE void pack_transposed(Block block, DataType type) {
             Vec square[LANES];
             UNROLL
             for (int i = 0; i < LANES; i++) {
-                __builtin_prefetch(buf_at(b, rows[i] + LANES * k + p).data, 0, 2);
-                square[i] = load_weights(b, rows[i] + p, block.depth - p);
+                __builtin_prefetch(matrix_at(b, rows[i] + LANES * k + p).data, 0, 2);
+                square[i] = load_matrix(b, rows[i] + p, block.depth - p);
             }
             transpose(square);
             UNROLL
@@ -72,8 +73,8 @@ INLINE void pack_straight(Block block, DataType type) {
             UNROLL
             for (int at = 0; at < PANEL; at += LANES) {
                 int left = block.columns - c - at;
-                __builtin_prefetch(buf_at(b, row + ROWS_AHEAD * n + c + at).data);
-                store(to + at, LANES, left > 0 ? load_weights(b, row + c + at, left) : splat(0));
+                __builtin_prefetch(matrix_at(b, row + ROWS_AHEAD * n + c + at).data);
+                store(to + at, LANES, left > 0 ? load_matrix(b, row + c + at, left) : splat(0));
             }
         }
     }
@@ -87,12 +88,7 @@ INLINE void pack_as(const Block *block, DataType type) {
 }
 
 static void pack_panels(const Block *block) {
-    if (block->op->b.type == TYPE_F32)
-        pack_as(block, TYPE_F32);
-    else if (block->op->b.type == TYPE_BF16)
-        pack_as(block, TYPE_BF16);
-    else
-        pack_as(block, TYPE_F16);
+    FOR_MATRIX_TYPE(block->op->b.type, pack_as(block, TYPE));
 }
 
 /* Rows of `a` from `row` on, within a block's run of k. `rows` is a constant after inlining. */
@@ -225,6 +221,8 @@ void KERNEL(packed_product)(CpuStream *stream, const MatmulOp *op) {
     bool by_slabs = op->form != MATMUL_NT;
     int threads = WORTH_THREADS((size_t)op->m * op->n * op->k / 16) ? omp_get_max_threads() : 1;
     int run = CEIL_DIV(op->k, CEIL_DIV(op->k, LONGEST_RUN)), panels = CEIL_DIV(op->n, PANEL);
+    if (type_is_quantized(op->b.type))
+        run = CEIL_DIV(run, LANES) * LANES;
     int blocks = CEIL_DIV(panels, (by_slabs ? LARGE_BLOCK_FLOATS : BLOCK_FLOATS) / (run * PANEL));
     if (!by_slabs || op->m < threads * SLAB)
         blocks = MIN(panels, CEIL_DIV(blocks, threads) * threads);
