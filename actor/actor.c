@@ -112,7 +112,7 @@ static void add_action_loss(const PolicyContext *step, Action action, double wei
 static void add_policy_loss(void *context, GroupOutputs group) {
     const PolicyContext *step = context;
     const Episode *e = &step->episodes[group.first];
-    if (step->update.mask_truncated && !e->stopped)
+    if (step->update.mask_truncated && episode_is_cut(e))
         return;
     int span = step->update.level == RATIO_TOKEN ? 1 : e->answer_length;
     double weight = step->weight / (step->update.type == POLICY_GRPO ? e->answer_length : 1);
@@ -126,7 +126,7 @@ static void add_policy_loss(void *context, GroupOutputs group) {
 int64_t actor_counted_tokens(const Rollout *rollout, bool mask_truncated) {
     int64_t tokens = 0;
     for (const Episode *e = rollout->episodes; e < rollout->episodes + rollout->count; e++)
-        tokens += e->stopped || !mask_truncated ? e->answer_length : 0;
+        tokens += mask_truncated && episode_is_cut(e) ? 0 : e->answer_length;
     return tokens;
 }
 

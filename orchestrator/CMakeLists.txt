@@ -9,6 +9,7 @@ add_library(quartet_orchestrator
   ppo/train.c ppo/unsupervised.c ppo/update.c
   infer/builtin_prompts.c infer/chat.c infer/episodes.c infer/eval.c infer/generate.c
   infer/inference.c infer/policy_evaluation.c infer/score.c infer/streaming_decoder.c
+  infer/turns.c
   output/checkpoint.c output/disk_space.c output/fingerprint.c output/output.c output/run_files.c
   output/run_state.c output/save_model.c
   metrics/event_file.c metrics/manifest.c metrics/metrics_file.c metrics/sample_log.c

@@ -1,164 +1,158 @@
 #include "reward/checker.h"
 
-#include <float.h>
 #include <math.h>
 #include <stdio.h>
 
 #include "base/interrupt.h"
-#include "base/json.h"
 #include "base/log.h"
 #include "data/chat/answer.h"
+#include "data/chat/observation.h"
+#include "reward/grader.h"
 #include "reward/redact.h"
-
-enum { SHOWN_BYTES = 120 };
+#include "reward/requests.h"
+#include "reward/subprocess.h"
 
 static Status at_program(const Checker *checker, Status status) {
     return AT(status, "--reward_command %s", redact_command(checker->options.command).text);
 }
 
-Status checker_open(Checker *checker, CheckerOptions options, const Encoder *policy, World *world,
-                    int episodes) {
-    *checker = (Checker){.options = options, .policy = policy, .world = world};
-    if (options.label_column && !options.url)
-        return FAIL(ERR_USAGE, "--reward_label_column is for a --reward_url; a --reward_command "
-                               "gets all the columns");
-    Status status = options.command && world->rank == 0 ? subprocess_check(options.command) : OK;
-    TRY(AT(status, "--reward_command"));
-    if (options.url)
-        TRY(http_client_open(&checker->server, options.url, options.timeout));
-    return ALLOC(checker->scores, episodes);
+static Status at_server(const Checker *checker, Status status) {
+    return AT(status == ERR_NETWORK ? ERR_CHECKER : status, "--reward_url %s",
+              redact_url(checker->options.url).text);
 }
 
-Status checker_start(Checker *checker) {
-    const char *command = checker->options.command;
-    Status status =
-        command && checker->world->rank == 0 ? subprocess_start(&checker->process, command) : OK;
-    return at_program(checker, status);
+static bool asks(const Checker *checker, const CheckerPool *pool) {
+    return pool && checker->world->rank == 0;
 }
 
-void checker_close(Checker *checker) {
-    subprocess_stop(&checker->process);
-    http_client_close(checker->server);
-    free(checker->scores);
-    text_free(&checker->request);
-    text_free(&checker->words);
-}
+/* ---- Before the first round ---- */
 
-/* ---- What both protocols share ---- */
-
-/* Moves checker->words to the request, as a JSON string. */
-static Status send_words(Checker *checker) {
-    json_write_string(&checker->request, text_str(&checker->words));
-    TRY(text_status(&checker->words));
-    text_clear(&checker->words);
+Status checker_check_options(const CheckerOptions *options) {
+    const char *flag = options->timeout > 0     ? "--reward_timeout"
+                       : options->workers > 0   ? "--reward_workers"
+                       : options->max_turns > 0 ? "--max_turns"
+                                                : NULL;
+    if (flag && !checker_is_external(options))
+        return FAIL(ERR_USAGE, "%s is for a --reward_command or a --reward_url", flag);
+    if (options->label_column && !options->url && !grader_needs_label(options->grader))
+        return FAIL(ERR_USAGE, "--reward_label_column is for a --reward_url, or a --reward_checker "
+                               "that compares; a --reward_command gets all the columns");
     return OK;
 }
 
-static Status parse_row(Str columns, cJSON **row) {
-    return json_parse(columns.length ? columns : str_from("{}"), "row", 1, row);
+Status checker_open(Checker *checker, CheckerOptions options, const Encoder *policy, World *world,
+                    int episodes) {
+    *checker = (Checker){options, policy, world,
+                         .reader = {options.max_turns > 0, .names = &checker->names}};
+    TRY(checker_check_options(&options));
+    if (options.timeout <= 0)
+        checker->options.timeout = DEFAULT_CHECKER_TIMEOUT;
+    if (options.workers > 1)
+        checker->batches = BATCHES_REFUSED;
+    if (options.grader != GRADER_NONE && checker_is_external(&options))
+        part_names_index(&checker->names, grader_names[options.grader]);
+    Status status = options.command && world->rank == 0 ? subprocess_check(options.command) : OK;
+    TRY(AT(status, "--reward_command"));
+    if (options.command)
+        TRY(checker_pool_open(&checker->program, &checker->options, false, episodes));
+    if (options.url)
+        TRY(checker_pool_open(&checker->server, &checker->options, true, episodes));
+    TRY(ALLOC(checker->observations, episodes));
+    checker->capacity = episodes;
+    return ALLOC(checker->verdicts, episodes);
 }
 
-/* A verdict of true or false counts as 1 or 0. */
-static bool add_score(const cJSON *value, double *score) {
-    *score += cJSON_IsBool(value) ? cJSON_IsTrue(value) : cJSON_GetNumberValue(value);
-    return fabs(*score) <= FLT_MAX;
-}
-
-/* Gives the reply's start as a JSON string, in the place of the request. */
-static const char *quote(Checker *checker, Str reply) {
-    Text *quoted = &checker->request;
-    text_clear(quoted);
-    json_write_string(quoted, (Str){reply.bytes, MIN(reply.length, SHOWN_BYTES)});
-    text_add(quoted, reply.length > SHOWN_BYTES ? "..." : "");
-    return text_str(quoted).bytes;
-}
-
-static Status refuse_reply(Checker *checker, Str reply, const char *wanted) {
-    const char *culprit = str_find(reply, "NaN")        ? ", with a NaN"
-                          : str_find(reply, "Infinity") ? ", with an Infinity"
-                                                        : "";
-    return FAIL(ERR_CHECKER, "it answered %s%s, where it must answer %s", quote(checker, reply),
-                culprit, wanted);
-}
-
-static bool take(Str *text, const char *start) {
-    if (!str_starts_with(*text, str_from(start)))
-        return false;
-    *text = str_after(*text, strlen(start));
-    return true;
-}
-
-/* Python's json module writes more than JSON: NaN and the infinities, which become null here, and
- * half of a surrogate pair, which stops being an escape. No text of a reply is used. */
-static void write_strict(Text *json, Str reply) {
-    for (bool quoted = false; reply.length > 0;) {
-        if (quoted && (take(&reply, "\\ud") || take(&reply, "\\\\") || take(&reply, "\\\""))) {
-            text_add(json, "?");
-        } else if (!quoted &&
-                   (take(&reply, "NaN") || take(&reply, "Infinity") || take(&reply, "-Infinity"))) {
-            text_add(json, "null");
-        } else {
-            quoted ^= reply.bytes[0] == '"';
-            text_append(json, (Str){reply.bytes, 1});
-            reply = str_after(reply, 1);
-        }
-    }
-}
-
-/* *parsed is NULL if the reply is not JSON. */
-static Status parse_reply(Checker *checker, Str reply, cJSON **parsed) {
-    write_strict(&checker->words, reply);
-    TRY(text_status(&checker->words));
-    Status status = json_parse(text_str(&checker->words), "reply", 1, parsed);
-    text_clear(&checker->words);
-    return status == ERR_INPUT ? OK : status;
-}
-
-/* ---- A program ---- */
-
-/* Our two keys win over the row's, which get a prefix. A prompt is not sent twice. */
-static void write_columns(Text *request, const cJSON *row) {
-    for (const cJSON *column = row->child; column; column = column->next) {
-        bool prompt = strcmp(column->string, "prompt") == 0;
-        if (prompt && cJSON_IsString(column))
-            continue;
-        text_add(request, ", ");
-        if (prompt || strcmp(column->string, "answer") == 0)
-            text_printf(request, "\"row_%s\": ", column->string);
-        else
-            json_write_key(request, column);
-        json_write_value(request, column);
-    }
-}
-
-static Status write_line(Checker *checker, const Episode *episode) {
-    Text *request = &checker->request;
+static Status check_row(const CheckerOptions *options, Str columns) {
+    const char *column = options->label_column;
     cJSON *row;
-    text_clear(request);
-    text_add(request, "{\"prompt\": ");
-    prompt_write_text(&checker->words, episode->prompt);
-    TRY(send_words(checker));
-    text_add(request, ", \"answer\": ");
-    TRY(tokenizer_decode(checker->policy->tokenizer, episode_words(episode),
-                         chat_answer_decoding(&checker->policy->chat), &checker->words));
-    TRY(send_words(checker));
-    TRY(parse_row(episode->columns, &row));
-    write_columns(request, row);
+    TRY(row_parse(columns, &row));
+    Status status =
+        column && !json_member(row, column)
+            ? FAIL(ERR_INPUT,
+                   "the row has no \"%s\"; add it, or name another --reward_label_column", column)
+            : grader_check_row(options, row);
     cJSON_Delete(row);
-    text_add(request, "}\n");
-    return text_status(request);
+    return status;
 }
 
-static Status ask_program(Checker *checker, const Episode *episode, double *score) {
-    Str reply;
-    cJSON *parsed;
-    TRY(write_line(checker, episode));
-    TRY(subprocess_ask(&checker->process, text_str(&checker->request), checker->options.timeout,
-                       &reply));
-    TRY(parse_reply(checker, reply, &parsed));
-    bool sound = add_score(json_member(parsed, "score"), score);
-    cJSON_Delete(parsed);
-    return sound ? OK : refuse_reply(checker, reply, "{\"score\": x} with a finite x");
+Status checker_check_rows(const Checker *checker, const Examples *prompts) {
+    const CheckerOptions *options = &checker->options;
+    bool needs_label = options->label_column || grader_needs_label(options->grader);
+    for (int i = 0; i < prompts->count && needs_label && prompts->items; i++) {
+        RowPlace place = rows_place(prompts->rows, prompts->items[i].row);
+        Status status = check_row(options, rows_columns(prompts->rows, prompts->items[i].row));
+        TRY(AT(status, "%s:%zu", place.file, place.line));
+    }
+    return OK;
+}
+
+Status checker_start(Checker *checker) {
+    if (checker->options.max_turns > 1)
+        TRY(encoder_fork(checker->policy, &checker->encoder));
+    if (asks(checker, checker->program))
+        TRY(at_program(checker, checker_pool_start(checker->program)));
+    return asks(checker, checker->server) ? at_server(checker, checker_pool_start(checker->server))
+                                          : OK;
+}
+
+/* ---- Asking, on the first rank ---- */
+
+static Request request_for(Checker *checker, CheckerPool *pool, int job) {
+    text_clear(&checker->words);
+    return (Request){&checker->options, checker->policy, checker_pool_request(pool, job),
+                     &checker->words};
+}
+
+static Outcomes outcomes_of(const Checker *checker, int first, int count) {
+    return (Outcomes){checker->rollout->episodes + first, checker->verdicts + first,
+                      checker->observations + first, count};
+}
+
+static bool posts_each(const Checker *checker) {
+    return asks(checker, checker->server) && checker->batches == BATCHES_REFUSED;
+}
+
+static int count_open(const Rollout *rollout) {
+    int count = 0;
+    for (int i = 0; i < rollout->count; i++)
+        count += rollout->episodes[i].open;
+    return count;
+}
+
+static void expect_each(CheckerPool *pool, const Rollout *rollout) {
+    for (int i = 0; i < rollout->count; i++)
+        if (rollout->episodes[i].open)
+            checker_pool_expect(pool, i, rollout->episodes[i].earlier_turns > 0);
+}
+
+void checker_begin_round(Checker *checker, const Rollout *rollout) {
+    assert(rollout->count <= checker->capacity);
+    checker->rollout = rollout;
+    for (int i = 0; i < rollout->count; i++) {
+        checker->verdicts[i] = (Verdict){0};
+        score_parts_clear(checker->verdicts[i].parts);
+        text_clear(&checker->observations[i]);
+    }
+    if (asks(checker, checker->program))
+        expect_each(checker->program, rollout);
+    if (posts_each(checker))
+        expect_each(checker->server, rollout);
+}
+
+static Status post(Checker *checker, int first, int count) {
+    TRY(request_write_body(request_for(checker, checker->server, first),
+                           checker->rollout->episodes + first, count));
+    checker_pool_submit(checker->server, first);
+    return OK;
+}
+
+Status checker_submit(Checker *checker, const Episode *episode) {
+    int job = (int)(episode - checker->rollout->episodes);
+    if (asks(checker, checker->program)) {
+        TRY(request_write_line(request_for(checker, checker->program, job), episode));
+        checker_pool_submit(checker->program, job);
+    }
+    return posts_each(checker) ? post(checker, job, 1) : OK;
 }
 
 /* Not ERR_CHECKER, since the steps that were made on its scores are not to be saved. */
@@ -168,174 +162,78 @@ static Status doubt_earlier_scores(void) {
                            "one line for each, and anything else to stderr");
 }
 
-static Status score_by_program(Checker *checker, const Rollout *rollout) {
-    for (int i = 0; i < rollout->count; i++) {
-        Status status = ask_program(checker, &rollout->episodes[i], &checker->scores[i]);
-        if (checker->process.surplus && i == 0 && checker->has_scored)
-            return doubt_earlier_scores();
-        TRY(status);
+static Status hear_program(Checker *checker) {
+    Status status = OK;
+    for (int i = 0; i < checker->rollout->count && status == OK; i++) {
+        Str reply;
+        if (checker->rollout->episodes[i].open &&
+            (status = checker_pool_wait(checker->program, i, &reply)) == OK)
+            status = reply_read_line(&checker->reader, reply, outcomes_of(checker, i, 1));
     }
-    checker->has_scored = true;
-    return OK;
-}
-
-/* A last word that is no score does no harm. */
-static Status finish_program(Checker *checker) {
-    Str rest;
-    cJSON *parsed;
-    TRY(subprocess_drain(&checker->process, &rest));
-    TRY(parse_reply(checker, (Str){rest.bytes, strcspn(rest.bytes, "\n")}, &parsed));
-    bool scored = json_member(parsed, "score");
-    cJSON_Delete(parsed);
-    return scored ? doubt_earlier_scores() : OK;
-}
-
-/* ---- A server ---- */
-
-static Status write_tokens(Checker *checker, Tokens tokens) {
-    TRY(tokenizer_decode(checker->policy->tokenizer, tokens, (DecodeOptions){0}, &checker->words));
-    return send_words(checker);
-}
-
-static Status write_query(Checker *checker, const Episode *e) {
-    return write_tokens(checker, (Tokens){e->ids, e->prompt_length + e->answer_length});
-}
-
-static Status write_prompt(Checker *checker, const Episode *e) {
-    return write_tokens(checker, (Tokens){e->ids, e->prompt_length});
-}
-
-Status checker_check_rows(const Checker *checker, const Examples *prompts) {
-    const char *column = checker->options.label_column;
-    for (int i = 0; i < prompts->count && column && prompts->items; i++) {
-        cJSON *row;
-        TRY(parse_row(rows_columns(prompts->rows, prompts->items[i].row), &row));
-        bool labelled = json_member(row, column);
-        cJSON_Delete(row);
-        if (labelled)
-            continue;
-        RowPlace place = rows_place(prompts->rows, prompts->items[i].row);
-        return FAIL(ERR_INPUT,
-                    "%s:%zu: the row has no \"%s\"; add it, or name another --reward_label_column",
-                    place.file, place.line, column);
-    }
-    return OK;
-}
-
-static Status write_label(Checker *checker, const Episode *episode) {
-    const char *column = checker->options.label_column;
-    cJSON *row;
-    TRY(parse_row(episode->columns, &row));
-    const cJSON *label = json_member(row, column ? column : "label");
-    if (!label && !column)
-        label = json_member(row, "answer");
-    if (label)
-        json_write_value(&checker->request, label);
-    else
-        text_add(&checker->request, "\"\"");
-    cJSON_Delete(row);
-    return OK;
-}
-
-static Status write_row(Checker *checker, const Episode *episode) {
-    text_append(&checker->request, episode->columns.length ? episode->columns : str_from("{}"));
-    return OK;
-}
-
-static Status write_body(Checker *checker, const Episode *episodes, int count) {
-    static const struct {
-        const char *key;
-        Status (*write)(Checker *checker, const Episode *episode);
-    } lists[] = {{"query", write_query},
-                 {"prompts", write_prompt},
-                 {"labels", write_label},
-                 {"rows", write_row}};
-    Text *request = &checker->request;
-    text_clear(request);
-    for (size_t list = 0; list < COUNT_OF(lists); list++) {
-        text_printf(request, "%s\"%s\": [", list ? "], " : "{", lists[list].key);
-        for (int i = 0; i < count; i++) {
-            text_add(request, i ? ", " : "");
-            TRY(lists[list].write(checker, &episodes[i]));
-        }
-    }
-    text_add(request, "]}");
-    return text_status(request);
-}
-
-/* *answered is how many rewards the reply has, and 0 if the server gave none. */
-static Status add_rewards(Checker *checker, Str reply, const cJSON *parsed, double *scores,
-                          int count, int *answered) {
-    const char *wanted = "{\"rewards\": [...]} with a finite number for each query";
-    const cJSON *rewards = cJSON_IsNumber(parsed) ? parsed : json_member(parsed, "rewards");
-    if (!rewards)
-        return refuse_reply(checker, reply, wanted);
-    const cJSON *reward = cJSON_IsArray(rewards) ? rewards->child : rewards;
-    *answered = cJSON_IsArray(rewards) ? cJSON_GetArraySize(rewards) : 1;
-    if (*answered != count)
-        return FAIL(ERR_CHECKER, "it gave %d reward%s for %d quer%s; it must give one for each",
-                    *answered, *answered == 1 ? "" : "s", count, count == 1 ? "y" : "ies");
-    for (int i = 0; i < count; i++, reward = reward->next)
-        if (!add_score(reward, &scores[i]))
-            return refuse_reply(checker, reply, wanted);
-    return OK;
+    return status != OK && checker_pool_cancel(checker->program) ? doubt_earlier_scores() : status;
 }
 
 /* A server's complaint may repeat the address that it was asked at. */
 static void add_complaint(Checker *checker, Str reply) {
+    text_clear(&checker->words);
     text_append(&checker->words, reply);
     redact_url_in_text(checker->options.url, &checker->words);
     status_set_message("%s; it said %s", status_message(),
-                       quote(checker, text_str(&checker->words)));
-    text_clear(&checker->words);
+                       reply_quote(&checker->reader, text_str(&checker->words)));
 }
 
-static Status ask_server(Checker *checker, const Rollout *rollout, int first, int count,
-                         int *answered) {
+static Status hear_post(Checker *checker, int first, int count, int *answered) {
     Str reply;
-    cJSON *parsed;
+    Status status = checker_pool_wait(checker->server, first, &reply);
     *answered = 0;
-    TRY(write_body(checker, rollout->episodes + first, count));
-    Status status = http_client_post(checker->server, text_str(&checker->request), &reply);
     if (status != OK && reply.length > 0)
         add_complaint(checker, reply);
     TRY(status);
-    TRY(parse_reply(checker, reply, &parsed));
-    status = add_rewards(checker, reply, parsed, checker->scores + first, count, answered);
-    cJSON_Delete(parsed);
-    return status;
+    return reply_read_body(&checker->reader, reply, outcomes_of(checker, first, count), answered);
 }
 
 /* OpenRLHF's client once sent batches, which a model scores faster, and now sends single queries.
  * There are servers for each, and the first batch tells which this is. */
-static Status score_by_server(Checker *checker, const Rollout *rollout) {
-    int answered;
-    if (checker->batches != BATCHES_REFUSED && rollout->count > 1) {
-        Status status = ask_server(checker, rollout, 0, rollout->count, &answered);
-        if (status == OK)
-            checker->batches = BATCHES_TAKEN;
-        if (status != ERR_CHECKER || checker->batches == BATCHES_TAKEN || answered > 1)
-            return status;
-        log_note("scores: the server gets one query at a time, since it failed on a batch: %s",
-                 status_message());
-        checker->batches = BATCHES_REFUSED;
-    }
-    for (int i = 0; i < rollout->count; i++)
-        TRY(ask_server(checker, rollout, i, 1, &answered));
+static Status ask_in_one_batch(Checker *checker) {
+    const Rollout *rollout = checker->rollout;
+    bool alone = count_open(rollout) == 1;
+    int first = 0, answered;
+    while (!rollout->episodes[first].open)
+        first++;
+    int count = alone ? 1 : rollout->count - first;
+    checker_pool_expect(checker->server, first, false);
+    TRY(post(checker, first, count));
+    Status status = hear_post(checker, first, count, &answered);
+    if (status == OK && !alone)
+        checker->batches = BATCHES_TAKEN;
+    if (status != ERR_CHECKER || alone || checker->batches == BATCHES_TAKEN || answered > 1)
+        return status;
+    log_note("scores: the server gets one query at a time, since it failed on a batch: %s",
+             status_message());
+    checker->batches = BATCHES_REFUSED;
+    checker_pool_reset(checker->server);
+    expect_each(checker->server, rollout);
+    for (int i = first; i < rollout->count; i++)
+        TRY(rollout->episodes[i].open ? post(checker, i, 1) : OK);
     return OK;
 }
 
-/* ---- All ranks ---- */
-
-static Status ask(Checker *checker, const Rollout *rollout) {
-    const CheckerOptions *options = &checker->options;
-    memset(checker->scores, 0, rollout->count * sizeof *checker->scores);
-    if (options->command)
-        TRY(at_program(checker, score_by_program(checker, rollout)));
-    Status status = options->url ? score_by_server(checker, rollout) : OK;
-    return AT(status == ERR_NETWORK ? ERR_CHECKER : status, "--reward_url %s",
-              redact_url(options->url).text);
+static Status hear_server(Checker *checker) {
+    if (!posts_each(checker))
+        TRY(ask_in_one_batch(checker));
+    for (int i = 0; i < checker->rollout->count && posts_each(checker); i++)
+        if (checker->rollout->episodes[i].open)
+            TRY(hear_post(checker, i, 1, &(int){0}));
+    return OK;
 }
+
+static Status hear(Checker *checker) {
+    if (asks(checker, checker->program))
+        TRY(at_program(checker, hear_program(checker)));
+    return asks(checker, checker->server) ? at_server(checker, hear_server(checker)) : OK;
+}
+
+/* ---- All ranks ---- */
 
 /* The others wait for the first rank's outcome, however long it takes, and make it theirs. */
 static Status share_outcome(World *world, Status status) {
@@ -350,25 +248,132 @@ static Status share_outcome(World *world, Status status) {
     return outcome.status == OK ? OK : FAIL(outcome.status, "%s", outcome.message);
 }
 
-static Status score(void *context, Rollout *rollout) {
-    Checker *checker = context;
-    Status status = checker->world->rank == 0 ? ask(checker, rollout) : OK;
+static Status share_text(World *world, Text *text) {
+    world_broadcast(world, &text->length, sizeof text->length, 0);
+    if (text->length == 0)
+        return OK;
+    TRY(GROW(text->bytes, text->capacity, text->length + 1));
+    world_broadcast(world, text->bytes, text->length + 1, 0);
+    return OK;
+}
+
+static Status share_verdicts(Checker *checker, const Rollout *rollout) {
+    World *world = checker->world;
+    Status status = hear(checker);
     if (status == ERR_CHECKER && interrupt_wanted()) /* a scheduler signals the whole job */
         status = ERR_STOPPED;
-    TRY(share_outcome(checker->world, status));
-    world_broadcast(checker->world, checker->scores, rollout->count * sizeof *checker->scores, 0);
+    TRY(share_outcome(world, status));
+    world_broadcast(world, &checker->names, sizeof checker->names, 0);
+    world_broadcast(world, checker->verdicts, rollout->count * sizeof(Verdict), 0);
+    for (int i = 0; i < rollout->count && checker->reader.has_turns; i++)
+        TRY(rollout->episodes[i].open ? share_text(world, &checker->observations[i]) : OK);
+    return OK;
+}
+
+/* Sets checker->words to the latest turn. */
+static Status decode_turn(Checker *checker, const Episode *episode) {
+    text_clear(&checker->words);
+    return tokenizer_decode(checker->policy->tokenizer, episode_words(episode),
+                            chat_answer_decoding(&checker->policy->chat), &checker->words);
+}
+
+/* The episode stays open if the observation leaves room for a token. */
+static Status observe(Checker *checker, Episode *episode, Str turns) {
+    Encoder *encoder = &checker->encoder;
+    int32_t last = episode->ids[episode_length(episode) - 1];
+    TRY(decode_turn(checker, episode));
+    Str written = text_str(&checker->words);
+    Observation observation = {episode->prompt, written, episode->at_stop_string ? -1 : last,
+                               turns};
+    text_clear(&checker->between);
+    Status status =
+        observation_render(&encoder->chat, observation, &encoder->rendering, &checker->between);
+    checker->ids.count = 0;
+    if (status == OK)
+        status = encode_continuation(encoder, last, text_str(&checker->between), &checker->ids);
+    TRY(AT(status == ERR_INPUT ? ERR_CHECKER : status, "a checker's observation"));
+    if (checker->ids.count >= (size_t)episode_room(episode))
+        return OK;
+    conversation_add(&episode->history, (Turn){SPEAKER_ASSISTANT, .words = written});
+    text_append(&episode->history, turns);
+    episode_observe(episode, (Tokens){checker->ids.ids, (int)checker->ids.count});
+    return text_status(&episode->history);
+}
+
+/* A call that got no result is no answer. Beside other sources, the grade is also the first part.
+ */
+static Status grade(Checker *checker, const Episode *episode, Verdict *verdict) {
+    cJSON *row;
+    bool passes = false;
+    TRY(decode_turn(checker, episode));
+    TRY(row_parse(episode->columns, &row));
+    Status status = episode->unscored
+                        ? OK
+                        : grader_judge(&checker->options, text_str(&checker->words), row, &passes);
+    cJSON_Delete(row);
+    verdict->score += passes;
+    if (checker_is_external(&checker->options))
+        verdict->parts[0] = score_part_add(verdict->parts[0], passes);
+    return status;
+}
+
+static Status settle(Checker *checker, Episode *episode, Verdict *verdict, Str observation) {
+    episode->open = false;
+    if (observation.length > 0 && episode_may_go_on(episode, checker->options.max_turns))
+        TRY(observe(checker, episode, observation));
+    episode->unscored = !episode->open && observation.length > 0 && !verdict->scored;
+    if (!episode->open && checker->options.grader != GRADER_NONE)
+        TRY(grade(checker, episode, verdict));
+    episode->score = episode->checker_score += verdict->score;
+    for (int i = 0; i < checker->names.count; i++)
+        episode->parts[i] = score_part_add(episode->parts[i], verdict->parts[i]);
+    return OK;
+}
+
+Status checker_end_round(Checker *checker, Rollout *rollout) {
+    if (checker_is_external(&checker->options))
+        TRY(share_verdicts(checker, rollout));
     for (int i = 0; i < rollout->count; i++)
-        rollout->episodes[i].score = checker->scores[i];
+        if (rollout->episodes[i].open)
+            TRY(settle(checker, &rollout->episodes[i], &checker->verdicts[i],
+                       text_str(&checker->observations[i])));
+    return OK;
+}
+
+/* ---- After the last ---- */
+
+/* A last word that is no score does no harm. */
+static Status finish_program(Checker *checker) {
+    text_clear(&checker->words);
+    TRY(checker_pool_drain(checker->program, &checker->words));
+    for (const char *line = checker->words.bytes, *end; (end = strchr(line, '\n'));
+         line = end + 1) {
+        bool surplus;
+        TRY(reply_has_verdict(&checker->reader, (Str){line, (size_t)(end - line)}, &surplus));
+        if (surplus)
+            return doubt_earlier_scores();
+    }
     return OK;
 }
 
 Status checker_finish(Checker *checker) {
-    if (!checker->options.command)
+    if (!checker->program)
         return OK;
-    Status status = checker->world->rank == 0 ? finish_program(checker) : OK;
+    Status status = asks(checker, checker->program) ? finish_program(checker) : OK;
     return share_outcome(checker->world, at_program(checker, status));
 }
 
-RewardSource checker_source(Checker *checker) {
-    return (RewardSource){score, checker};
+void checker_close(Checker *checker) {
+    checker_pool_close(checker->program);
+    checker_pool_close(checker->server);
+    for (int i = 0; i < checker->capacity; i++)
+        text_free(&checker->observations[i]);
+    free(checker->observations);
+    free(checker->verdicts);
+    encoder_free(&checker->encoder);
+    text_free(&checker->reader.scratch);
+    text_free(&checker->words);
+    text_free(&checker->between);
+    token_list_free(&checker->ids);
+    *checker = (Checker){0};
 }

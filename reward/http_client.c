@@ -2,6 +2,8 @@
 
 #include <curl/curl.h>
 #include <poll.h>
+#include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,6 +21,8 @@ struct HttpClient {
     struct curl_slist *headers;
     RedactedName name;
     double timeout;
+    WarningSink warnings;
+    atomic_bool cancelled;
     Text reply;
     char curl_error[CURL_ERROR_SIZE];
 };
@@ -29,17 +33,22 @@ static size_t on_body(const char *bytes, size_t size, size_t count, void *contex
     return reply->failed || reply->length > LONGEST_REPLY ? 0 : size * count;
 }
 
-#define UNUSED __attribute__((unused))
-static int on_progress(void *context UNUSED, curl_off_t to_receive UNUSED,
-                       curl_off_t received UNUSED, curl_off_t to_send UNUSED,
-                       curl_off_t sent UNUSED) {
-    return interrupt_wanted();
+static bool gives_up(const HttpClient *client) {
+    return interrupt_wanted() || client->cancelled;
 }
 
-Status http_client_open(HttpClient **opened, const char *url, double timeout) {
+#define UNUSED __attribute__((unused))
+static int on_progress(void *client, curl_off_t to_receive UNUSED, curl_off_t received UNUSED,
+                       curl_off_t to_send UNUSED, curl_off_t sent UNUSED) {
+    return gives_up(client);
+}
+
+Status http_client_open(HttpClient **opened, const char *url, double timeout,
+                        WarningSink warnings) {
     TRY(ALLOC(*opened, 1));
     HttpClient *client = *opened;
     client->timeout = timeout;
+    client->warnings = warnings;
     client->name = redact_url(url);
     if (strncmp(client->name.text, "http://", 7) != 0 &&
         strncmp(client->name.text, "https://", 8) != 0)
@@ -60,7 +69,9 @@ Status http_client_open(HttpClient **opened, const char *url, double timeout) {
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, &client->reply);
     curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
+    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, client);
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     return OK;
 }
 
@@ -71,6 +82,10 @@ void http_client_close(HttpClient *client) {
     curl_slist_free_all(client->headers);
     text_free(&client->reply);
     free(client);
+}
+
+void http_client_cancel(HttpClient *client) {
+    client->cancelled = true;
 }
 
 static Status post(HttpClient *client, bool *transient) {
@@ -111,9 +126,12 @@ static Status pause_after(const HttpClient *client, int tries) {
                     "%s, and asks for a pause of %lld s; raise --reward_timeout to wait",
                     status_message(), (long long)asked);
     double seconds = MAX((double)asked, FIRST_PAUSE_SECONDS * (1 << (tries - 1)));
-    log_warning("%s: %s; trying again in %g s", client->name.text, status_message(), seconds);
+    char warning[1024];
+    snprintf(warning, sizeof warning, "%s: %s; trying again in %g s", client->name.text,
+             status_message(), seconds);
+    client->warnings.warn(client->warnings.context, warning);
     for (double end = clock_seconds() + seconds; clock_seconds() < end;) {
-        if (interrupt_wanted())
+        if (gives_up(client))
             return FAIL(ERR_STOPPED, "stopped while waiting for it");
         poll(NULL, 0, POLL_MILLISECONDS);
     }

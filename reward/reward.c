@@ -11,19 +11,7 @@ Status reward_score(RewardSource model, Rollout *rollout) {
     if (!isfinite(reward_mean_score(rollout)))
         return FAIL(ERR_NUMERIC, "the reward model gave a score that is not finite; train it "
                                  "again at a lower learning rate");
-    return OK;
-}
-
-Status reward_score_both(RewardSource model, RewardSource checker, Rollout *rollout) {
-    Episode *end = rollout->episodes + rollout->count;
-    if (checker.score)
-        TRY(checker.score(checker.context, rollout));
-    for (Episode *e = rollout->episodes; e < end; e++)
-        e->checker_score = checker.score ? e->score : 0;
-    if (!model.score)
-        return OK;
-    TRY(reward_score(model, rollout));
-    for (Episode *e = rollout->episodes; e < end; e++)
+    for (Episode *e = rollout->episodes; e < rollout->episodes + rollout->count; e++)
         e->score += e->checker_score;
     return OK;
 }
@@ -98,5 +86,5 @@ void reward_add_scores(RewardShaping shaping, Rollout *rollout) {
         e->rewards[e->answer_length - 1] +=
             clamp(score_range_clip(&shaping.range, e->score) - shaping.offset, -shaping.clip,
                   shaping.clip) -
-            (e->stopped ? 0 : shaping.unfinished_penalty);
+            (episode_is_cut(e) ? shaping.unfinished_penalty : 0);
 }

@@ -1,4 +1,4 @@
-/* Where scores come from, and how a score becomes a reward. */
+/* How a model scores, and how a score becomes a reward. */
 #pragma once
 
 #include "base/rollout.h"
@@ -9,10 +9,8 @@ typedef struct {
     void *context;
 } RewardSource;
 
-/* Asks the model's source, and refuses a score that is not finite. */
+/* Sets each score to the model's plus the checker's, and refuses one that is not finite. */
 MUST_USE Status reward_score(RewardSource model, Rollout *rollout);
-/* Sets the scores to the sum of the two, and the checker's part of each. Either may be absent. */
-MUST_USE Status reward_score_both(RewardSource model, RewardSource checker, Rollout *rollout);
 
 double reward_mean_score(const Rollout *rollout);
 double reward_mean_checker_score(const Rollout *rollout);

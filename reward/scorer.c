@@ -48,21 +48,29 @@ void scorer_free(Scorer *scorer) {
 
 /* The answer as a row would hold it, so that the reward model's own template can render it. */
 static Status read_answer(Scorer *scorer, const Episode *episode) {
+    const Chat *chat = &scorer->policy->chat;
+    bool has_turns = episode->history.length > 0 && chat_frames(chat, episode->prompt);
+    Tokens words = has_turns ? episode_words(episode) : episode_all_words(episode);
     text_clear(&scorer->written);
     text_clear(&scorer->answer);
-    TRY(tokenizer_decode(scorer->policy->tokenizer, episode_words(episode),
-                         chat_answer_decoding(&scorer->policy->chat), &scorer->written));
-    chat_read_answer(&scorer->policy->chat, episode->prompt, text_str(&scorer->written),
-                     scorer->same_template, &scorer->answer);
+    TRY(tokenizer_decode(scorer->policy->tokenizer, words, chat_answer_decoding(chat),
+                         &scorer->written));
+    if (has_turns)
+        chat_read_turns(chat, episode->prompt, text_str(&episode->history),
+                        text_str(&scorer->written), &scorer->answer);
+    else
+        chat_read_answer(chat, episode->prompt, text_str(&scorer->written), scorer->same_template,
+                         &scorer->answer);
     return text_status(&scorer->answer);
 }
 
 /* Sets scorer->text_ids. */
 static Status spell(Scorer *scorer, const Episode *episode, Fit *fit) {
     TokenList *ids = &scorer->text_ids;
-    Tokens words = episode_words(episode);
+    Tokens words = episode_all_words(episode);
     ids->count = 0;
-    if (reads_text(scorer)) {
+    /* Calls and their results come back from text even less than thoughts do. */
+    if (episode->history.length > 0 ? scorer->foreign : reads_text(scorer)) {
         TRY(read_answer(scorer, episode));
         return encode_scored(scorer->encoder, episode->prompt, text_str(&scorer->answer),
                              scorer->limit, ids, fit);
@@ -72,7 +80,7 @@ static Status spell(Scorer *scorer, const Episode *episode, Fit *fit) {
         if (episode->ids[i] < scorer->encoder->vocabulary)
             TRY(token_list_push(ids, episode->ids[i]));
     const Chat *chat = &scorer->encoder->chat;
-    int32_t last = episode->ids[episode->prompt_length + episode->answer_length - 1];
+    int32_t last = episode->ids[episode_length(episode) - 1];
     int32_t end = episode->stopped && chat_stops_at(chat, last) ? last : chat->terminator;
     return encode_close_scored(scorer->encoder, end, episode->prompt_length, scorer->limit, ids,
                                fit);

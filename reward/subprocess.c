@@ -178,7 +178,7 @@ static Status exchange(Subprocess *process, Str *line, double timeout) {
         /* In this order, what it wrote before it read is seen no later than that it has read. */
         struct pollfd ends[] = {{line->length > 0 ? process->input : -1, POLLOUT, 0},
                                 {process->output, POLLIN, 0}};
-        if (interrupt_wanted())
+        if (interrupt_wanted() || process->cancelled)
             return FAIL(ERR_STOPPED, "stopped while waiting for it");
         if (clock_seconds() >= deadline)
             return FAIL(ERR_CHECKER,
@@ -211,32 +211,34 @@ Status subprocess_ask(Subprocess *process, Str line, double timeout, Str *reply)
     return !whole || reply->length + 1 < all.length ? refuse_surplus(process) : OK;
 }
 
-static void end_input(Subprocess *process) {
-    if (process->input >= 0)
-        close(process->input);
+void subprocess_end_input(Subprocess *process) {
+    if (process->pid == 0 || process->input < 0)
+        return;
+    close(process->input);
     process->input = -1;
+    process->leave_by = clock_seconds() + GRACE_SECONDS;
 }
 
 Status subprocess_drain(Subprocess *process, Str *rest) {
-    double deadline = clock_seconds() + GRACE_SECONDS + 2 * process->slowest;
     char bytes[4096];
-    end_input(process);
     text_clear(&process->reply);
-    for (ssize_t count = -1; count && clock_seconds() < deadline;) {
+    process->leave_by += GRACE_SECONDS + 2 * process->slowest;
+    ssize_t count = -1;
+    do {
         struct pollfd output = {process->output, POLLIN, 0};
         if (poll(&output, 1, POLL_MILLISECONDS) > 0 &&
             (count = read(process->output, bytes, sizeof bytes)) > 0 &&
             process->reply.length < LONGEST_REPLY)
             text_append(&process->reply, (Str){bytes, count});
-    }
+    } while (count && clock_seconds() < process->leave_by);
     *rest = text_str(&process->reply);
     return text_status(&process->reply);
 }
 
 void subprocess_stop(Subprocess *process) {
     if (process->pid > 0) {
-        end_input(process);
-        exits_within(process, GRACE_SECONDS, &(siginfo_t){0});
+        subprocess_end_input(process);
+        exits_within(process, process->leave_by - clock_seconds(), &(siginfo_t){0});
         close(process->output);
         kill(-process->pid, SIGKILL);
         waitpid(process->pid, NULL, 0);

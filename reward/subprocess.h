@@ -7,6 +7,7 @@
  * with the line before and cannot answer this one, so whatever it has written is surplus. */
 #pragma once
 
+#include <stdatomic.h>
 #include <sys/types.h>
 
 #include "base/text.h"
@@ -16,8 +17,10 @@ typedef struct {
     pid_t pid;
     int input, output; /* our ends of its stdin and stdout */
     Text reply;
-    bool surplus;   /* it has written something that answers no line */
-    double slowest; /* of its replies, in seconds */
+    bool surplus;          /* it has written something that answers no line */
+    double slowest;        /* of its replies, in seconds */
+    double leave_by;       /* once its input has ended, in clock_seconds() */
+    atomic_bool cancelled; /* by another thread, which ends the wait for a reply */
 } Subprocess;
 
 /* Finds a mistyped name or a missing interpreter without running anything. */
@@ -30,7 +33,9 @@ MUST_USE Status subprocess_start(Subprocess *process, const char *command);
  * Whatever the child does wrong is ERR_CHECKER, with a message that calls it "it". */
 MUST_USE Status subprocess_ask(Subprocess *process, Str line, double timeout, Str *reply);
 
-/* Ends its input, and gives all that it writes until it leaves. If it reads ahead, as a relay does,
+void subprocess_end_input(Subprocess *process);
+
+/* After that, gives all that it writes until it leaves. If it reads ahead, as a relay does,
  * only this shows a reply too many. */
 MUST_USE Status subprocess_drain(Subprocess *process, Str *rest);
 

@@ -169,7 +169,7 @@ static Status inherit(CommandLine *line, const Flag *flag, const cJSON *value, O
     bool on = cJSON_IsTrue(value) || (word && strcmp(word, "on") == 0);
     Words words;
     if (flag->secret) /* a checkpoint is no place to take a command from */
-        return !on || ppo_has_checker(&line->settings.ppo)
+        return !on || checker_is_external(&line->settings.ppo.checker)
                    ? OK
                    : FAIL(ERR_USAGE, "the run has a --%s, which is never stored; pass it again",
                           flag->name);

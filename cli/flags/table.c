@@ -369,10 +369,19 @@ const Flag flags[] = {
      .help = "a program that reads a JSON line for each answer, and writes {\"score\": x}"},
     {"reward_url", RL, WARN_IF_CHANGED, TEXT(ppo.checker.url), .secret = true,
      .help = "a server that scores answers, in OpenRLHF's remote reward protocol"},
+    {"reward_checker", RL, WARN_IF_CHANGED, CHOICE(ppo.checker.grader, grader_names),
+     .help = "a built-in checker, which scores 1 or 0: the answer's final number is the label's, its "
+             "text is the label, or it is valid JSON"},
     {"reward_label_column", RL, WARN_IF_CHANGED, TEXT(ppo.checker.label_column),
-     .help = "the column that the server gets as labels (default: label, or else answer)"},
+     .help = "the column of labels, for the server and for --reward_checker (default: label, or else answer)"},
     {"reward_timeout", RL, INHERITED, NUMBER(ppo.checker.timeout, 0.001, 1e6), .initial = AUTO,
      .help = "seconds to wait for the program's next score, or for the server's reply (default: 180)"},
+    {"reward_workers", RL, INHERITED, INTEGER(ppo.checker.workers, 1, 256), .initial = AUTO,
+     .help = "copies of the program, or requests to the server at a time (default: 1, which gets the "
+             "answers in order)"},
+    {"max_turns", RL, WARN_IF_CHANGED, COUNT(ppo.checker.max_turns), .initial = AUTO,
+     .help = "the most turns of an episode; the checker may then answer with an observation, and the "
+             "model goes on (default: one answer and its score)"},
 
     HEADING("LoRA"),
     {"use_peft", TRAINING, MUST_MATCH, SWITCH(optimizer.peft.use_peft),

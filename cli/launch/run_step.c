@@ -154,7 +154,7 @@ static Status add_models(Argv *defaults, const CommandLine *line, const Argument
     bool needs_model = !given->model.name_or_path && !resumed;
     if (line->command == PPO) {
         bool needs_critic = !given->critic.name_or_path && !resumed &&
-                            !given->ppo.checker.command && !given->ppo.checker.url &&
+                            !ppo_has_checker(&given->ppo) &&
                             (!given->reward.name_or_path || given->ppo.estimator == ADVANTAGE_GAE);
         TRY(add_model(defaults, "--actor_model_name_or_path", arguments->positional[ACTOR],
                       needs_model, &scripts[0]));

@@ -13,7 +13,7 @@ endforeach()
 file(GENERATE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/templates.inc CONTENT "${rows}")
 
 add_library(quartet_chat
-  answer.c builtin.c chat.c completion.c left_out.c messages.c preamble.c probe.c render.c spans.c
-  template.c)
+  answer.c builtin.c chat.c completion.c left_out.c messages.c observation.c preamble.c probe.c
+  render.c spans.c template.c)
 target_include_directories(quartet_chat PRIVATE ${PROJECT_BINARY_DIR})
 target_link_libraries(quartet_chat PUBLIC quartet_conversation quartet_jinja quartet_tokenizer)

@@ -46,3 +46,22 @@ void chat_read_answer(const Chat *chat, Str prompt, Str written, bool keep_thoug
         text_append(answer, turn.words);
     }
 }
+
+void chat_read_turns(const Chat *chat, Str prompt, Str earlier, Str written, Text *answer) {
+    bool observing = false;
+    for (Turn turn; conversation_next(&earlier, &turn);
+         observing = turn.speaker != SPEAKER_ASSISTANT) {
+        if (turn.speaker == SPEAKER_ASSISTANT) {
+            conversation_open_turn(answer, SPEAKER_ASSISTANT);
+            chat_read_answer(chat, prompt, turn.words, false, answer);
+            continue;
+        }
+        if (observing)
+            text_add(answer, "\n");
+        else
+            conversation_open_turn(answer, SPEAKER_USER);
+        text_append(answer, turn.words);
+    }
+    conversation_open_turn(answer, SPEAKER_ASSISTANT);
+    chat_read_answer(chat, prompt, written, false, answer);
+}

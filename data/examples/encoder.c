@@ -113,6 +113,15 @@ static Status encode_inside(Encoder *encoder, Str text) {
     return OK;
 }
 
+Status encode_continuation(Encoder *encoder, int32_t previous, Str text, TokenList *ids) {
+    encoder->window.count = 0;
+    if (tokenizer_is_added(encoder->tokenizer, previous))
+        TRY(encode_after(encoder, tokenizer_spelling(encoder->tokenizer, previous), text));
+    else
+        TRY(encode_inside(encoder, text));
+    return token_list_append(ids, tokens_from(&encoder->window, 0));
+}
+
 typedef struct {
     size_t byte;
     int token;

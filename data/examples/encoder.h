@@ -47,6 +47,9 @@ bool encoders_agree(const Encoder *a, const Encoder *b);
  * from, so a prompt of no tokens becomes the terminator. */
 MUST_USE Status encode_prompt(Encoder *encoder, Str prompt, TokenList *ids);
 
+/* Appends the tokens of `text` where it follows the token `previous`, which stays as it is. */
+MUST_USE Status encode_continuation(Encoder *encoder, int32_t previous, Str text, TokenList *ids);
+
 /* Appends a passage of encoder->rendering for a language model, and the terminator unless it has an
  * end of turn. It is tokenized as one text, unless a token would then span the last prompt and its
  * answer: training must see the tokens that generation starts from.

@@ -49,6 +49,30 @@ Status episode_write_answer(Text *json, const ModelFolder *policy, const Episode
     return status;
 }
 
+Status episode_write_transcript(Text *json, const ModelFolder *policy, const Episode *episode) {
+    Text words = {0};
+    Str earlier = text_str(&episode->history);
+    for (Turn turn; conversation_next(&earlier, &turn);) {
+        bool observed = turn.speaker != SPEAKER_ASSISTANT;
+        if (observed)
+            text_printf(&words, "[%s: ", speaker_names[turn.speaker]);
+        text_append(&words, turn.words);
+        text_add(&words, observed ? "]" : "");
+    }
+    Status status = episode_decode(&words, policy, episode);
+    json_write_string(json, text_str(&words));
+    text_free(&words);
+    return status;
+}
+
+void json_write_outcome(Text *json, const PartNames *names, const Episode *episode) {
+    parts_write_json(json, names, episode);
+    if (episode->history.length == 0)
+        return;
+    text_add(json, ", \"history\": ");
+    conversation_write_messages(json, text_str(&episode->history));
+}
+
 void json_write_prompt(Text *json, Str prompt) {
     Text words = {0};
     prompt_write_text(&words, prompt);
@@ -94,5 +118,5 @@ Status episode_print_answer(const char *label, const ModelFolder *policy, const 
     Text quoted = {0};
     char head[64];
     snprintf(head, sizeof head, "  %-*s%+7.2f  ", *label ? 11 : 0, label, episode->score);
-    return print_abridged(head, &quoted, episode_write_answer(&quoted, policy, episode));
+    return print_abridged(head, &quoted, episode_write_transcript(&quoted, policy, episode));
 }

@@ -4,6 +4,7 @@
 #include "base/random.h"
 #include "data/examples/examples.h"
 #include "orchestrator/setup/model_folder.h"
+#include "reward/score_parts.h"
 
 typedef struct {
     double temperature; /* 0 is greedy */
@@ -29,11 +30,16 @@ void episodes_add(Rollout *rollout, const Examples *prompts, size_t index, uint6
  * depends only on the seed and its index. */
 void episodes_fill(Rollout *rollout, const Examples *prompts, int first, uint64_t seed);
 
-/* Appends the answer as chat_answer_decoding() has it, without its stop token: as it is, or as a
- * JSON string. */
+/* Appends the answer's last turn as chat_answer_decoding() has it, without its stop token: as it
+ * is, or as a JSON string. */
 MUST_USE Status episode_decode(Text *text, const ModelFolder *policy, const Episode *episode);
 MUST_USE Status episode_write_answer(Text *json, const ModelFolder *policy, const Episode *episode);
-/* The same for a prompt, which may be a conversation; and ids as a JSON array. */
+/* The same for people to read, with the earlier turns and the observations. */
+MUST_USE Status episode_write_transcript(Text *json, const ModelFolder *policy,
+                                         const Episode *episode);
+/* Appends to a JSON object's members the "scores" and the "history", where the episode has any. */
+void json_write_outcome(Text *json, const PartNames *names, const Episode *episode);
+/* A prompt, which may be a conversation, as a JSON string; and ids as a JSON array. */
 void json_write_prompt(Text *json, Str prompt);
 void json_write_ids(Text *json, Tokens tokens);
 

@@ -1,6 +1,5 @@
 #include "orchestrator/metrics/metrics_file.h"
 
-#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <math.h>
@@ -8,16 +7,17 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/memory.h"
 #include "orchestrator/output/run_files.h"
-
-enum { LONGEST_LINE = 4096 };
 
 static Status cannot_write(const MetricsFile *file) {
     return FAIL(ERR_SYSTEM, "cannot write %s: %s", file->path.text, strerror(errno));
 }
 
 Status metrics_file_open(MetricsFile *file, const char *folder, const char *checkpoint) {
+    enum { USUAL_LINE = 4096 };
     Path saved;
+    TRY(GROW(file->line.bytes, file->line.capacity, USUAL_LINE));
     TRY(path_join(&file->path, folder, METRICS_FILE));
     if (checkpoint) {
         TRY(path_join(&saved, checkpoint, METRICS_FILE));
@@ -37,6 +37,7 @@ void metrics_file_close(MetricsFile *file) {
     if (file->open)
         close(file->descriptor);
     file->open = false;
+    text_free(&file->line);
 }
 
 /* Whole numbers have no point, and the others read back as they were. */
@@ -50,20 +51,22 @@ static Decimal format_number(double value) {
 }
 
 Status metrics_file_write(MetricsFile *file, const char *event, int step, const Metric *metrics) {
-    char line[LONGEST_LINE];
+    Text *line = &file->line;
     if (!file->open)
         return OK;
-    size_t length = snprintf(line, sizeof line, METRICS_START "%s\", \"step\": %d", event, step);
+    text_clear(line);
+    text_printf(line, METRICS_START "%s\", \"step\": %d", event, step);
     for (const Metric *metric = metrics; metric->key; metric++) {
         if (!*metric->key)
             continue;
-        length += snprintf(line + length, sizeof line - length, ", \"%s\": %s", metric->key,
-                           format_number(metric->value).text);
-        assert(length + 2 < sizeof line);
+        text_printf(line, ", ");
+        json_write_string(line, str_from(metric->key));
+        text_printf(line, ": %s", format_number(metric->value).text);
     }
-    length += snprintf(line + length, sizeof line - length, "}\n");
-    file->bytes += length;
-    return file_append(file->descriptor, file->path.text, line, length);
+    text_printf(line, "}\n");
+    TRY(text_status(line));
+    file->bytes += line->length;
+    return file_append(file->descriptor, file->path.text, line->bytes, line->length);
 }
 
 Status metrics_file_sync(MetricsFile *file) {

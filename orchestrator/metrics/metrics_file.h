@@ -21,6 +21,7 @@ typedef struct {
     int descriptor;
     bool open;
     uint64_t bytes; /* so far */
+    Text line;
 } MetricsFile;
 
 /* Starts with the lines that the folder `checkpoint` holds, or with none if that is NULL. */

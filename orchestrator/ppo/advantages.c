@@ -12,7 +12,7 @@ static void center_scores(Ppo *ppo, const Rollout *rollout) {
         ppo->score_offset = score_range_centre(&ppo->scores, ppo->score_offset);
     if (!ppo->critic.engine || !engine_has_score(ppo->critic.engine))
         return;
-    if (!ppo->checker.score)
+    if (!ppo->checker)
         ppo->critic.offset = ppo->score_offset;
     else if (ppo->steps == 0)
         ppo->critic.offset = model_mean;

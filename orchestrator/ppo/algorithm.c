@@ -34,8 +34,8 @@ PpoOptions ppo_options_resolve(PpoOptions options) {
         options.kl_coef = 0.1;
         options.kl_follows_scores = true;
     }
-    if (options.checker.timeout == AUTO && ppo_has_checker(&options))
-        options.checker.timeout = 180;
+    if (options.checker.timeout == AUTO && checker_is_external(&options.checker))
+        options.checker.timeout = DEFAULT_CHECKER_TIMEOUT;
     return options;
 }
 
@@ -51,7 +51,7 @@ double ppo_kl_coef(const Ppo *ppo) {
     double factor = 1;
     if (width > 0 && width < least_width)
         factor = width / least_width;
-    else if (!scaled && !ppo->checker.score)
+    else if (!scaled && !ppo->checker)
         factor = fmax(1, deviation / USUAL_DEVIATION);
     return ppo->kl.coefficient * (options->kl_follows_scores ? factor : 1);
 }
@@ -66,20 +66,23 @@ double ppo_unsup_coef(const Ppo *ppo) {
 }
 
 void ppo_measure_rollout(const Rollout *rollout, PpoStats *stats) {
-    double answer_tokens = 0, entropy = 0, truncated = 0, squares = 0;
+    double answer_tokens = 0, entropy = 0, truncated = 0, turns = 0, squares = 0;
     stats->reward = reward_mean_score(rollout);
     for (const Episode *e = rollout->episodes; e < rollout->episodes + rollout->count; e++) {
         for (int k = 0; k < e->answer_length; k++)
             entropy += e->entropies[k];
         answer_tokens += e->answer_length;
         squares += pow(e->score - stats->reward, 2);
-        truncated += !e->stopped;
-        stats->tokens += e->prompt_length + e->answer_length;
+        truncated += episode_is_cut(e);
+        turns += e->earlier_turns + 1;
+        stats->tokens += episode_length(e);
         stats->longest_answer = MAX(stats->longest_answer, e->answer_length);
     }
     stats->reward_std = sqrt(squares / MAX(1, rollout->count - 1));
     stats->checker_reward = reward_mean_checker_score(rollout);
     stats->answer_length = answer_tokens / rollout->count;
     stats->truncated_fraction = truncated / rollout->count;
+    stats->turns = turns / rollout->count;
+    part_totals_add(&stats->parts, rollout);
     stats->entropy = entropy / answer_tokens;
 }

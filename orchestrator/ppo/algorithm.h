@@ -6,7 +6,7 @@
 #include "critic/critic.h"
 #include "orchestrator/options.h"
 #include "ref/ref.h"
-#include "reward/checker_options.h"
+#include "reward/checker.h"
 #include "reward/reward.h"
 
 typedef enum { ADVANTAGE_GAE, ADVANTAGE_GRPO, ADVANTAGE_RLOO } Estimator;
@@ -56,15 +56,16 @@ static inline const char *ppo_actor_prefix(const PpoOptions *options) {
 }
 
 static inline bool ppo_has_checker(const PpoOptions *options) {
-    return options->checker.command || options->checker.url;
+    return checker_is_given(&options->checker);
 }
 
 typedef struct {
     Engine *actor;
-    Engine *ref;                  /* NULL unless ppo_needs_reference() */
-    Engine *ema;                  /* NULL, or the actor's moving average */
-    Critic critic;                /* its engine is NULL unless the estimator is GAE */
-    RewardSource reward, checker; /* at least one of them */
+    Engine *ref;         /* NULL unless ppo_needs_reference() */
+    Engine *ema;         /* NULL, or the actor's moving average */
+    Critic critic;       /* its engine is NULL unless the estimator is GAE */
+    RewardSource reward; /* this, or the checker, or both */
+    Checker *checker;
 
     StopTokens stops;
     PpoOptions options;          /* resolved */
@@ -85,8 +86,10 @@ typedef struct {
     double reward_std;                /* of the raw scores, as a sample */
     double checker_reward;            /* the checker's part of it */
     double truncated_fraction;        /* of the answers */
-    double entropy;                   /* a mean over their tokens */
-    int64_t tokens;                   /* of prompts and answers */
+    double turns;                     /* a mean over them */
+    PartTotals parts;
+    double entropy; /* a mean over their tokens */
+    int64_t tokens; /* of prompts and answers */
     int longest_answer;
     double tied_groups;  /* their share */
     int replaced_groups; /* by dynamic sampling, in all its rounds */
@@ -112,7 +115,7 @@ static inline bool ppo_kl_is_in_loss(const Ppo *ppo) {
 
 /* A reward is then a model's score plus a checker's. */
 static inline bool ppo_sums_scores(const Ppo *ppo) {
-    return ppo->reward.score && ppo->checker.score;
+    return ppo->reward.score && ppo->checker;
 }
 
 /* Fills the first part of zeroed `stats`, but for what takes groups or the reference. */

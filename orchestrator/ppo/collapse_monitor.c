@@ -28,7 +28,8 @@ double monitor_variety(CollapseMonitor *monitor, const Rollout *rollout) {
     for (int i = 0; i < rollout->count; i++) {
         Tokens answer = episode_answer(&rollout->episodes[i]);
         for (int k = 0; k < answer.count; k++) /* the first token is paired with nothing */
-            pairs[count++] = (uint64_t)(k ? answer.ids[k - 1] + 1 : 0) << 32 | answer.ids[k];
+            if (episode_is_own(&rollout->episodes[i], k))
+                pairs[count++] = (uint64_t)(k ? answer.ids[k - 1] + 1 : 0) << 32 | answer.ids[k];
     }
     qsort(pairs, count, sizeof *pairs, ascending);
     for (size_t i = 0; i < count; i++)

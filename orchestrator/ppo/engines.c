@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "base/log.h"
+#include "orchestrator/infer/turns.h"
 #include "orchestrator/ppo/trainer.h"
 #include "orchestrator/setup/placement.h"
 
@@ -54,6 +55,7 @@ static Status create_trained(PpoTrainer *trainer, Role *roles, const OptimizerOp
     options.distinct_prompts = CEIL_DIV(own, samples) + (own % samples > 0);
     options.generation.episodes =
         (int)MIN(own, (int64_t)trainer->run.options.batch->generation_batch_size * samples);
+    turns_plan(&options, ppo->options.checker.max_turns);
     options.training = &training;
     TRY(run_create_engine(&trainer->run.base, &options, &roles[ROLE_ACTOR], &ppo->actor));
     if (!trainer->critic.name)

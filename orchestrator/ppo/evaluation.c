@@ -13,6 +13,8 @@ enum { PRINTED_ANSWERS = 2 };
 /* Means over the prompts. */
 typedef struct {
     double reward, squared_reward, checker_reward, kl, answer_length, truncated_fraction, variety;
+    double turns;
+    PartTotals parts;
     double entropy_sum; /* over an answer's tokens */
     ScoreRange scores;
 } Means;
@@ -32,6 +34,8 @@ static void add_batch(Means *means, PpoTrainer *trainer, const PpoStats *stats, 
     means->kl += share * stats->kl;
     means->answer_length += share * stats->answer_length;
     means->truncated_fraction += share * stats->truncated_fraction;
+    means->turns += share * stats->turns;
+    part_totals_add(&means->parts, rollout);
     means->entropy_sum += share * stats->entropy * stats->answer_length;
     means->variety += share * monitor_variety(&trainer->monitor, rollout);
     for (int i = 0; i < rollout->count; i++)
@@ -136,9 +140,11 @@ Status ppo_evaluate(PpoTrainer *trainer, int step) {
 
     const Metric metrics[] = {
         {"reward", means.reward},
+        {"reward_std", sqrt(variance * prompts / MAX(1, prompts - 1))},
         metric_if(trainer->ppo.ref, "kl", means.kl),
         {"answer_length", means.answer_length},
         {"truncated_fraction", means.truncated_fraction},
+        metric_if(trainer->ppo.options.checker.max_turns > 0, "turns", means.turns),
         {"entropy", means.entropy_sum / means.answer_length},
         {"variety", means.variety},
         {"reward_stderr", sqrt(variance / (prompts - 1))},
@@ -148,9 +154,10 @@ Status ppo_evaluate(PpoTrainer *trainer, int step) {
         metric_if(ppo_sums_scores(&trainer->ppo), "checker_reward", means.checker_reward),
         {0},
     };
-    TRY(training_run_record(&trainer->run, "eval", step, metrics));
-    TRY(sample_log_write(
-        &trainer->run, &trainer->actor, &trainer->rollout,
-        (SampleOrigin){step, .held_out = true, .stride = 1, .has_reference = trainer->ppo.ref}));
+    TRY(ppo_record(trainer, "eval", step, metrics, &means.parts));
+    TRY(sample_log_write(&trainer->run, &trainer->actor, &trainer->rollout,
+                         (SampleOrigin){step, .held_out = true, .group = 1,
+                                        .has_reference = trainer->ppo.ref,
+                                        .parts = &trainer->checker.names}));
     return keep_if_best(trainer, step, selection_reward(trainer, &means));
 }

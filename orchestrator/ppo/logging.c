@@ -16,7 +16,8 @@ Status ppo_print_answers(const PpoTrainer *trainer, BatchIndices batch) {
         text_append(&prompts, str_from(i ? ", " : ""));
         text_append(&answers, str_from(i ? ", " : ""));
         json_write_prompt(&prompts, trainer->rollout.episodes[i].prompt);
-        TRY_GOTO(episode_write_answer(&answers, &trainer->actor, &trainer->rollout.episodes[i]));
+        TRY_GOTO(
+            episode_write_transcript(&answers, &trainer->actor, &trainer->rollout.episodes[i]));
     }
     TRY_GOTO(text_status(&prompts));
     TRY_GOTO(text_status(&answers));
@@ -58,6 +59,24 @@ static void print_throughput(const PpoTrainer *trainer, int prompts, const PpoSt
                critic ? engine_model(critic)->parameters / 1e9 : 0);
 }
 
+Status ppo_record(PpoTrainer *trainer, const char *event, int step, const Metric *metrics,
+                  const PartTotals *parts) {
+    enum { MOST_METRICS = 64 };
+    const PartNames *names = &trainer->checker.names;
+    Metric all[MOST_METRICS + MAX_SCORE_PARTS + 1] = {0};
+    int count = 0;
+    for (; metrics[count].key; count++) {
+        assert(count < MOST_METRICS);
+        all[count] = metrics[count];
+    }
+    for (int place = 0; place < names->count; place++) {
+        int i = part_names_sorted(names, place);
+        if (parts->counts[i] > 0)
+            all[count++] = (Metric){names->metrics[i], parts->sums[i] / parts->counts[i]};
+    }
+    return training_run_record(&trainer->run, event, step, all);
+}
+
 static Status record_step(PpoTrainer *trainer, BatchIndices batch, const PpoStats *stats,
                           double variety, double seconds) {
     const Ppo *ppo = &trainer->ppo;
@@ -73,6 +92,7 @@ static Status record_step(PpoTrainer *trainer, BatchIndices batch, const PpoStat
         {"variety", variety},
         {"answer_length", stats->answer_length},
         {"truncated_fraction", stats->truncated_fraction},
+        metric_if(ppo->options.checker.max_turns > 0, "turns", stats->turns),
         {"clip_fraction", stats->clip_fraction},
         {"first_ratio_drift", stats->first_drift},
         {"last_ratio_drift", stats->last_drift},
@@ -100,7 +120,7 @@ static Status record_step(PpoTrainer *trainer, BatchIndices batch, const PpoStat
         metric_if(ppo_sums_scores(ppo), "checker_reward", stats->checker_reward),
         {0},
     };
-    return training_run_record(&trainer->run, "train", batch.step + 1, metrics);
+    return ppo_record(trainer, "train", batch.step + 1, metrics, &stats->parts);
 }
 
 static void print_grpo_step(const PpoTrainer *trainer, BatchIndices batch, const PpoStats *stats,

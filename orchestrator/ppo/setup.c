@@ -59,9 +59,8 @@ static Status check_algorithm(const Settings *settings, const PpoOptions *algori
             "2; with --reward_command, --reward_url or another --advantage it is optional");
     if (!ppo_has_checker(algorithm) && !named_reward(settings))
         return FAIL(ERR_USAGE, "nothing scores the answers; pass --reward_model_name_or_path, "
-                               "--reward_command or --reward_url");
-    if (!ppo_has_checker(algorithm) && algorithm->checker.timeout != AUTO)
-        return FAIL(ERR_USAGE, "--reward_timeout is for a --reward_command or a --reward_url");
+                               "--reward_command, --reward_url or --reward_checker");
+    TRY(checker_check_options(&algorithm->checker));
     if (compares && algorithm->samples < 2)
         return FAIL(ERR_USAGE,
                     "%s%s compares the answers to a prompt, so --num_samples_per_prompt "
@@ -168,7 +167,10 @@ static Status fit_lengths(PpoTrainer *trainer, const Settings *settings, int64_t
                     trainer->reward.name);
     TRY(check_held_out(trainer, settings));
     lengths->rollout.prompt_length = dataset_longest(data);
-    return choose_answer_length(trainer, settings, allowed.answer, &lengths->rollout.answer_length);
+    int *answer = &lengths->rollout.answer_length, turns = settings->ppo.checker.max_turns;
+    TRY(choose_answer_length(trainer, settings, allowed.answer, answer));
+    *answer = (int)MIN(allowed.answer, (int64_t)*answer * MAX(1, turns)); /* that was of one turn */
+    return OK;
 }
 
 /* DeepSpeed-Chat's is that of a prompt and an answer. */
@@ -237,7 +239,7 @@ static Status open_scorers(PpoTrainer *trainer, Lengths lengths) {
     TRY(checker_check_rows(&trainer->checker, &trainer->data.train));
     TRY(checker_check_rows(&trainer->checker, &trainer->data.eval));
     if (ppo_has_checker(&ppo->options))
-        ppo->checker = checker_source(&trainer->checker);
+        ppo->checker = &trainer->checker;
     if (options.command)
         log_detail("scores: from the program %s", redact_command(options.command).text);
     if (options.url)

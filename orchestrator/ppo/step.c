@@ -2,14 +2,16 @@
 
 #include "base/log.h"
 #include "base/random.h"
+#include "orchestrator/infer/turns.h"
 #include "orchestrator/ppo/advantages.h"
 #include "orchestrator/ppo/update.h"
 
 Status ppo_answer(Ppo *ppo, Rollout *rollout, PpoStats *stats) {
-    double began = clock_seconds();
-    TRY(engine_generate(ppo->actor, rollout, ppo->stops, NULL));
-    double generated = clock_seconds();
-    TRY(reward_score_both(ppo->reward, ppo->checker, rollout));
+    double began = clock_seconds(), checking = 0;
+    TRY(turns_play(ppo->actor, rollout, ppo->stops, ppo->checker, &checking));
+    double generated = clock_seconds() - checking;
+    if (ppo->reward.score)
+        TRY(reward_score(ppo->reward, rollout));
 
     *stats = (PpoStats){.generate_seconds = generated - began,
                         .score_seconds = clock_seconds() - generated};

@@ -58,13 +58,20 @@ static Status collect_rollout(PpoTrainer *trainer, BatchIndices batch, PpoStats 
     return ppo_ask_reference(ppo, rollout, stats);
 }
 
-/* Without held-out prompts, the first step's answers and the last's show what has changed. */
+/* Groups show what the reward prefers, ever more rarely. Without them and without held-out prompts,
+ * the first step's answers and the last's show what has changed. */
 static Status log_samples(const PpoTrainer *trainer, BatchIndices batch) {
-    if (trainer->data.eval.count > 0 || (batch.step > 0 && batch.step + 1 < trainer->sampler.steps))
+    const Ppo *ppo = &trainer->ppo;
+    bool is_end = batch.step == 0 || batch.step + 1 >= trainer->sampler.steps;
+    bool is_due = ppo->options.samples > 1 ? is_end || (batch.step & (batch.step - 1)) == 0
+                                           : is_end && trainer->data.eval.count == 0;
+    if (!is_due)
         return OK;
     return sample_log_write(&trainer->run, &trainer->actor, &trainer->rollout,
-                            (SampleOrigin){batch.step, .stride = trainer->ppo.options.samples,
-                                           .has_reference = trainer->ppo.ref});
+                            (SampleOrigin){batch.step, .group = ppo->options.samples,
+                                           .has_reference = ppo->ref,
+                                           .has_advantage = ppo->options.estimator != ADVANTAGE_GAE,
+                                           .parts = &trainer->checker.names});
 }
 
 static Status step(void *context, BatchIndices batch) {
@@ -130,7 +137,7 @@ Status ppo_run(const Settings *settings) {
     if (run_should_close(status))
         ppo_close(&trainer);
     else
-        subprocess_stop(&trainer.checker.process); /* the end of the job would not reach it */
+        checker_close(&trainer.checker); /* the end of the job would not reach it */
     return status;
 }
 

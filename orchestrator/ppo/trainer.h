@@ -63,6 +63,10 @@ MUST_USE Status ppo_recall_best(PpoTrainer *trainer);
 
 /* ---- logging.c ---- */
 
+/* Records the metrics, and after them the mean of each part of the scores. */
+MUST_USE Status ppo_record(PpoTrainer *trainer, const char *event, int step, const Metric *metrics,
+                           const PartTotals *parts);
+
 /* The values in force. */
 void ppo_print_algorithm(const PpoTrainer *trainer, int answer_length);
 MUST_USE Status ppo_print_answers(const PpoTrainer *trainer, BatchIndices batch);
