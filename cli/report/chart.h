@@ -17,7 +17,7 @@ typedef struct {
     const Curve *errors; /* of markers: NULL, or for each the half length of its bar */
 } Series;
 
-/* The words are the page's own. */
+/* The words are the page's own, or have been through html_text(). */
 typedef struct {
     const char *title, *unit;
     const char *x_title; /* NULL for steps */

@@ -22,10 +22,12 @@ static const Panel panels[] = {
     {"Reward against KL", "what the drift buys", "reward", .against = "kl"},
     {"Reward from the model", "mean score", .key = "model_reward"},
     {"Reward from the checker", "mean score", .key = "checker_reward"},
+    {.title = NULL}, /* here come the named parts */
     {"Rewards' deviation", "over a step's answers", .key = "reward_std"},
     {"Tied groups", "share of prompts", .key = "tied_groups"},
     {"Entropy", "nats a token", .key = "entropy"},
     {"Answer length", "tokens", .key = "answer_length"},
+    {"Turns", "an episode", .key = "turns"},
     {"Cut off", "share of answers", "truncated_fraction", .optional = true},
     {"Variety", "share of distinct token pairs", .key = "variety"},
     {"Actor loss", "", .key = "actor_loss"},
@@ -87,6 +89,35 @@ static Status draw_panel(Text *html, const Panel *panel, RunGroup group, Curve *
     return OK;
 }
 
+static bool is_drawn(RunGroup group, size_t before, const char *key) {
+    for (size_t i = 0; i < before; i++)
+        if (run_log_has(&group.items[i], key))
+            return true;
+    return false;
+}
+
+static Status draw_part(Text *html, const char *key, RunGroup group, Curve *curves,
+                        Series *series) {
+    Text title = {0};
+    html_text(&title, str_from(key));
+    Status status = text_status(&title);
+    if (status == OK)
+        status = draw_panel(html, &(Panel){title.bytes, "mean of this part", .key = key}, group,
+                            curves, series);
+    text_free(&title);
+    return status;
+}
+
+static Status draw_parts(Text *html, RunGroup group, Curve *curves, Series *series) {
+    for (size_t i = 0; i < group.count; i++) {
+        const RunLog *run = &group.items[i];
+        for (const PartLog *part = run->parts; part < run->parts + run->part_count; part++)
+            if (!is_drawn(group, i, part->key))
+                TRY(draw_part(html, part->key, group, curves, series));
+    }
+    return OK;
+}
+
 Status panels_draw(Text *html, RunGroup group) {
     Curve *curves;
     Series *series = NULL;
@@ -95,7 +126,8 @@ Status panels_draw(Text *html, RunGroup group) {
     TRY_GOTO(ALLOC(series, 2 * group.count));
     html_raw(html, "<div class=\"charts\">\n");
     for (const Panel *panel = panels; panel < panels + COUNT_OF(panels); panel++)
-        TRY_GOTO(draw_panel(html, panel, group, curves, series));
+        TRY_GOTO(panel->title ? draw_panel(html, panel, group, curves, series)
+                              : draw_parts(html, group, curves, series));
     html_raw(html, "</div>\n");
 done:
     for (size_t i = 0; i < 2 * group.count; i++)

@@ -37,7 +37,8 @@ static Status save_page(const Runs *runs, const char *path) {
         return FAIL(ERR_USAGE, "%s is not a plain file; pass --output with one, or - for stdout",
                     path);
     const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
-    if (!strcmp(name, METRICS_FILE) || !strcmp(name, SAMPLES_FILE) || !strcmp(name, MANIFEST_FILE))
+    if (!strcmp(name, METRICS_FILE) || !strcmp(name, SAMPLES_FILE) || !strcmp(name, GROUPS_FILE) ||
+        !strcmp(name, MANIFEST_FILE))
         return FAIL(ERR_USAGE, "%s is the name of a run's own file; pass another --output", path);
     TRY(page_save(runs, path));
     log_result("%s", path);

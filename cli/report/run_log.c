@@ -21,7 +21,7 @@ static const char *const metric_keys[] = {
     "checker_reward", "kl", "entropy", "variety", "answer_length", "clip_fraction", "actor_loss",
     "critic_loss", "unsupervised_loss", "actor_grad_norm", "actor_lr", "seconds",
     "generate_seconds", "score_seconds", "update_seconds", "peak_host_bytes", "best_step",
-    "reward_std", "truncated_fraction", "tied_groups", "rows"};
+    "reward_std", "truncated_fraction", "tied_groups", "rows", "turns"};
 /* clang-format on */
 static_assert(COUNT_OF(metric_keys) == METRIC_COUNT, "a curve for each key");
 
@@ -33,7 +33,24 @@ static int metric_index(const char *key) {
     return index;
 }
 
+static bool is_part(const char *key) {
+    return str_starts_with(str_from(key), str_from(PART_METRIC));
+}
+
+/* The count of parts, if the run lacks it. */
+static int part_index(const RunLog *run, const char *key) {
+    int index = 0;
+    while (index < run->part_count && strcmp(run->parts[index].key, key) != 0)
+        index++;
+    return index;
+}
+
 const Curve *run_log_curve(const RunLog *run, EventKind event, const char *key) {
+    static const Curve empty;
+    if (is_part(key)) {
+        int part = part_index(run, key);
+        return part < run->part_count ? &run->parts[part].curves[event] : &empty;
+    }
     int index = metric_index(key);
     assert(index >= 0);
     return &run->curves[event][index];
@@ -66,6 +83,17 @@ static Status add_point(Curve *curve, double step, const cJSON *value) {
     return OK;
 }
 
+static Status add_part(RunLog *run, EventKind event, double step, const cJSON *value) {
+    int index = part_index(run, value->string);
+    if (index == MAX_PART_LOGS)
+        return FAIL(ERR_INPUT, "the reward has more than %d parts", MAX_PART_LOGS);
+    if (index == run->part_count) {
+        TRY(memory_copy_string(&run->parts[index].key, value->string));
+        run->part_count++;
+    }
+    return add_point(&run->parts[index].curves[event], step, value);
+}
+
 /* Each of these may keep the line, and then sets it to NULL. */
 typedef Status LineHandler(RunLog *run, cJSON **line);
 
@@ -89,6 +117,8 @@ static Status add_metrics(RunLog *run, cJSON **line) {
         int index = metric_index(member->string);
         if (index >= 0)
             TRY(add_point(&run->curves[event][index], step, member));
+        else if (is_part(member->string))
+            TRY(add_part(run, event, step, member));
     }
     return OK;
 }
@@ -98,16 +128,17 @@ static void samples_free(Samples *samples) {
         cJSON_Delete(samples->lines[--samples->count]);
 }
 
-static Status add_sample(RunLog *run, cJSON **line) {
+static Status add_answer(RunLog *run, cJSON **line, bool grouped) {
     double step;
     TRY(read_step(*line, &step));
     if (!cJSON_IsString(json_member(*line, "prompt")) ||
         !cJSON_IsString(json_member(*line, "answer")))
         return FAIL(ERR_INPUT, "\"prompt\" and \"answer\" must be strings");
-    bool first = run->first.count == 0 || step == run->first.step;
-    Samples *samples = first ? &run->first : &run->last;
+    Samples *samples = grouped ? &run->first_groups : &run->first;
+    if (samples->count > 0 && step != samples->step)
+        samples = grouped ? &run->last_groups : &run->last;
     if (step != samples->step) {
-        if (samples->count > 0 && samples->step == run_log_summary(run, "best_step")) {
+        if (!grouped && samples->count > 0 && samples->step == run_log_summary(run, "best_step")) {
             Samples earlier = run->best;
             run->best = *samples;
             *samples = earlier;
@@ -120,6 +151,14 @@ static Status add_sample(RunLog *run, cJSON **line) {
         *line = NULL;
     }
     return OK;
+}
+
+static Status add_sample(RunLog *run, cJSON **line) {
+    return add_answer(run, line, false);
+}
+
+static Status add_grouped(RunLog *run, cJSON **line) {
+    return add_answer(run, line, true);
 }
 
 /* A line that no newline ends may be cut short. */
@@ -184,6 +223,8 @@ Status run_log_read(RunLog *run, const char *folder) {
     run->kind = kind_of(run);
     if (run->kind == KIND_PPO && folder_has(folder, SAMPLES_FILE))
         TRY(read_lines(run, folder, SAMPLES_FILE, add_sample));
+    if (run->kind == KIND_PPO && folder_has(folder, GROUPS_FILE))
+        TRY(read_lines(run, folder, GROUPS_FILE, add_grouped));
     return OK;
 }
 
@@ -194,6 +235,13 @@ void run_log_free(RunLog *run) {
     samples_free(&run->first);
     samples_free(&run->best);
     samples_free(&run->last);
+    samples_free(&run->first_groups);
+    samples_free(&run->last_groups);
+    for (PartLog *part = run->parts; part < run->parts + run->part_count; part++) {
+        free(part->key);
+        for (EventKind event = 0; event < EVENT_COUNT; event++)
+            free(part->curves[event].points);
+    }
     cJSON_Delete(run->manifest);
     free(run->folder);
     *run = (RunLog){0};

@@ -1,5 +1,6 @@
-/* One run, as read from its folder: metrics.jsonl, and if they are there run.json and
- * samples.jsonl. The run may be under way, or have been killed in the middle of a line. */
+/* One run, as read from its folder: metrics.jsonl, and if they are there run.json,
+ * samples.jsonl and groups.jsonl. The run may be under way, or have been killed in the middle of a
+ * line. */
 #pragma once
 
 #include "base/json.h"
@@ -18,7 +19,7 @@ typedef enum {
 
 typedef enum { TRAIN_EVENT, EVAL_EVENT, SUMMARY_EVENT, EVENT_COUNT } EventKind;
 
-enum { METRIC_COUNT = 34, MAX_SAMPLES = 32 };
+enum { METRIC_COUNT = 35, MAX_SAMPLES = 128, MAX_PART_LOGS = 64 };
 
 /* The lines of samples.jsonl for one step. */
 typedef struct {
@@ -26,6 +27,12 @@ typedef struct {
     cJSON *lines[MAX_SAMPLES];
     int count;
 } Samples;
+
+/* A named part of the reward. */
+typedef struct {
+    char *key;
+    Curve curves[EVENT_COUNT];
+} PartLog;
 
 /* Zeroed, it is empty. */
 typedef struct {
@@ -38,13 +45,16 @@ typedef struct {
     Curve curves[EVENT_COUNT][METRIC_COUNT]; /* by step */
     cJSON *manifest;                         /* or NULL */
     Samples first, best, last;               /* no step is in two of them */
+    Samples first_groups, last_groups;       /* likewise, of groups.jsonl */
+    PartLog parts[MAX_PART_LOGS];
+    int part_count;
 } RunLog;
 
 /* Leaves the folder and the name to the caller. Free it on failure too. */
 MUST_USE Status run_log_read(RunLog *run, const char *folder);
 void run_log_free(RunLog *run);
 
-/* `key` is one of metric_keys in run_log.c. The curve is empty if the run lacks it. */
+/* `key` is one of metric_keys in run_log.c, or a part's. The curve is empty if the run lacks it. */
 const Curve *run_log_curve(const RunLog *run, EventKind event, const char *key);
 /* In training or in evaluation. */
 bool run_log_has(const RunLog *run, const char *key);

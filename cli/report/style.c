@@ -62,6 +62,8 @@ const char style_sheet[] =
     ".text{max-height:16em;overflow:auto;white-space:pre-wrap}\n"
     ".prompt{padding:6px 10px;border-radius:6px;background:var(--page)}\n"
     ".answer{padding:0 10px}.score{padding:6px 10px 0}\n"
+    ".observation{margin:2px 10px;padding-left:8px;border-left:3px solid var(--axis);"
+    "color:var(--soft)}\n"
     ".answer:empty::before{content:'no text';font-style:italic;color:var(--soft)}\n"
 
     ".bars{display:grid;grid-template-columns:fit-content(30%) 1fr max-content;gap:4px 12px;"

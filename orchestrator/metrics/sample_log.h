@@ -1,4 +1,5 @@
-/* samples.jsonl: a few of the actor's answers from along the run, for people and for the report. */
+/* A few of the actor's answers from along the run, for people and for the report: in samples.jsonl
+ * one for each prompt, and in groups.jsonl all. */
 #pragma once
 
 #include "orchestrator/train/training_run.h"
@@ -7,14 +8,15 @@
 typedef struct {
     int step; /* the steps that the actor had taken when it answered */
     bool held_out;
-    int group;          /* answers to each prompt */
-    bool has_reference; /* and so a KL */
-    bool has_advantage; /* one for each answer */
-    const PartNames *parts;
+    int stride;             /* from the answer to one prompt to the answer to the next */
+    bool has_reference;     /* and so a KL */
+    bool has_advantage;     /* one for each answer */
+    const PartNames *parts; /* NULL without a checker */
 } SampleOrigin;
 
-/* Records the answers to the first prompts of a scored rollout. They replace those of later steps,
- * and this step's but for its evaluation before its training: those are an earlier run's, or were
- * made after the checkpoint. */
+/* Each records the answers to the first prompts of a scored rollout. They replace those of this
+ * step and of later ones, which are an earlier run's, or were made after the checkpoint. */
 MUST_USE Status sample_log_write(const TrainingRun *run, const ModelFolder *actor,
                                  const Rollout *rollout, SampleOrigin origin);
+MUST_USE Status sample_log_write_groups(const TrainingRun *run, const ModelFolder *actor,
+                                        const Rollout *rollout, SampleOrigin origin);

@@ -131,6 +131,7 @@ static Status start_anew(Output *output, RunFiles latest) {
     if (output->depth > 0 && !has_results) {
         TRY(file_remove(output->folder.text, METRICS_FILE));
         TRY(file_remove(output->folder.text, SAMPLES_FILE));
+        TRY(file_remove(output->folder.text, GROUPS_FILE));
     } else if (has_results || latest.steps) {
         TRY(folder_at(output->target, ++output->depth, &output->folder));
         TRY(folder_create(output->folder.text));

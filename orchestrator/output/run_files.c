@@ -170,8 +170,10 @@ static Status check_model_part(const char *folder) {
 Status run_files_check_foreign(const char *folder, TrainerKind trainer) {
     TRY(run_files_check_own(folder, METRICS_FILE, METRICS_START));
     TRY(run_files_check_own(folder, MANIFEST_FILE, MANIFEST_START));
-    if (trainer == TRAINER_PPO || trainer == TRAINER_GRPO)
+    if (trainer == TRAINER_PPO || trainer == TRAINER_GRPO) {
         TRY(run_files_check_own(folder, SAMPLES_FILE, SAMPLES_START));
+        TRY(run_files_check_own(folder, GROUPS_FILE, SAMPLES_START));
+    }
     for (SavedModel i = 0; i < SAVED_MODEL_COUNT; i++) {
         Path parts[2];
         TRY(model_parts(parts, folder, i));
@@ -338,6 +340,7 @@ Status run_files_remove(const char *folder, TrainerKind trainer, const char *suc
     TRY(clear_models(folder, trainer, successor));
     TRY(remove_own(folder, PAGE_FILE, PAGE_START));
     TRY(remove_own(folder, SAMPLES_FILE, SAMPLES_START));
+    TRY(remove_own(folder, GROUPS_FILE, SAMPLES_START));
     TRY(remove_own(folder, METRICS_FILE, METRICS_START));
     return remove_own(folder, MANIFEST_FILE, MANIFEST_START);
 }
@@ -345,6 +348,7 @@ Status run_files_remove(const char *folder, TrainerKind trainer, const char *suc
 Status run_files_remove_partial(const char *folder) {
     TRY(files_remove(folder, METRICS_FILE ".[0-9]*.partial"));
     TRY(files_remove(folder, MANIFEST_FILE ".[0-9]*.partial"));
+    TRY(files_remove(folder, GROUPS_FILE ".[0-9]*.partial"));
     return files_remove(folder, SAMPLES_FILE ".[0-9]*.partial");
 }
 

@@ -11,6 +11,7 @@
 #define MANIFEST_FILE "run.json"
 #define MANIFEST_START "{\"trainer\": "
 #define SAMPLES_FILE "samples.jsonl"
+#define GROUPS_FILE "groups.jsonl" /* its lines start alike */
 #define SAMPLES_START "{\"step\": "
 #define PAGE_FILE "report.html"
 #define PAGE_START "<!DOCTYPE html>\n<!-- quartet report -->\n"

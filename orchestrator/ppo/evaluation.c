@@ -156,7 +156,7 @@ Status ppo_evaluate(PpoTrainer *trainer, int step) {
     };
     TRY(ppo_record(trainer, "eval", step, metrics, &means.parts));
     TRY(sample_log_write(&trainer->run, &trainer->actor, &trainer->rollout,
-                         (SampleOrigin){step, .held_out = true, .group = 1,
+                         (SampleOrigin){step, .held_out = true, .stride = 1,
                                         .has_reference = trainer->ppo.ref,
                                         .parts = &trainer->checker.names}));
     return keep_if_best(trainer, step, selection_reward(trainer, &means));

@@ -58,20 +58,19 @@ static Status collect_rollout(PpoTrainer *trainer, BatchIndices batch, PpoStats 
     return ppo_ask_reference(ppo, rollout, stats);
 }
 
-/* Groups show what the reward prefers, ever more rarely. Without them and without held-out prompts,
- * the first step's answers and the last's show what has changed. */
+/* Groups show what the reward prefers, ever more rarely. Without held-out prompts, the first step's
+ * answers and the last's show what has changed. */
 static Status log_samples(const PpoTrainer *trainer, BatchIndices batch) {
     const Ppo *ppo = &trainer->ppo;
-    bool is_end = batch.step == 0 || batch.step + 1 >= trainer->sampler.steps;
-    bool is_due = ppo->options.samples > 1 ? is_end || (batch.step & (batch.step - 1)) == 0
-                                           : is_end && trainer->data.eval.count == 0;
-    if (!is_due)
+    SampleOrigin origin = {batch.step, .stride = ppo->options.samples, .has_reference = ppo->ref,
+                           .has_advantage = ppo->options.estimator != ADVANTAGE_GAE,
+                           .parts = &trainer->checker.names};
+    bool is_last = batch.step + 1 >= trainer->sampler.steps;
+    if (origin.stride > 1 && (is_last || (batch.step & (batch.step - 1)) == 0))
+        TRY(sample_log_write_groups(&trainer->run, &trainer->actor, &trainer->rollout, origin));
+    if (trainer->data.eval.count > 0 || (batch.step > 0 && !is_last))
         return OK;
-    return sample_log_write(&trainer->run, &trainer->actor, &trainer->rollout,
-                            (SampleOrigin){batch.step, .group = ppo->options.samples,
-                                           .has_reference = ppo->ref,
-                                           .has_advantage = ppo->options.estimator != ADVANTAGE_GAE,
-                                           .parts = &trainer->checker.names});
+    return sample_log_write(&trainer->run, &trainer->actor, &trainer->rollout, origin);
 }
 
 static Status step(void *context, BatchIndices batch) {
