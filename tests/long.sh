@@ -51,6 +51,7 @@ stage offload_faults paired in_copies 16 engine/zero/test_offload_faults
 stage failing_calls paired in_copies 6 e2e/checkpoint/test_failing_calls
 stage thread_sanitizer paired tests/e2e/checkpoint/tsan.sh
 stage families paired oracle families --quartet "$QUARTET" --long
+stage peft paired oracle peft --quartet "$QUARTET" --long
 stage mixtures paired oracle mixtures --quartet "$QUARTET"
 stage tokenizers paired oracle tokenizers --quartet "$QUARTET" --data_dir "$TEST_DATA" --long
 stage tool_calls paired oracle tool_calls --quartet "$QUARTET"
