@@ -38,6 +38,7 @@ static const Handler handlers[] = {
     {DPO, .run = dpo_run},
     {KTO, .run = kto_run},
     {REPORT, .run_words = report_run},
+    {EXPORT, .run = export_run},
     {CHAT, .run = chat_run},
     {EVAL, .run = eval_run},
     {GENERATE, .run = generate_run},

@@ -11,6 +11,8 @@ add_library(quartet_engine
   weights/export.c weights/file_form.c weights/labels.c weights/masters.c weights/peft.c
   weights/peft_load.c weights/peft_save.c weights/peft_targets.c
   weights/pieces.c weights/rounding.c weights/towers.c weights/weights.c
+  weights/gguf/architectures.c weights/gguf/metadata.c weights/gguf/rotary.c
+  weights/gguf/tensor_names.c weights/gguf/write.c
   zero/collectives.c zero/layout.c zero/lease.c zero/staging.c zero/transfer.c zero/update.c)
 target_link_libraries(quartet_engine PUBLIC quartet_comm quartet_files quartet_swap PRIVATE OpenMP::OpenMP_C)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)

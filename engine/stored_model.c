@@ -15,6 +15,33 @@ void stored_model_close(StoredModel *stored) {
     config_files_free(&stored->config_files);
 }
 
+typedef struct {
+    const StoredModel *stored;
+    DataType type;
+} Copy;
+
+static Status copy_tensor(void *context, const Export *export, float *values, FileWriter *file) {
+    const Copy *copy = context;
+    const Tensor *tensor = export->tensor;
+    size_t each = tensor->extent.count / MAX(1, export->parts), first = export->part * each;
+    TensorReader reader;
+    Status status;
+    TRY_GOTO(tensor_reader_open(&reader, &copy->stored->source, &copy->stored->model, tensor,
+                                copy->type));
+    for (size_t done = 0, count; done < first + each; done += count) {
+        count = piece_at(tensor, done).count;
+        size_t from = MAX(first, done), to = MIN(done + count, first + each);
+        if (from >= to)
+            continue;
+        TRY_GOTO(tensor_reader_read(&reader, done, count, values));
+        TRY_GOTO(type_check_range(copy->type, values, count, tensor->name));
+        TRY_GOTO(tensor_write(file, copy->type, values + (from - done), to - from));
+    }
+done:
+    tensor_reader_close(&reader);
+    return status;
+}
+
 Status stored_model_save(const StoredModel *stored, const char *folder, DataType type,
                          SaveOptions options) {
     const Model *model = &stored->model;
@@ -31,6 +58,6 @@ Status stored_model_save(const StoredModel *stored, const char *folder, DataType
                      (Destination){folder, .as_torch = options.as_torch, type, options.shard_bytes,
                                    .origin = &stored->source.stored,
                                    .naming = weights_naming(&stored->source, model),
-                                   .source = &stored->source}));
+                                   .copier = {copy_tensor, &(Copy){stored, type}}}));
     return config_save(&model->config, &stored->config_files, changes, folder);
 }

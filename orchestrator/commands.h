@@ -17,6 +17,7 @@ MUST_USE Status pipeline_run(const Settings *settings, const Settings stages[3])
 MUST_USE Status selftest_run(const Settings *settings);
 MUST_USE Status estimate_run(const Settings *settings);
 
+MUST_USE Status export_run(const Settings *settings);
 MUST_USE Status eval_run(const Settings *settings);
 MUST_USE Status chat_run(const Settings *settings);
 

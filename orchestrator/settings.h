@@ -34,7 +34,17 @@ typedef struct {
     const char *baseline; /* a policy to compare the model with */
     int language;         /* of the built-in prompts: a Language */
     int num_return_sequences;
+    double pass_score; /* the checker's least score for an answer that passes */
+    int best_of;       /* generate's */
 } EvalCommandOptions;
+
+enum { OUTTYPE_Q8_0 = TYPE_COUNT };
+extern const char *const outtype_names[]; /* until a NULL */
+
+typedef struct {
+    const char *output;
+    int outtype; /* a DataType, OUTTYPE_Q8_0 or AUTO */
+} ExportCommandOptions;
 
 /* The flags of DeepSpeed-Chat's e2e_rlhf.py. */
 typedef struct {
@@ -101,6 +111,7 @@ typedef struct {
     const char *reward_base, *step_args[3]; /* the pipeline's */
     PipelineOptions pipeline;
     EvalCommandOptions eval;
+    ExportCommandOptions export_command;
     EstimateOptions estimate;
     SelftestOptions selftest;
     LaunchSettings launch;

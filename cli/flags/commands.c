@@ -13,6 +13,8 @@ const CommandInfo command_table[] = {
     {"dpo", DPO, FLAGS, "Instead of steps 2 and 3: train a model on pairs of answers directly."},
     {"kto", KTO, FLAGS, "Train a model on single answers that are marked good or bad."},
     {"report", REPORT, "DIR... [flags]", "Draw the runs in these folders on one HTML page."},
+    {"export", EXPORT, FLAGS,
+     "Write a model, an adapter or a checkpoint as a GGUF file or a folder."},
     {"chat", CHAT, FLAGS, "Talk to a model."},
     {"eval", EVAL, FLAGS, "Measure perplexity or accuracy, or compare two models' answers."},
     {"generate", GENERATE, FLAGS, "Answer prompts, as JSON lines."},

@@ -26,6 +26,7 @@ typedef enum {
     REPORT = 1 << 15,
     GRPO = 1 << 16,
     KTO = 1 << 17,
+    EXPORT = 1 << 18,
 } Command;
 
 enum {

@@ -4,7 +4,7 @@ pkg_check_modules(SENTENCEPIECE REQUIRED IMPORTED_TARGET sentencepiece)
 
 add_library(quartet_tokenizer
   added.c bpe.c byte_level.c chat_template.c decoder.c files.c load.c load_added.c
-  normalizer.c pattern.c piece_model.cc restore_added.c save.c settings.c splitter.c
+  normalizer.c outline.c pattern.c piece_model.cc restore_added.c save.c settings.c splitter.c
   tokenizer.c vocabulary.c)
 target_link_libraries(quartet_tokenizer
   PUBLIC quartet_base

@@ -5,11 +5,6 @@
 #include "base/random.h"
 #include "data/tokenizer/piece.h"
 
-typedef struct {
-    int32_t left, right, merged;
-    uint32_t rank; /* from 1; 0 marks a free slot */
-} Merge;
-
 /* A token of the word in hand. Merging unlinks the right one of a pair and clears its id. */
 typedef struct {
     int32_t id, previous, next;
@@ -37,7 +32,7 @@ struct Bpe {
     BpeOptions options;
     int32_t ascii_ids[128], fallback_ids[256];
 
-    Merge *merges; /* open addressing; the slots are a power of two, and at most half full */
+    BpeMerge *merges; /* open addressing; the slots are a power of two, and at most half full */
     size_t merge_slots;
     uint32_t last_rank;
     bool borrows_merges;
@@ -56,9 +51,9 @@ static int32_t find_token(const Bpe *bpe, Str spelling) {
 }
 
 /* The slot that holds the pair, or the free one where it belongs. */
-static Merge *merge_slot(const Bpe *bpe, int32_t left, int32_t right) {
+static BpeMerge *merge_slot(const Bpe *bpe, int32_t left, int32_t right) {
     for (uint64_t at = random_mix((uint64_t)left << 32 | (uint32_t)right);; at++) {
-        Merge *slot = &bpe->merges[at & (bpe->merge_slots - 1)];
+        BpeMerge *slot = &bpe->merges[at & (bpe->merge_slots - 1)];
         if (slot->rank == 0 || (slot->left == left && slot->right == right))
             return slot;
     }
@@ -67,7 +62,7 @@ static Merge *merge_slot(const Bpe *bpe, int32_t left, int32_t right) {
 static Status reserve_merges(Bpe *bpe, size_t count) {
     if (2 * count < bpe->merge_slots)
         return OK;
-    Merge *old = bpe->merges, *grown;
+    BpeMerge *old = bpe->merges, *grown;
     size_t old_slots = bpe->merge_slots, slots = 16;
     while (slots <= 2 * count)
         slots *= 2;
@@ -130,7 +125,7 @@ void bpe_free(Bpe *bpe) {
 /* Merges are ranked in the order they come. A pair that comes twice keeps its later rank. */
 static Status add_merge(Bpe *bpe, int32_t left, int32_t right, int32_t merged) {
     TRY(reserve_merges(bpe, ++bpe->last_rank));
-    *merge_slot(bpe, left, right) = (Merge){left, right, merged, bpe->last_rank};
+    *merge_slot(bpe, left, right) = (BpeMerge){left, right, merged, bpe->last_rank};
     return OK;
 }
 
@@ -283,18 +278,18 @@ static Candidate heap_pop(Bpe *bpe) {
 }
 
 /* The merge of the symbol at `position` with the next one, or NULL. */
-static const Merge *merge_at(const Bpe *bpe, int32_t position) {
+static const BpeMerge *merge_at(const Bpe *bpe, int32_t position) {
     if (position == NO_SYMBOL)
         return NULL;
     Symbol left = bpe->symbols[position];
     if (left.id == NO_TOKEN || left.next == NO_SYMBOL)
         return NULL;
-    const Merge *merge = merge_slot(bpe, left.id, bpe->symbols[left.next].id);
+    const BpeMerge *merge = merge_slot(bpe, left.id, bpe->symbols[left.next].id);
     return merge->rank ? merge : NULL;
 }
 
 static void queue_merge(Bpe *bpe, int32_t position) {
-    const Merge *merge = merge_at(bpe, position);
+    const BpeMerge *merge = merge_at(bpe, position);
     if (merge)
         heap_push(bpe,
                   (Candidate){(uint64_t)merge->rank << 32 | (uint32_t)position, merge->merged});
@@ -308,7 +303,7 @@ static void merge_symbols(Bpe *bpe) {
     while (bpe->heap_count > 0) {
         Candidate candidate = heap_pop(bpe);
         int32_t position = (int32_t)(uint32_t)candidate.order;
-        const Merge *merge = merge_at(bpe, position);
+        const BpeMerge *merge = merge_at(bpe, position);
         if (!merge || merge->merged != candidate.merged)
             continue;
         Symbol *left = &bpe->symbols[position], *right = &bpe->symbols[left->next];
@@ -353,4 +348,41 @@ Status bpe_encode(Bpe *bpe, Str word, TokenList *ids) {
         memcpy(cached->ids, ids->ids + first, count * sizeof *ids->ids);
     }
     return OK;
+}
+
+BpeOptions bpe_options(const Bpe *bpe) {
+    return bpe->options;
+}
+
+static int by_rank(const void *a, const void *b) {
+    uint32_t first = ((const BpeMerge *)a)->rank, second = ((const BpeMerge *)b)->rank;
+    return (first > second) - (first < second);
+}
+
+Status bpe_list_merges(const Bpe *bpe, BpeMerge **merges, size_t *count) {
+    *count = 0;
+    TRY(ALLOC(*merges, bpe->merge_slots / 2));
+    for (size_t i = 0; i < bpe->merge_slots; i++)
+        if (bpe->merges[i].rank != 0)
+            (*merges)[(*count)++] = bpe->merges[i];
+    qsort(*merges, *count, sizeof **merges, by_rank);
+    return OK;
+}
+
+Status bpe_has_unmerged_tokens(Bpe *bpe, bool *found) {
+    BpeOptions options = bpe->options;
+    TokenList ids = {0};
+    Status status = OK;
+    *found = bpe->options.ignore_merges = false;
+    for (int32_t id = 0; id < bpe->size && !*found && status == OK; id++) {
+        Str spelling = vocabulary_spelling(bpe->vocabulary, id);
+        bool is_marker =
+            str_starts_with(spelling, str_from("<")) && str_ends_with(spelling, str_from(">"));
+        ids.count = 0;
+        status = spelling.length && !is_marker ? encode_afresh(bpe, spelling, &ids) : OK;
+        *found = ids.count > 1;
+    }
+    bpe->options = options;
+    token_list_free(&ids);
+    return status;
 }

@@ -28,5 +28,18 @@ MUST_USE Status bpe_read_merge_list(Bpe *bpe, const cJSON *list);
 MUST_USE Status bpe_read_merge_lines(Bpe *bpe, Str lines);
 MUST_USE Status bpe_derive_merges(Bpe *bpe);
 
+BpeOptions bpe_options(const Bpe *bpe);
+
+typedef struct {
+    int32_t left, right, merged;
+    uint32_t rank; /* from 1; in the table, 0 marks a free slot */
+} BpeMerge;
+
+/* In order of rank. The caller frees the list. */
+MUST_USE Status bpe_list_merges(const Bpe *bpe, BpeMerge **merges, size_t *count);
+/* Whether merging its characters fails to make some token, so that `ignore_merges` matters.
+ * Those in angle brackets, which no splitter leaves whole, do not count. */
+MUST_USE Status bpe_has_unmerged_tokens(Bpe *bpe, bool *found);
+
 /* Appends to `ids`. */
 MUST_USE Status bpe_encode(Bpe *bpe, Str word, TokenList *ids);

@@ -40,14 +40,28 @@ static NormalizerStep *last_step(Normalizer *normalizer) {
 }
 
 Status normalizer_add_nfc(Normalizer *normalizer) {
+    text_printf(&normalizer->outline, "NFC;");
     return add_step(normalizer, (NormalizerStep){.kind = UNICODE_FORM, .form = UTF8PROC_COMPOSE});
 }
 
 Status normalizer_add_replacement(Normalizer *normalizer, Str old, Str content) {
+    text_printf(&normalizer->outline, "Replace(%.*s,%.*s);", (int)old.length, old.bytes,
+                (int)content.length, content.bytes);
     TRY(add_step(normalizer, (NormalizerStep){.kind = REPLACE}));
     TRY(pattern_from_literal(old, &last_step(normalizer)->pattern));
     text_append(&last_step(normalizer)->content, content);
     return text_status(&last_step(normalizer)->content);
+}
+
+static void outline_step(Text *outline, const cJSON *spec) {
+    const char *content = cJSON_GetStringValue(json_member(spec, "content"));
+    const char *prefix = cJSON_GetStringValue(json_member(spec, "prepend"));
+    text_printf(outline, "%s", spec_type(spec));
+    if (spec_is(spec, "Replace") && content)
+        text_printf(outline, "(%s,%s)", spec_pattern(spec), content);
+    else if (spec_is(spec, "Prepend") && prefix)
+        text_printf(outline, "(%s)", prefix);
+    text_printf(outline, ";");
 }
 
 Status normalizer_read(Normalizer *normalizer, const cJSON *spec) {
@@ -60,6 +74,7 @@ Status normalizer_read(Normalizer *normalizer, const cJSON *spec) {
             TRY(normalizer_read(normalizer, step));
         return OK;
     }
+    outline_step(&normalizer->outline, spec);
     for (size_t i = 0; i < COUNT_OF(FORMS); i++)
         if (spec_is(spec, FORMS[i].name))
             return add_step(normalizer,
@@ -226,6 +241,7 @@ void normalizer_free(Normalizer *normalizer) {
         text_free(&normalizer->steps[i].output);
     }
     free(normalizer->steps);
+    text_free(&normalizer->outline);
     free(normalizer->code_points);
     *normalizer = (Normalizer){0};
 }

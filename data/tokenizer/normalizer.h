@@ -14,6 +14,7 @@ typedef struct {
     size_t count, capacity;
     int32_t *code_points; /* room for utf8proc to work in */
     size_t code_point_capacity;
+    Text outline; /* see TokenizerOutline */
 } Normalizer;
 
 /* Each appends steps. A NULL `spec` has none. */

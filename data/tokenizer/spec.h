@@ -39,6 +39,13 @@ MUST_USE static inline Status spec_append_string(Text *text, const cJSON *spec, 
     return text_status(text);
 }
 
+/* Of a member "pattern" that pattern_read() has taken. */
+static inline const char *spec_pattern(const cJSON *spec) {
+    const cJSON *pattern = json_member(spec, "pattern"), *regex = json_member(pattern, "Regex");
+    const char *text = cJSON_GetStringValue(regex ? regex : json_member(pattern, "String"));
+    return text ? text : "";
+}
+
 /* The bound keeps a damaged file from asking for a table of gigabytes. */
 enum { TOKEN_ID_LIMIT = 1 << 24 };
 

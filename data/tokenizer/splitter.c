@@ -21,6 +21,7 @@ typedef enum { CUT, MARK_SPACES, SPELL_BYTES } StepKind;
 typedef enum { ISOLATED, REMOVED, CONTIGUOUS, MERGED_WITH_PREVIOUS, MERGED_WITH_NEXT } Behavior;
 static const char *const BEHAVIORS[] = {"Isolated",           "Removed",        "Contiguous",
                                         "MergedWithPrevious", "MergedWithNext", NULL};
+static const char *const SCHEMES[] = {"always", "first", "never", NULL};
 
 struct SplitterStep {
     StepKind kind;
@@ -44,8 +45,15 @@ static SplitterStep *last_step(Splitter *splitter) {
     return &splitter->steps[splitter->count - 1];
 }
 
+static void outline_cut(Splitter *splitter, const char *pattern) {
+    const SplitterStep *step = last_step(splitter);
+    text_printf(&splitter->outline, "%s%s(%s);", BEHAVIORS[step->behavior],
+                step->invert ? ",inverted" : "", pattern);
+}
+
 static Status add_regex(Splitter *splitter, const char *regex, Behavior behavior) {
     TRY(add_step(splitter, (SplitterStep){.kind = CUT, .behavior = behavior}));
+    outline_cut(splitter, regex);
     return pattern_from_regex(str_from(regex), &last_step(splitter)->pattern);
 }
 
@@ -55,6 +63,7 @@ Status splitter_add_regex(Splitter *splitter, const char *regex) {
 
 Status splitter_add_metaspace(Splitter *splitter, Str mark, PrependScheme scheme) {
     TRY(add_step(splitter, (SplitterStep){.kind = MARK_SPACES, .scheme = scheme}));
+    text_printf(&splitter->outline, "%s(%.*s);", SCHEMES[scheme], (int)mark.length, mark.bytes);
     text_append(&last_step(splitter)->mark, mark);
     return text_status(&last_step(splitter)->mark);
 }
@@ -64,6 +73,7 @@ Status splitter_add_byte_level(Splitter *splitter, bool add_prefix_space, bool u
         TRY(splitter_add_metaspace(splitter, str_from(" "), PREPEND_ALWAYS));
     if (use_regex)
         TRY(splitter_add_regex(splitter, GPT2_WORDS));
+    text_printf(&splitter->outline, "bytes;");
     return add_step(splitter, (SplitterStep){.kind = SPELL_BYTES});
 }
 
@@ -80,7 +90,6 @@ static Status read_choice(const cJSON *spec, const char *key, const char *const 
 }
 
 Status prepend_scheme_read(const cJSON *spec, PrependScheme *scheme) {
-    static const char *const SCHEMES[] = {"always", "first", "never", NULL};
     int choice;
     bool add_prefix_space = true; /* how older files say it */
     TRY(read_choice(spec, "prepend_scheme", SCHEMES, &choice));
@@ -102,6 +111,7 @@ static Status read_metaspace(Splitter *splitter, const cJSON *spec) {
     if (!split)
         return OK;
     TRY(add_step(splitter, (SplitterStep){.kind = CUT, .behavior = MERGED_WITH_NEXT}));
+    outline_cut(splitter, mark);
     return pattern_from_literal(str_from(mark), &last_step(splitter)->pattern);
 }
 
@@ -110,6 +120,7 @@ static Status read_split(Splitter *splitter, const cJSON *spec) {
     TRY(read_choice(spec, "behavior", BEHAVIORS, &behavior));
     TRY(add_step(splitter, (SplitterStep){.kind = CUT, .behavior = (Behavior)behavior}));
     TRY(json_get_bool(spec, "invert", &last_step(splitter)->invert));
+    outline_cut(splitter, spec_pattern(spec));
     return pattern_read(spec, &last_step(splitter)->pattern);
 }
 
@@ -239,5 +250,6 @@ void splitter_free(Splitter *splitter) {
         text_free(&splitter->steps[i].output);
     }
     free(splitter->steps);
+    text_free(&splitter->outline);
     *splitter = (Splitter){0};
 }

@@ -11,6 +11,7 @@ typedef struct SplitterStep SplitterStep;
 typedef struct {
     SplitterStep *steps;
     size_t count, capacity;
+    Text outline; /* see TokenizerOutline */
 } Splitter;
 
 /* Which pieces get a space in front, unless they start with one. */

@@ -288,6 +288,29 @@ done:
     return status;
 }
 
+static Status describe(const Rope *rope, RopeParameters *parameters) {
+    double fast = 32, slow = 1;
+    *parameters = (RopeParameters){rope->theta, .truncates = true, rope->first_context};
+    if (!has_type(rope, "yarn"))
+        return OK;
+    TRY(read_unless_zero(rope, "beta_fast", &fast));
+    TRY(read_unless_zero(rope, "beta_slow", &slow));
+    TRY(json_get_bool(rope->object, "truncate", &parameters->truncates));
+    return fast == 32 && slow == 1 ? read_extension(rope, &parameters->yarn_factor) : OK;
+}
+
+Status rope_read_parameters(const cJSON *json, const RopeKeys *keys, int context,
+                            RopeParameters *parameters) {
+    Rope rope;
+    Status status = gather(json, keys, &rope);
+    rope.context = context;
+    rope.first_context = rope.first_context ? rope.first_context : context;
+    if (status == OK)
+        status = describe(&rope, parameters);
+    cJSON_Delete(rope.object);
+    return status;
+}
+
 /* A key that is right keeps its spelling. */
 static Status set_float(cJSON *json, const char *key, double value) {
     bool right = cJSON_GetNumberValue(json_member(json, key)) == value;

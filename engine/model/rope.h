@@ -19,5 +19,16 @@ typedef struct {
 MUST_USE Status rope_read(const cJSON *json, const RopeKeys *keys, int head_width, int context,
                           Rotary *rotary);
 
+/* For a program that takes parameters, and not frequencies. */
+typedef struct {
+    double theta;
+    double yarn_factor; /* 0 unless it is YaRN, with the usual "beta_fast" and "beta_slow" */
+    bool truncates;     /* the ends of YaRN's ramp */
+    int first_context;
+} RopeParameters;
+
+MUST_USE Status rope_read_parameters(const cJSON *json, const RopeKeys *keys, int context,
+                                     RopeParameters *parameters);
+
 /* Makes the separate keys say what rope_read() found, so that both versions compute the same. */
 MUST_USE Status rope_write_separate_keys(cJSON *json, const RopeKeys *keys);

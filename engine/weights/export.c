@@ -1,6 +1,5 @@
 #include "engine/weights/export.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,7 +9,6 @@
 #include "engine/weights/formats/torch.h"
 #include "engine/weights/rounding.h"
 #include "engine/weights/towers.h"
-#include "engine/weights/weights.h"
 
 typedef struct {
     Store *store;
@@ -18,8 +16,7 @@ typedef struct {
     DataType type;
     float *values;
     const TensorFiles *origin;
-    const WeightSource *source; /* in place of the store */
-    const Model *model;
+    Copier copier;
 } Saving;
 
 void exports_add(Export *exports, int *count, FileForm form, const char *prefix, Export like) {
@@ -76,15 +73,6 @@ static Status check_finite(const Tensor *tensor, const float *values, size_t cou
         tensor->name);
 }
 
-Status type_check_range(DataType type, const float *values, size_t count, const char *name) {
-    enum { F16_LIMIT = 65520 }; /* the least that rounds to infinity */
-    for (size_t i = 0; type == TYPE_F16 && i < count; i++)
-        if (fabsf(values[i]) >= F16_LIMIT)
-            return FAIL(ERR_NUMERIC, "tensor %s holds %g, which is beyond f16; use --outtype bf16",
-                        name, values[i]);
-    return OK;
-}
-
 static Status write_pieces(const Saving *saving, const Export *export, const Factors *factors,
                            FileWriter *file) {
     const Tensor *tensor = export->tensor;
@@ -113,33 +101,12 @@ static Status write_pieces(const Saving *saving, const Export *export, const Fac
     return OK;
 }
 
-/* The same without a store. */
-static Status copy_pieces(const Saving *saving, const Export *export, FileWriter *file) {
-    const Tensor *tensor = export->tensor;
-    size_t each = tensor->extent.count / MAX(1, export->parts), first = export->part * each;
-    TensorReader reader;
-    Status status;
-    TRY_GOTO(tensor_reader_open(&reader, saving->source, saving->model, tensor, saving->type));
-    for (size_t done = 0, count; done < first + each; done += count) {
-        count = piece_at(tensor, done).count;
-        size_t from = MAX(first, done), to = MIN(done + count, first + each);
-        if (from >= to)
-            continue;
-        TRY_GOTO(tensor_reader_read(&reader, done, count, saving->values));
-        TRY_GOTO(type_check_range(saving->type, saving->values, count, tensor->name));
-        TRY_GOTO(tensor_write(file, saving->type, saving->values + (from - done), to - from));
-    }
-done:
-    tensor_reader_close(&reader);
-    return status;
-}
-
 static Status write_one(const Saving *saving, const Export *export, FileWriter *file) {
     Factors factors = {0};
     if (export->kept)
         return file ? tower_tensor_copy(saving->origin, export->kept, file) : OK;
-    if (saving->source)
-        return copy_pieces(saving, export, file);
+    if (saving->copier.copy)
+        return saving->copier.copy(saving->copier.context, export, saving->values, file);
     Status status = export->merged ? read_factors(export->tensor, saving->store, &factors) : OK;
     if (status == OK)
         status = write_pieces(saving, export, &factors, file);
@@ -192,8 +159,8 @@ static Status deliver(const TensorSource *source, Destination to) {
 
 Status exports_write(const Model *model, Store *store, const Export *exports, int count,
                      Destination destination) {
-    Saving saving = {
-        store, exports, destination.type, .origin = destination.origin, destination.source, model};
+    Saving saving = {store, exports, destination.type, .origin = destination.origin,
+                     destination.copier};
     TensorSource source = {
         count,        destination.type,  destination.shard_bytes,    &saving, describe,
         write_tensor, destination.alias, destination.score_position, type_of};

@@ -7,8 +7,6 @@
 #define UPSTREAM_WRAPPER "rwtransformer."
 #define UPSTREAM_SCORE_TENSOR "v_head.weight"
 
-typedef struct WeightSource WeightSource;
-
 /* One tensor of the files. */
 typedef struct {
     char name[TENSOR_NAME_SIZE + 64];
@@ -27,6 +25,12 @@ typedef struct {
  * and nothing for the later experts of a stack. */
 void exports_add(Export *exports, int *count, FileForm form, const char *prefix, Export like);
 
+/* Writes a tensor in place of a store. `values` is a buffer for a piece. */
+typedef struct {
+    Status (*copy)(void *context, const Export *export, float *values, FileWriter *file);
+    void *context;
+} Copier;
+
 typedef struct {
     const char *folder; /* NULL on the ranks that only send their shards */
     const char *file;   /* in safetensors; NULL for a model's standard names and shards */
@@ -36,12 +40,8 @@ typedef struct {
     const char *alias, *score_position; /* see TensorSource */
     const TensorFiles *origin;          /* of a model with towers; otherwise it may be closed */
     Naming naming;                      /* of a model */
-    const WeightSource *source;         /* NULL; or what a model is copied from, without a store */
+    Copier copier;                      /* optional */
 } Destination;
-
-/* Refuses a finite number that `type` would turn into infinity. `name` is the tensor's. */
-MUST_USE Status type_check_range(DataType type, const float *values, size_t count,
-                                 const char *name);
 
 /* Refuses to write a number that is not finite. */
 MUST_USE Status exports_write(const Model *model, Store *store, const Export *exports, int count,

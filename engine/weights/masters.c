@@ -42,13 +42,6 @@ bool masters_have_score(const Masters *masters) {
     return find_whole(masters, SCORE_TENSOR) != NULL;
 }
 
-bool masters_cover(const Masters *masters, const Model *model) {
-    for (const Tensor *t = model->tensors; t < model->tensors + model->tensor_count; t++)
-        if (t->kind != TENSOR_SCORE && !masters_find(masters, model, t).parts[0])
-            return false;
-    return true;
-}
-
 typedef struct {
     const StoredTensor *down, *up; /* an end row is a `down` alone */
 } Update;
@@ -122,6 +115,7 @@ Status masters_read_factors(const Masters *masters, const Model *model, const Te
         return OK;
     size_t rank = update.down->shape.sizes[0];
     double scale = masters->options.lora_scale ? masters->options.lora_scale : 1.0 / rank;
+    TRY(json_get_double(masters->options.other_scales, matrix->name, &scale));
     TRY(factors_create(factors, matrix, (int)rank, update.up ? scale : 1));
     TRY(tensor_files_read(&masters->stored, update.down, 0, rank * matrix->columns, factors->down));
     if (update.up)

@@ -2,17 +2,17 @@
  * base's tensors that the run trained, and LoRA's factors among them are merged into the others. */
 #pragma once
 
+#include "base/json.h"
 #include "engine/weights/file_form.h"
 
 #define MASTERS_PREFIX "masters/"
 
 /* What the file does not say itself. Zeroed, there is no checkpoint. */
 typedef struct {
-    const char *file;         /* that engine_write_state() wrote */
-    double lora_scale;        /* on the factors' product; 0 for one over their rank */
-    int32_t end_token;        /* whose row an end row changes */
-    const char *reward_class; /* of the run */
-    uint64_t base_digest;     /* weights_fingerprint() of the run's start; 0 if it is not known */
+    const char *file;          /* that engine_write_state() wrote */
+    double lora_scale;         /* on the factors' product; 0 for one over their rank */
+    int32_t end_token;         /* whose row an end row changes */
+    const cJSON *other_scales; /* NULL, or by the names of the matrices that have another */
 } MastersOptions;
 
 /* Zeroed, there are none. */
@@ -28,8 +28,6 @@ void masters_close(Masters *masters);
 /* Its parts are NULL if the run left the tensor frozen. */
 Found masters_find(const Masters *masters, const Model *model, const Tensor *tensor);
 bool masters_have_score(const Masters *masters);
-/* Whether they take the place of all the model's tensors, a new score head aside. */
-bool masters_cover(const Masters *masters, const Model *model);
 
 /* Fails unless each factor fits its matrix, and the model has a place for each master. */
 MUST_USE Status masters_check(const Masters *masters, const Model *model);

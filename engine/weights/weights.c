@@ -249,19 +249,19 @@ static Status check_tensors(const WeightSource *source, const char *folder, cons
 /* Of a classifier's head, one row is the score. A critic's own head need not be such a row, since
  * the flag may be meant for the reward model beside it. */
 static Status choose_label(WeightSource *source, const char *folder) {
-    const char *wanted = masters_have_score(&source->masters) ? source->masters.options.reward_class
-                                                              : source->initialisation.reward_class;
+    const char *wanted = source->initialisation.reward_class;
     const StoredTensor *own = peft_replacement(&source->adapter, SCORE_TENSOR);
     const StoredTensor *head = own ? own : find_score(&source->stored);
     int labels = 0, label;
+    if (masters_have_score(&source->masters))
+        return OK;
     if (head && head->shape.rank == 2 && head->type != TYPE_COUNT)
         labels = (int)MIN(head->shape.sizes[0], INT_MAX);
     if (labels <= 1 && source->initialisation.new_score == NEW_SCORE_ZERO)
         return OK;
     if (labels == 0)
-        return wanted && !holds_score(source)
-                   ? FAIL(ERR_INPUT, "it is no classifier; leave --reward_class out")
-                   : OK;
+        return wanted && !head ? FAIL(ERR_INPUT, "it is no classifier; leave --reward_class out")
+                               : OK;
     TRY(labels_choose(folder, labels, wanted, &label));
     tensor_files_keep_row(own ? &source->adapter.stored : &source->stored, head, label);
     peft_keep_label(&source->adapter, labels, label);
@@ -280,21 +280,6 @@ static Status add_starts(const TensorFiles *files, uint64_t *hash) {
     return OK;
 }
 
-/* A checkpoint that lacks some tensors makes a model only with those that its run began from. */
-static Status check_base(const WeightSource *source, const char *folder, const Model *model) {
-    uint64_t digest = 0, wanted = source->masters.options.base_digest;
-    if (!wanted || masters_cover(&source->masters, model))
-        return OK;
-    TRY(add_starts(&source->stored, &digest));
-    TRY(add_starts(&source->adapter.stored, &digest));
-    if (digest != wanted)
-        return FAIL(ERR_INPUT,
-                    "%s holds what LoRA trained on other weights than those in %s; put the run's "
-                    "starting model back there",
-                    source->masters.options.file, folder);
-    return OK;
-}
-
 Status weights_open(WeightSource *source, const char *folder, const char *adapter,
                     const Model *model, Initialisation initialisation) {
     *source = (WeightSource){.initialisation = initialisation};
@@ -306,8 +291,7 @@ Status weights_open(WeightSource *source, const char *folder, const char *adapte
             TRY(open_files(&source->stored, folder));
         Status status = model->head == HEAD_SCALAR ? choose_label(source, folder) : OK;
         TRY(AT(status, "%s", adapter ? adapter : folder));
-        TRY(check_tensors(source, folder, model));
-        return check_base(source, folder, model);
+        return check_tensors(source, folder, model);
     }
     if (!initialisation.random_init || adapter)
         return FAIL(ERR_INPUT, "%s has no model.safetensors or pytorch_model.bin%s", folder,
@@ -336,6 +320,8 @@ Status weights_survey(const char *folder, WeightSurvey *survey) {
     Status status = survey->present ? open_files(&files, folder) : OK;
     survey->has_score = status == OK && find_score(&files);
     survey->marks = files.marks;
+    if (status == OK)
+        status = add_starts(&files, &survey->digest);
     tensor_files_close(&files);
     return status;
 }

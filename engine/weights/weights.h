@@ -15,13 +15,13 @@ typedef struct {
     MastersOptions checkpoint;
 } Initialisation;
 
-struct WeightSource {
+typedef struct {
     TensorFiles stored; /* empty for random weights */
     Peft adapter;
     bool keeps_adapter; /* only its score head is loaded, and peft_load() does the rest */
     Masters masters;
     Initialisation initialisation;
-};
+} WeightSource;
 
 /* In safetensors or as pytorch_model.bin. */
 bool weights_present(const char *folder);
@@ -31,6 +31,7 @@ typedef struct {
     bool present, has_score;
     WeightMarks marks;
     char obstacle[TENSOR_NAME_SIZE]; /* of an adapter; see peft_obstacle() */
+    uint64_t digest;                 /* of the start of each of a model's tensors */
 } WeightSurvey;
 
 MUST_USE Status weights_survey(const char *folder, WeightSurvey *survey);

@@ -12,7 +12,7 @@
 
 #define NAME "step-%06d"
 #define PARTIAL CHECKPOINTS_FOLDER "/.partial"
-#define SUMS "CHECKSUMS"
+#define SUMS CHECKPOINT_SUMS
 
 Status checkpoint_path(const char *output, int step, Path *folder) {
     Path all;
@@ -96,8 +96,14 @@ static Status verify_line(const char *folder, char *listed, size_t length, Text 
     return OK;
 }
 
+static bool names_file(Str line, const char *name) {
+    Str own = str_from(name);
+    return line.length > own.length && str_ends_with(line, own) &&
+           line.bytes[line.length - own.length - 1] == ' ';
+}
+
 /* The state is listed last, so a list that has lost its end shows. */
-Status checkpoint_verify(const char *folder, bool only_state) {
+Status checkpoint_verify(const char *folder, const char *only) {
     Text sums = {0}, actual = {0};
     Path path;
     Status status;
@@ -108,13 +114,29 @@ Status checkpoint_verify(const char *folder, bool only_state) {
         TRY_GOTO(FAIL(ERR_INPUT, "%s is incomplete", path.text));
     for (size_t at = 0, length; at < sums.length; at += length) {
         length = strcspn(sums.bytes + at, "\n") + 1;
-        if (!only_state || at + length == sums.length)
+        if (!only || names_file((Str){sums.bytes + at, length - 1}, only))
             TRY_GOTO(verify_line(folder, sums.bytes + at, length, &actual));
     }
 done:
     text_free(&sums);
     text_free(&actual);
     return status;
+}
+
+Status checkpoint_check_format(const cJSON *state) {
+    const char *format = "";
+    int version = 0;
+    TRY(json_get_string(state, "format", &format));
+    if (strcmp(format, CHECKPOINT_FORMAT) != 0)
+        return FAIL(ERR_INPUT, "it is no checkpoint of Quartet's");
+    TRY(json_get_int(state, "version", &version));
+    if (version <= 0)
+        return FAIL(ERR_INPUT, "\"version\" is missing or out of range");
+    if (version > CHECKPOINT_VERSION)
+        return FAIL(ERR_INPUT,
+                    "its format is version %d, and this program reads up to %d; upgrade it",
+                    version, CHECKPOINT_VERSION);
+    return OK;
 }
 
 Status checkpoint_read_newest(const char *output, bool only_state, int *step, Text *json) {
@@ -124,7 +146,7 @@ Status checkpoint_read_newest(const char *output, bool only_state, int *step, Te
         if (*step < 0)
             return OK;
         TRY(checkpoint_path(output, *step, &folder));
-        Status status = checkpoint_verify(folder.text, only_state);
+        Status status = checkpoint_verify(folder.text, only_state ? CHECKPOINT_STATE : NULL);
         if (status != ERR_INPUT) {
             TRY(status);
             TRY(path_join(&state, folder.text, CHECKPOINT_STATE));
@@ -178,7 +200,7 @@ Status checkpoint_commit(const char *output, const char *partial, int step) {
 static Status keep_if_foreign(void *kept, const char *folder, const char *name) {
     Path from, to;
     if (strcmp(name, SUMS) == 0 || strcmp(name, CHECKPOINT_STATE) == 0 ||
-        strcmp(name, "metrics.jsonl") == 0 || fnmatch("*.state.safetensors", name, 0) == 0)
+        strcmp(name, "metrics.jsonl") == 0 || fnmatch("*" CHECKPOINT_TENSORS, name, 0) == 0)
         return OK;
     TRY(path_join(&from, folder, name));
     TRY(path_join(&to, kept, name));

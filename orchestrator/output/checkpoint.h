@@ -10,6 +10,9 @@ enum { CHECKPOINT_VERSION = 1 };
 
 #define CHECKPOINTS_FOLDER "checkpoints"
 #define CHECKPOINT_STATE "state.json"
+#define CHECKPOINT_SUMS "CHECKSUMS"
+#define CHECKPOINT_TENSORS ".state.safetensors" /* after an engine's key */
+#define CHECKPOINT_FORMAT "quartet checkpoint"
 
 /* The checkpoints whose steps lie between two, which do not count. Without any, `oldest` and
  * `newest` are -1. */
@@ -23,9 +26,11 @@ MUST_USE Status checkpoint_steps(const char *output, int above, int below, StepR
 MUST_USE Status checkpoint_newest(const char *output, int limit, int *step);
 MUST_USE Status checkpoint_path(const char *output, int step, Path *folder);
 
-/* ERR_INPUT, naming the file, if any is missing or is not as it was written. With `only_state`, no
- * other file is checked. */
-MUST_USE Status checkpoint_verify(const char *folder, bool only_state);
+/* ERR_INPUT, naming the file, if any is missing or is not as it was written. `only` is NULL, or the
+ * one file to check. */
+MUST_USE Status checkpoint_verify(const char *folder, const char *only);
+/* Refuses the state of another program, or of a later release. */
+MUST_USE Status checkpoint_check_format(const cJSON *state);
 /* Replaces `json` with the state of the newest one that is sound; without any, *step is -1. Unless
  * `only_state`, it warns of each one that it passes over. */
 MUST_USE Status checkpoint_read_newest(const char *output, bool only_state, int *step, Text *json);

@@ -195,11 +195,17 @@ Status output_final_path(const char *path, Path *final) {
 
 static Status check_start(const char *target, TrainerKind trainer, const char *start,
                           const char *name) {
-    Path run, read;
+    Path run, read, above;
     if (!target || !*start)
         return OK;
     TRY(output_final_path(target, &run));
     TRY(output_final_path(start, &read));
+    TRY(path_join(&above, read.text, "../.."));
+    if (folder_has(read.text, CHECKPOINT_STATE) && paths_are_same(above.text, run.text))
+        return FAIL(ERR_USAGE,
+                    "the run starts from %s, and would remove it; choose another --output_dir, or "
+                    "go on with that checkpoint's own run by --resume",
+                    name);
     for (SavedModel i = 0; i < SAVED_MODEL_COUNT; i++) {
         Path model, adapter;
         TRY(saved_model_path(&model, run.text, i));

@@ -3,19 +3,23 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/random.h"
 #include "engine/engine.h"
 #include "orchestrator/output/checkpoint.h"
 
 #define TEMPLATE_FOLDER "additional_chat_templates"
+#define CARD_SEAL                                                                                  \
+    "\n<!-- Quartet wrote this card, and replaces it unless it is edited: %016" PRIx64 " -->\n"
 
-const char *const saved_model_folders[SAVED_MODEL_COUNT] = {"actor", "critic", "actor_ema",
-                                                            "actor_best", ""};
+const char *const saved_model_folders[SAVED_MODEL_COUNT] = {"actor",      "critic",     "actor_ema",
+                                                            "actor_best", "model_best", ""};
 
 /* In the order in which they arrive in a folder. */
 typedef enum { FILE_WEIGHTS, FILE_OTHER, FILE_CONFIG, FILE_METRICS, FILE_KINDS } FileKind;
@@ -156,15 +160,22 @@ Status run_files_check_own(const char *folder, const char *name, const char *sta
                       folder, name);
 }
 
-static Status check_model_part(const char *folder) {
+static Status check_model_part(const char *folder, const char *flag) {
     ModelFiles found = {0};
     TRY(folder_visit(folder, note_model_file, &found));
     if (found.weights || !found.other[0])
         return OK;
     return FAIL(ERR_USAGE,
                 "%s has a %s that saving would replace, and no model that it belongs to; move it, "
-                "or choose another --output_dir",
-                folder, found.other);
+                "or choose another %s",
+                folder, found.other, flag);
+}
+
+Status run_files_check_model(const char *folder, const char *flag) {
+    Path adapter;
+    TRY(path_join(&adapter, folder, ADAPTER_FOLDER));
+    TRY(check_model_part(folder, flag));
+    return check_model_part(adapter.text, flag);
 }
 
 Status run_files_check_foreign(const char *folder, TrainerKind trainer) {
@@ -175,12 +186,39 @@ Status run_files_check_foreign(const char *folder, TrainerKind trainer) {
         TRY(run_files_check_own(folder, GROUPS_FILE, SAMPLES_START));
     }
     for (SavedModel i = 0; i < SAVED_MODEL_COUNT; i++) {
-        Path parts[2];
-        TRY(model_parts(parts, folder, i));
-        for (size_t p = 0; p < COUNT_OF(parts) && trainer_writes(trainer, i); p++)
-            TRY(check_model_part(parts[p].text));
+        Path model;
+        TRY(saved_model_path(&model, folder, i));
+        if (trainer_writes(trainer, i))
+            TRY(run_files_check_model(model.text, "--output_dir"));
     }
     return checkpoint_check_own(folder);
+}
+
+Status run_files_write_card(const char *folder, Text *card) {
+    text_printf(card, CARD_SEAL, random_hash(0, card->bytes, card->length));
+    TRY(text_status(card));
+    return file_write(folder, CARD_FILE, text_str(card));
+}
+
+static bool has_own_card(const char *folder) {
+    char seal[sizeof CARD_SEAL + 16];
+    size_t length = snprintf(seal, sizeof seal, CARD_SEAL, UINT64_C(0));
+    Text card = {0};
+    Path path;
+    bool own = path_join(&path, folder, CARD_FILE) == OK && path_is_file(path.text) &&
+               !path_is_link(path.text) && file_read(path.text, &card) == OK &&
+               card.length > length;
+    if (own)
+        snprintf(seal, sizeof seal, CARD_SEAL, random_hash(0, card.bytes, card.length - length));
+    own = own && str_ends_with(text_str(&card), str_from(seal));
+    text_free(&card);
+    return own;
+}
+
+static Status remove_descriptions(const char *model, SavedModel folder) {
+    if (folder == SAVED_BEST || folder == SAVED_BEST_MODEL)
+        TRY(file_remove(model, BEST_RECORD));
+    return has_own_card(model) ? file_remove(model, CARD_FILE) : OK;
 }
 
 /* Visits a model's files in the order in which they leave. `folder` holds a model or an adapter. */
@@ -254,8 +292,7 @@ static Status remove_file(void *context __attribute__((unused)), const char *fol
 Status run_files_remove_model(const char *run, SavedModel folder) {
     Path parts[2];
     TRY(model_parts(parts, run, folder));
-    if (folder == SAVED_BEST)
-        TRY(file_remove(parts[0].text, BEST_RECORD));
+    TRY(remove_descriptions(parts[0].text, folder));
     if (!path_is_link(parts[1].text))
         TRY(visit_model(parts[1].text, remove_file, NULL));
     folder_remove_if_empty(parts[1].text);
@@ -277,6 +314,13 @@ static bool is_listed(const cJSON *listed, const char *name) {
     return false;
 }
 
+static Status unused_name(Path *path, const char *folder, const char *name, const char *ending) {
+    TRY(path_format(path, "%s/%s.%s", folder, name, ending));
+    for (int twin = 2; access(path->text, F_OK) == 0; twin++)
+        TRY(path_format(path, "%s/%s.%s-%d", folder, name, ending, twin));
+    return OK;
+}
+
 static Status clear_file(void *context, const char *folder, const char *name) {
     const Earlier *earlier = context;
     Path relative, path, kept;
@@ -287,9 +331,7 @@ static Status clear_file(void *context, const char *folder, const char *name) {
     if (!earlier->replaced)
         return OK;
     TRY(path_join(&path, folder, name));
-    TRY(path_format(&kept, "%s.kept", path.text));
-    for (int twin = 2; access(kept.text, F_OK) == 0; twin++)
-        TRY(path_format(&kept, "%s.kept-%d", path.text, twin));
+    TRY(unused_name(&kept, folder, name, "kept"));
     log_note("%s is not the earlier run's, and is now %s", path.text, kept.text);
     return path_rename(path.text, kept.text);
 }
@@ -306,8 +348,8 @@ static Status clear_model(Earlier *earlier, SavedModel folder, const char *succe
         earlier->replaced = coming.weights;
         TRY(visit_model(parts[p].text, clear_file, earlier));
     }
-    if (folder == SAVED_BEST && !folder_has(parts[0].text, "config.json"))
-        TRY(file_remove(parts[0].text, BEST_RECORD));
+    if (!folder_has(parts[0].text, "config.json"))
+        TRY(remove_descriptions(parts[0].text, folder));
     folder_remove_if_empty(parts[1].text);
     if (folder != SAVED_MODEL)
         folder_remove_if_empty(parts[0].text);
@@ -359,12 +401,20 @@ typedef struct {
 
 static Status move_of_kind(void *context, const char *folder, const char *name) {
     const Move *move = context;
-    FileKind kind = strcmp(name, METRICS_FILE) == 0 ? FILE_METRICS : model_file_kind(name);
+    bool is_last = strcmp(name, METRICS_FILE) == 0 || strcmp(name, BEST_RECORD) == 0;
+    FileKind kind = is_last ? FILE_METRICS : model_file_kind(name);
     Path from, to;
     if ((kind == FILE_KINDS ? FILE_OTHER : kind) != move->kind)
         return OK;
     TRY(path_join(&from, folder, name));
     TRY(path_join(&to, move->to, name));
+    if (strcmp(name, CARD_FILE) == 0 && lstat(to.text, &(struct stat){0}) == 0 &&
+        !has_own_card(move->to)) {
+        log_note("%s is yours, so it stays as it is, and may describe an earlier model", to.text);
+        if (has_own_card(folder))
+            return file_remove(folder, name);
+        TRY(unused_name(&to, move->to, name, "new"));
+    }
     if (path_is_link(to.text))
         TRY(file_remove(move->to, name));
     return path_is_folder(from.text) && path_is_folder(to.text) ? run_files_move(from.text, to.text)

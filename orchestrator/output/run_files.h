@@ -17,15 +17,17 @@
 #define PAGE_START "<!DOCTYPE html>\n<!-- quartet report -->\n"
 
 #define ADAPTER_FOLDER "adapter" /* in a model's folder */
-#define BEST_RECORD "best.json"  /* in SAVED_BEST */
+#define CARD_FILE "README.md"    /* likewise */
+#define BEST_RECORD "best.json"  /* in the best model's */
 
-/* Where a run puts its models: PPO in the first four, GRPO in the last two, and the other trainers
- * in the last. */
+/* Where a run puts its models: PPO in the first four, GRPO in the fourth and the last, and the
+ * other trainers in the last two. */
 typedef enum {
     SAVED_ACTOR,
     SAVED_CRITIC,
     SAVED_EMA,
     SAVED_BEST,
+    SAVED_BEST_MODEL,
     SAVED_MODEL,
     SAVED_MODEL_COUNT
 } SavedModel;
@@ -34,7 +36,7 @@ extern const char *const saved_model_folders[SAVED_MODEL_COUNT];
 static inline bool trainer_writes(TrainerKind trainer, SavedModel folder) {
     if (trainer == TRAINER_GRPO)
         return folder == SAVED_BEST || folder == SAVED_MODEL;
-    return (trainer == TRAINER_PPO) == (folder != SAVED_MODEL);
+    return (trainer == TRAINER_PPO) == (folder < SAVED_BEST_MODEL);
 }
 
 MUST_USE Status saved_model_path(Path *path, const char *run, SavedModel folder);
@@ -56,6 +58,13 @@ bool run_files_have_steps(const char *folder);
 MUST_USE Status run_files_check_own(const char *folder, const char *name, const char *start);
 /* Refuses whatever has the name of a file that the trainer writes, and is no run's or model's. */
 MUST_USE Status run_files_check_foreign(const char *folder, TrainerKind trainer);
+
+/* The same for one model's folder. `flag` named it. */
+MUST_USE Status run_files_check_model(const char *folder, const char *flag);
+
+/* Ends the card with its own checksum, and writes it. Only a card that still matches that is ever
+ * removed or replaced; any other README is the user's. */
+MUST_USE Status run_files_write_card(const char *folder, Text *card);
 
 /* Appends the member "files" of a JSON object: those of the models that the run has saved. */
 MUST_USE Status run_files_list(const char *folder, TrainerKind trainer, Text *json);

@@ -6,8 +6,7 @@
 
 #include "base/log.h"
 #include "orchestrator/output/checkpoint.h"
-
-#define FORMAT "quartet checkpoint"
+#include "orchestrator/output/model_record.h"
 
 enum { MAX_ENTRIES = 6 * MAX_PLANNED_ENGINES + 16 };
 
@@ -32,7 +31,7 @@ static Key key_of(const Engine *engine) {
 }
 
 static Status tensors_file(const Engine *engine, Path *name) {
-    return path_format(name, "%s.state.safetensors", key_of(engine).text);
+    return path_format(name, "%s" CHECKPOINT_TENSORS, key_of(engine).text);
 }
 
 static void add_entry(EntryList *all, const Engine *engine, CheckpointEntry entry) {
@@ -89,13 +88,30 @@ void run_state_write_job(const TrainingRun *run, Text *json) {
     text_printf(json, "\n  }");
 }
 
+/* What makes a model of each engine's tensors. */
+static Status write_models(const TrainingRun *run, Text *json) {
+    int count = 0;
+    text_printf(json, "  \"models\": {");
+    for (const Role *role = run->base.roles; role < run->base.roles + run->base.role_count;
+         role++) {
+        if (engine_state_bytes(role->engine) == 0)
+            continue;
+        text_printf(json, "%s\n    \"%s\": {", count++ ? "," : "", key_of(role->engine).text);
+        TRY(model_record_write(training_run_source(run, role->engine), role->engine, json));
+        text_printf(json, "}");
+    }
+    text_printf(json, "\n  },\n");
+    return OK;
+}
+
 /* By hand, since cJSON does not write every double so that it reads back. */
 static Status write_json(const TrainingRun *run, int steps, const char *folder) {
     EntryList all;
     Text json = {0};
     list_entries(run, &all);
     text_printf(&json,
-                "{\n  \"format\": \"" FORMAT "\",\n  \"version\": %d,\n  \"trainer\": \"%s\",\n"
+                "{\n  \"format\": \"" CHECKPOINT_FORMAT
+                "\",\n  \"version\": %d,\n  \"trainer\": \"%s\",\n"
                 "  \"step\": %d,\n  \"values\": {",
                 CHECKPOINT_VERSION, trainer_names[run->trainer], steps);
     for (const CheckpointEntry *k = all.items; k < all.items + all.count; k++) {
@@ -106,9 +122,11 @@ static Status write_json(const TrainingRun *run, int steps, const char *folder) 
             json_write_number(&json, *k->number);
     }
     text_printf(&json, "\n  },\n");
+    Status status = write_models(run, &json);
     run_state_write_job(run, &json);
     text_printf(&json, "\n}\n");
-    Status status = text_status(&json);
+    if (status == OK)
+        status = text_status(&json);
     if (status == OK)
         status = file_write(folder, CHECKPOINT_STATE, text_str(&json));
     text_free(&json);
@@ -205,16 +223,7 @@ static Status get_count(const cJSON *json, const char *key, int most, int *value
 }
 
 static Status check_checkpoint(TrainingRun *run, const cJSON *json, int step) {
-    const char *format = "";
-    int version;
-    TRY(json_get_string(json, "format", &format));
-    if (strcmp(format, FORMAT) != 0)
-        return FAIL(ERR_INPUT, "it is no checkpoint of Quartet's");
-    TRY(get_count(json, "version", INT_MAX, &version));
-    if (version > CHECKPOINT_VERSION)
-        return FAIL(ERR_INPUT,
-                    "its format is version %d, and this program reads up to %d; upgrade it",
-                    version, CHECKPOINT_VERSION);
+    TRY(checkpoint_check_format(json));
     TRY(get_count(json, "step", INT_MAX - 1, &run->steps));
     if (run->steps != step)
         return FAIL(ERR_INPUT, "it is of step %d, so its folder has been renamed", run->steps);

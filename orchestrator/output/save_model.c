@@ -4,6 +4,8 @@
 
 #include "base/log.h"
 #include "engine/model/family.h"
+#include "orchestrator/output/model_card.h"
+#include "orchestrator/output/run_state.h"
 
 #define PARTIAL ".saving"
 
@@ -27,7 +29,8 @@ static bool writes_adapter(const ModelFolder *source, const Engine *engine) {
     if (engine_model(engine)->lora.rank == 0)
         return false;
     bool merged = source->adapter.text[0] && !engine_keeps_adapter(engine_options(engine));
-    const char *obstacle = merged ? "began with another one merged in"
+    const char *obstacle = source->checkpoint.state ? "began from a checkpoint"
+                           : merged                 ? "began with another one merged in"
                            : source->config.from_upstream && model_folder_has_score(source)
                                ? "began as one of DeepSpeed-Chat's"
                            : source->config.added_rows > 0
@@ -89,30 +92,85 @@ static Status write_model(const ModelFolder *source, Engine *engine, const Expor
     return engine_save(engine, folder, options);
 }
 
-static Status write_and_move(const TrainingRun *run, const ModelFolder *source, Engine *engine,
-                             SavedModel folder) {
+Status replace_model(const char *run, SavedModel folder,
+                     Status (*fill)(void *context, const char *empty), void *context) {
     Path model, partial;
-    TRY(saved_model_path(&model, run->output.folder.text, folder));
+    TRY(saved_model_path(&model, run, folder));
     TRY(path_join(&partial, model.text, PARTIAL));
     TRY(folder_remove(partial.text));
     TRY(folder_create(partial.text));
-    Status status = write_model(source, engine, run->options.export, partial.text);
+    Status status = fill(context, partial.text);
     if (status != OK) {
         folder_discard(partial.text);
         return AT(status, "while saving %s", model.text);
     }
-    status = run_files_remove_model(run->output.folder.text, folder);
+    status = run_files_remove_model(run, folder);
     if (status == OK)
         status = run_files_move(partial.text, model.text);
     return AT(status, "the new model is in %s, and could not be moved up", partial.text);
 }
 
+typedef struct {
+    const TrainingRun *run;
+    const ModelFolder *source;
+    Engine *engine;
+    const char *record; /* NULL, unless it is the best model */
+} Saving;
+
+static Status write_card(const Saving *saving, const char *folder) {
+    const TrainingRun *run = saving->run;
+    Text json = {0};
+    cJSON *job = NULL;
+    Status status;
+    text_printf(&json, "{\"trainer\": \"%s\",\n", trainer_names[run->trainer]);
+    run_state_write_job(run, &json);
+    text_printf(&json, "}");
+    TRY_GOTO(text_status(&json));
+    TRY_GOTO(json_parse(text_str(&json), "the run's settings", 1, &job));
+    status =
+        model_card_write(folder, (CardFacts){saving->source, engine_model(saving->engine)->head,
+                                             job, run->output.folder.text, run->steps});
+done:
+    cJSON_Delete(job);
+    text_free(&json);
+    return status;
+}
+
+/* The record comes last, here and in the move, so it marks a model that is whole. */
+static Status fill_folder(void *context, const char *folder) {
+    const Saving *saving = context;
+    TRY(write_model(saving->source, saving->engine, saving->run->options.export, folder));
+    TRY(write_card(saving, folder));
+    return saving->record ? file_write(folder, BEST_RECORD, str_from(saving->record)) : OK;
+}
+
 /* Rank 0 writes what the others send it. They wait, since a later step may read the folder. */
-Status save_model(const TrainingRun *run, const ModelFolder *source, Engine *engine,
-                  SavedModel folder) {
+static Status save(Saving saving, SavedModel folder) {
+    const TrainingRun *run = saving.run;
     double timeout = run_lift_timeout(&run->base);
-    TRY(run->base.world->rank == 0 ? write_and_move(run, source, engine, folder)
-                                   : write_model(source, engine, run->options.export, NULL));
+    TRY(run->base.world->rank == 0
+            ? replace_model(run->output.folder.text, folder, fill_folder, &saving)
+            : write_model(saving.source, saving.engine, run->options.export, NULL));
     run_restore_timeout(&run->base, timeout);
     return OK;
+}
+
+Status save_model(const TrainingRun *run, const ModelFolder *source, Engine *engine,
+                  SavedModel folder) {
+    return save((Saving){run, source, engine, NULL}, folder);
+}
+
+Status save_best_model(const TrainingRun *run, const ModelFolder *source, Engine *engine,
+                       SavedModel folder, const char *record) {
+    return save((Saving){run, source, engine, record}, folder);
+}
+
+Status recall_best_model(const TrainingRun *run, SavedModel folder, cJSON **record) {
+    Path model, partial;
+    *record = NULL;
+    TRY(saved_model_path(&model, run->output.folder.text, folder));
+    TRY(path_join(&partial, model.text, PARTIAL));
+    TRY(folder_has(partial.text, BEST_RECORD) ? run_files_move(partial.text, model.text)
+                                              : folder_remove(partial.text));
+    return folder_has(model.text, BEST_RECORD) ? json_load(model.text, BEST_RECORD, record) : OK;
 }

@@ -9,7 +9,19 @@ MUST_USE Status check_not_diverged(Engine *engine, Sequences sample);
 
 SaveOptions save_options(const ModelFolder *source, HeadKind head, const ExportOptions *export);
 
-/* The whole model is first written into a folder within its own, so a failure up to there leaves
- * the one that this run saved before as it was. Every rank makes the call. */
+/* `fill` writes the whole model into a folder within its own, so a failure up to there leaves the
+ * one that was saved before as it was. */
+MUST_USE Status replace_model(const char *run, SavedModel folder,
+                              Status (*fill)(void *context, const char *empty), void *context);
+
+/* In that way, and with a card. Every rank makes the call. */
 MUST_USE Status save_model(const TrainingRun *run, const ModelFolder *source, Engine *engine,
                            SavedModel folder);
+
+/* The best model may be ahead of the newest checkpoint, so it has its own `record`, in JSON, of why
+ * it was chosen. */
+MUST_USE Status save_best_model(const TrainingRun *run, const ModelFolder *source, Engine *engine,
+                                SavedModel folder, const char *record);
+/* For the first rank of a resumed run. It finishes a move that a kill cut short. *record is the
+ * caller's, and NULL if there is no such model. */
+MUST_USE Status recall_best_model(const TrainingRun *run, SavedModel folder, cJSON **record);

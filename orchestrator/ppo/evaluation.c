@@ -56,17 +56,6 @@ static Status measure(PpoTrainer *trainer, int prompts, uint64_t seed, Means *me
     return OK;
 }
 
-/* The folder may be ahead of the newest checkpoint, so it has its own record of what it holds. */
-static Status write_record(const PpoTrainer *trainer) {
-    char json[160];
-    Path folder;
-    TRY(saved_model_path(&folder, trainer->run.output.folder.text, SAVED_BEST));
-    snprintf(json, sizeof json, "{\"step\": %d, \"reward\": %s, \"selection_reward\": %s}\n",
-             trainer->best.step, decimal(trainer->best.retest).text,
-             decimal(trainer->best.reward).text);
-    return file_write(folder.text, BEST_RECORD, str_from(json));
-}
-
 /* One of 0.1.0 has only the reward that chose the actor. */
 static Status parse_record(PpoTrainer *trainer, const cJSON *record) {
     TRY(json_get_int(record, "step", &trainer->best.step));
@@ -76,17 +65,13 @@ static Status parse_record(PpoTrainer *trainer, const cJSON *record) {
 }
 
 static Status read_record(PpoTrainer *trainer) {
-    Path folder;
     cJSON *record;
-    TRY(saved_model_path(&folder, trainer->run.output.folder.text, SAVED_BEST));
-    if (!folder_has(folder.text, BEST_RECORD)) {
-        trainer->best.reward = NO_BEST_REWARD;
-        return OK;
-    }
-    TRY(json_load(folder.text, BEST_RECORD, &record));
-    Status status = parse_record(trainer, record);
+    TRY(recall_best_model(&trainer->run, SAVED_BEST, &record));
+    trainer->best.reward = NO_BEST_REWARD;
+    Status status = record ? parse_record(trainer, record) : OK;
     cJSON_Delete(record);
-    return AT(status, "%s/" BEST_RECORD, folder.text);
+    return AT(status, "%s/%s/" BEST_RECORD, trainer->run.output.folder.text,
+              saved_model_folders[SAVED_BEST]);
 }
 
 Status ppo_recall_best(PpoTrainer *trainer) {
@@ -112,15 +97,18 @@ static double selection_reward(const PpoTrainer *trainer, const Means *means) {
  * on answers that have no part in any choice. */
 static Status keep_if_best(PpoTrainer *trainer, int step, double reward) {
     Means retest = {0};
+    char record[160];
     if (!trainer->ppo.options.keep_best_actor || reward <= trainer->best.reward)
         return OK;
     TRY(measure(trainer, evaluated_prompts(trainer), random_derive(~trainer->ppo.seed, step),
                 &retest));
-    TRY(save_model(&trainer->run, &trainer->actor, trainer->ppo.actor, SAVED_BEST));
-    trainer->best = (BestModel){step, reward, retest.reward};
+    snprintf(record, sizeof record, "{\"step\": %d, \"reward\": %s, \"selection_reward\": %s}\n",
+             step, decimal(retest.reward).text, decimal(reward).text);
+    TRY(save_best_model(&trainer->run, &trainer->actor, trainer->ppo.actor, SAVED_BEST, record));
+    trainer->best = (BestModel){step, reward, .retest = retest.reward};
     log_detail("the best held-out reward so far; saved the actor as %s",
                saved_model_folders[SAVED_BEST]);
-    return trainer->run.base.world->rank == 0 ? write_record(trainer) : OK;
+    return OK;
 }
 
 Status ppo_evaluate(PpoTrainer *trainer, int step) {

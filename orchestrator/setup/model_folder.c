@@ -3,6 +3,8 @@
 #include "base/log.h"
 #include "data/hub/hub.h"
 
+#define NAME_THE_BASE "; `quartet export --base_model_name_or_path` can be told where that is"
+
 const char *const score_position_names[] = {"last_token", "end_of_turn", NULL};
 
 static Status count_parameters(ModelFolder *model) {
@@ -14,16 +16,17 @@ static Status count_parameters(ModelFolder *model) {
 }
 
 /* As in transformers, a local folder that has a model beside the adapter is its own base. */
-static Status find_folders(ModelFolder *model) {
+static Status find_folders(ModelFolder *model, const char *name, const char *given_base) {
     HubNeed need = model->only_planned ? HUB_TOKENIZER : HUB_MODEL;
     PeftBase *base = &model->base;
-    TRY(hub_resolve(model->name, need, &model->folder));
+    TRY(hub_resolve(name, need, &model->folder));
     if (!folder_has(model->folder.text, PEFT_CONFIG))
         return OK;
     model->adapter = model->folder;
-    if (folder_has(model->name, "config.json") && weights_present(model->name))
+    if (!given_base && folder_has(name, "config.json") && weights_present(name))
         return OK;
-    TRY(peft_base(model->adapter.text, base));
+    TRY(given_base ? path_format(&base->name, "%s", given_base)
+                   : peft_base(model->adapter.text, base));
     Status status = hub_resolve_at(
         base->name.text, base->revision.text[0] ? base->revision.text : NULL, need, &model->folder);
     return AT(status, "the base model in %s/" PEFT_CONFIG, model->adapter.text);
@@ -31,7 +34,8 @@ static Status find_folders(ModelFolder *model) {
 
 bool model_folder_keeps_adapter(const ModelFolder *model) {
     const WeightSurvey *adapter = &model->adapter_weights;
-    return model->options->keeps_adapters && adapter->present && !adapter->obstacle[0];
+    return model->options->keeps_adapters && adapter->present && !adapter->obstacle[0] &&
+           !model->checkpoint.state;
 }
 
 static void tell_of_adapter(const ModelFolder *model) {
@@ -47,17 +51,101 @@ static void tell_of_adapter(const ModelFolder *model) {
                     model->name, obstacle);
 }
 
+static Status find_start(ModelFolder *model) {
+    const CheckpointModel *checkpoint = &model->checkpoint;
+    const char *given = model->options->base;
+    const char *name = !checkpoint->state ? model->name : given ? given : checkpoint->start.text;
+    if (checkpoint->began_from_checkpoint)
+        return FAIL(ERR_INPUT,
+                    "%s holds what LoRA trained on top of another checkpoint; to write its model, "
+                    "resume its run with --max_steps %d",
+                    model->name, checkpoint->step);
+    if (checkpoint->state && !*name)
+        return FAIL(ERR_INPUT, "%s does not say which model its run began from" NAME_THE_BASE,
+                    model->name);
+    Status status = find_folders(model, name, checkpoint->state ? NULL : given);
+    if (status == ERR_INPUT && checkpoint->state && !given && *name == '/' && !path_is_folder(name))
+        return FAIL(
+            ERR_INPUT,
+            "%s needs the model that its run began from, which is no longer at %s" NAME_THE_BASE,
+            model->name, name);
+    TRY(checkpoint->state ? AT(status, "the starting model of %s", model->name) : status);
+    if (path_is_folder(name) && realpath(name, model->origin.text))
+        return OK;
+    return path_format(&model->origin, "%s", name);
+}
+
+/* The adapter that went into the weights, or NULL. */
+static const char *adapter_of(const ModelFolder *model) {
+    return model->adapter.text[0] && !model->checkpoint.replaces_adapter ? model->adapter.text
+                                                                         : NULL;
+}
+
+/* What LoRA trained makes a model only with the weights that it was trained on. */
+static Status check_start(const ModelFolder *model) {
+    const CheckpointModel *checkpoint = &model->checkpoint;
+    bool comparable =
+        checkpoint->templates || !model->adapter.text[0]; /* older ones mixed that in */
+    if (!checkpoint->has_lora || model->only_planned || !checkpoint->base_digest || !comparable ||
+        checkpoint->base_digest == model->weights.digest)
+        return OK;
+    if (!model->weights.present)
+        return FAIL(ERR_INPUT,
+                    "%s holds what LoRA trained, and %s has no weights to add it to; to write its "
+                    "model, resume its run with --max_steps %d",
+                    model->name, model->folder.text, checkpoint->step);
+    return FAIL(ERR_INPUT,
+                "%s holds what LoRA trained on other weights than those in %s" NAME_THE_BASE,
+                model->name, model->folder.text);
+}
+
+static Status add_special_token(ModelFolder *model, const char *spelling) {
+    int32_t id;
+    TRY(tokenizer_add_special(model->encoder.tokenizer, str_from(spelling), &id));
+    config_grow(&model->config, id + 1);
+    return OK;
+}
+
+/* Gives the tokenizer and the config what the checkpoint's run would have saved in them. */
+static Status adopt_checkpoint(ModelFolder *model) {
+    CheckpointModel *checkpoint = &model->checkpoint;
+    Tokenizer *tokenizer = model->encoder.tokenizer;
+    ModelConfig *config = &model->config;
+    if (checkpoint->templates) {
+        TRY(tokenizer_set_chat_templates(tokenizer, checkpoint->templates));
+    } else {
+        Chat chat;
+        Status status =
+            chat_open(&chat, tokenizer, model->eos, checkpoint->chat_template, CHAT_TEMPLATE_FLAG,
+                      &(ChatOptions){checkpoint->chat_template_kwargs,
+                                     .system_prompt = checkpoint->system_prompt});
+        checkpoint->masters.end_token = chat.terminator;
+        chat_close(&chat);
+        TRY(AT(status, "the chat template of %s", model->name));
+        bool keeps_pad = config->pad == checkpoint->masters.end_token && checkpoint->has_lora;
+        checkpoint->pad = keeps_pad || !checkpoint->score_position
+                              ? config->pad
+                              : tokenizer_spare_pad(tokenizer, checkpoint->masters.end_token);
+    }
+    if (checkpoint->scorer)
+        config->pad = checkpoint->pad;
+    if (checkpoint->score_position)
+        config->from_upstream = false;
+    return OK;
+}
+
 static Status load_tokenizer(ModelFolder *model) {
     Tokenizer **tokenizer = &model->encoder.tokenizer;
     bool adapters_own =
         model->adapter.text[0] && folder_has(model->adapter.text, "tokenizer_config.json");
-    int32_t id;
+    const cJSON *token;
     TRY(tokenizer_load(adapters_own ? model->adapter.text : model->folder.text, tokenizer));
-    if (!model->options->add_eot_token)
-        return OK;
-    TRY(tokenizer_add_special(*tokenizer, str_from(model->options->eot_token), &id));
-    config_grow(&model->config, id + 1);
-    return OK;
+    cJSON_ArrayForEach(token, model->checkpoint.special_tokens) {
+        TRY(add_special_token(model, token->valuestring));
+    }
+    if (model->checkpoint.eot_token)
+        TRY(add_special_token(model, model->checkpoint.eot_token));
+    return model->options->add_eot_token ? add_special_token(model, model->options->eot_token) : OK;
 }
 
 static Status inspect_folders(ModelFolder *model) {
@@ -68,7 +156,7 @@ static Status inspect_folders(ModelFolder *model) {
     if (!(status == ERR_INPUT && model->only_planned)) /* a plan does without the weights */
         TRY(status);
     model->has_sentencepiece = folder_has(model->folder.text, "tokenizer.model");
-    if (model->adapter.text[0])
+    if (model->adapter.text[0] && !model->checkpoint.state)
         tell_of_adapter(model);
     const char *name = model->base.name.text[0] ? model->base.name.text : model->name;
     if (path_is_folder(name) && realpath(name, model->absolute_name.text))
@@ -77,7 +165,7 @@ static Status inspect_folders(ModelFolder *model) {
 }
 
 bool model_folder_has_score(const ModelFolder *model) {
-    return model->weights.has_score || model->adapter_weights.has_score;
+    return model->weights.has_score || model->adapter_weights.has_score || model->checkpoint.scorer;
 }
 
 /* Release 0.1.0 read at the end of turn and recorded nothing, so it is known by how it spelled its
@@ -89,6 +177,8 @@ static const char *trained_position(const ModelFolder *model) {
     const char *recorded = adapted ? marks->score_position : config->score_position;
     bool old = adapted ? marks->spaced_shapes
                        : config->from_release_0_1 || (marks->spaced_shapes && !config->has_version);
+    if (model->checkpoint.score_position)
+        return model->checkpoint.score_position;
     if (recorded[0])
         return recorded;
     return score_position_names[old ? SCORE_AT_END_OF_TURN : SCORE_AT_LAST_TOKEN];
@@ -155,9 +245,11 @@ Status model_folder_open(ModelFolder *model, const char *name_or_path, const Loa
     Encoder *encoder = &model->encoder;
     const char *folder = model->folder.text;
     *model = (ModelFolder){.name = name_or_path, .options = options, .only_planned = only_planned};
-    TRY(find_folders(model));
+    TRY(checkpoint_model_open(&model->checkpoint, name_or_path, !only_planned));
+    TRY(find_start(model));
     TRY(config_load(folder, &model->config));
     TRY(inspect_folders(model));
+    TRY(check_start(model));
     TRY(count_parameters(model));
     Status status = load_tokenizer(model);
     if (status == ERR_INPUT && model->only_planned && !encoder->tokenizer) {
@@ -165,7 +257,8 @@ Status model_folder_open(ModelFolder *model, const char *name_or_path, const Loa
         return OK;
     }
     TRY(status);
-    if (model->options->random_init && !model->only_planned && !model->weights.present)
+    if (model->options->random_init && !model->only_planned && !model->weights.present &&
+        !model->checkpoint.state)
         log_note("%s has no weights, so they start at random", name_or_path);
     encoder->vocabulary = model->config.vocabulary;
     model->eos = tokenizer_eos(encoder->tokenizer);
@@ -182,6 +275,7 @@ Status model_folder_open(ModelFolder *model, const char *name_or_path, const Loa
                     "\"vocab_size\" of %d; they belong to different models",
                     folder, model->eos, encoder->vocabulary);
     encoder->chat.terminator = model->eos;
+    TRY(model->checkpoint.state ? adopt_checkpoint(model) : OK);
     return find_score_position(model);
 }
 
@@ -205,6 +299,7 @@ Status model_folder_share_template(ModelFolder *model, const ModelFolder *owner)
 
 void model_folder_close(ModelFolder *model) {
     encoder_free(&model->encoder);
+    checkpoint_model_close(&model->checkpoint);
 }
 
 StopTokens model_folder_stop_tokens(const ModelFolder *model, bool ignore_eos) {
@@ -268,16 +363,18 @@ EndRow model_folder_end_row(const ModelFolder *model) {
 
 EngineOptions model_folder_engine(const ModelFolder *model, const Run *run, const char *name,
                                   HeadKind head, double temperature) {
+    MastersOptions masters = model->checkpoint.masters;
+    masters.file = model->checkpoint.state ? model->checkpoint.file.text : NULL;
     return (EngineOptions){
         .name = name,
         .folder = model->folder.text,
         .head = head,
         .type = run->type,
         .initialisation = {model->options->random_init, NEW_SCORE_REFUSED, run->options->seed,
-                           model->options->reward_class},
+                           model->options->reward_class, masters},
         .temperature = temperature,
         .only_planned = model->only_planned,
-        .adapter = model->adapter.text[0] ? model->adapter.text : NULL,
+        .adapter = adapter_of(model),
         .keeps_adapter = model_folder_keeps_adapter(model),
         .tokens = model->config.vocabulary,
     };
@@ -291,4 +388,29 @@ Status model_folder_length(const ModelFolder *model, const char *flag, int given
         return FAIL(ERR_INPUT, "%s %d is beyond the context of %s, which is %d tokens; lower it",
                     flag, given, model->name, context);
     return OK;
+}
+
+static Status find_alone(ModelFolder *model) {
+    TRY(checkpoint_model_open(&model->checkpoint, model->name, false));
+    return model->checkpoint.state ? find_start(model)
+                                   : hub_resolve(model->name, HUB_TOKENIZER, &model->folder);
+}
+
+Status model_folder_find(const char *name_or_path, Path *folder) {
+    ModelFolder model = {name_or_path, &(LoadOptions){0}, .only_planned = true};
+    Status status = find_alone(&model);
+    *folder = model.folder;
+    model_folder_close(&model);
+    return status;
+}
+
+Status model_folder_load_tokenizer(const char *name_or_path, Tokenizer **tokenizer) {
+    ModelFolder model = {name_or_path, &(LoadOptions){0}, .only_planned = true};
+    Status status = find_alone(&model);
+    if (status == OK && (status = load_tokenizer(&model)) == OK) {
+        *tokenizer = model.encoder.tokenizer;
+        model.encoder.tokenizer = NULL;
+    }
+    model_folder_close(&model);
+    return status;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "data/examples/encoder.h"
+#include "orchestrator/setup/checkpoint_model.h"
 #include "orchestrator/setup/run.h"
 
 /* The token at which a scorer is read: the text's last that is no padding, as in transformers; or
@@ -18,6 +19,7 @@ typedef struct {
     const char *reward_class; /* a classifier's label, or NULL */
     int score_position;       /* a ScorePosition, or AUTO for where the scorer was trained */
     ChatOptions chat;
+    const char *base; /* NULL; or what an adapter or a checkpoint began from, whatever it says */
 } LoadOptions;
 
 /* Zeroed, it is closed. */
@@ -33,6 +35,8 @@ typedef struct {
     bool has_sentencepiece;
     ModelConfig config;
     size_t parameters;
+    CheckpointModel checkpoint; /* if the name is one's, the folders are its run's start */
+    Path origin;                /* the absolute name of that start, or else of the model itself */
     Encoder encoder;
     int32_t eos;
 } ModelFolder;
@@ -46,6 +50,10 @@ MUST_USE Status model_folder_use_template(ModelFolder *model, const char *name, 
 /* In place of that, for a model that reads another's tokens. */
 MUST_USE Status model_folder_share_template(ModelFolder *model, const ModelFolder *owner);
 void model_folder_close(ModelFolder *model);
+
+/* For the commands that need only a config, or only a tokenizer. */
+MUST_USE Status model_folder_find(const char *name_or_path, Path *folder);
+MUST_USE Status model_folder_load_tokenizer(const char *name_or_path, Tokenizer **tokenizer);
 
 /* The tokens that end an answer: the template's, and every EOS of the tokenizer and the configs. */
 StopTokens model_folder_stop_tokens(const ModelFolder *model, bool ignore_eos);

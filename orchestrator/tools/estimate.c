@@ -4,7 +4,6 @@
 
 #include "base/log.h"
 #include "base/memory.h"
-#include "data/hub/hub.h"
 #include "engine/model/model.h"
 #include "orchestrator/commands.h"
 
@@ -75,7 +74,7 @@ static Status measure_model(const char *name_or_path, Sizes *sizes) {
     Path folder;
     ModelConfig config;
     Model model;
-    TRY(hub_resolve(name_or_path, HUB_TOKENIZER, &folder));
+    TRY(model_folder_find(name_or_path, &folder));
     TRY(config_load(folder.text, &config));
     Status status = model_create(&model, &config, HEAD_TOKENS, (Lora){0});
     if (status == OK)

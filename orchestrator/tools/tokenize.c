@@ -3,7 +3,6 @@
 #include <stdio.h>
 
 #include "base/json.h"
-#include "data/hub/hub.h"
 #include "orchestrator/commands.h"
 
 static Status tokenize_line(Tokenizer *tokenizer, Str source, size_t number) {
@@ -32,10 +31,8 @@ done:
 }
 
 Status tokenize_run(const Settings *settings) {
-    Path folder;
     Tokenizer *tokenizer;
-    TRY(hub_resolve(settings->model.name_or_path, HUB_TOKENIZER, &folder));
-    TRY(tokenizer_load(folder.text, &tokenizer));
+    TRY(model_folder_load_tokenizer(settings->model.name_or_path, &tokenizer));
     char *line = NULL;
     size_t capacity = 0, number = 1;
     Status status = OK;

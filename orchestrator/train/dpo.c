@@ -35,8 +35,9 @@ static Status evaluate(Trainer *trainer, int steps, int epoch) {
     DpoBatch preferences;
     DpoLoss result;
     if (epoch < 0)
-        return OK;
-    log_script("***** Evaluating rewards, Epoch %d/%d *****", epoch, trainer->sampler.epochs);
+        log_script("***** Evaluating rewards, Step %d *****", steps);
+    else
+        log_script("***** Evaluating rewards, Epoch %d/%d *****", epoch, trainer->sampler.epochs);
     TRY(ask_reference(trainer, examples_first(pairs, pairs->count), &preferences));
     TRY(dpo_evaluate(trainer->engine, preferences, &result));
     log_script("chosen: %s, rejected: %s, loss: %s", decimal(result.chosen_reward).text,

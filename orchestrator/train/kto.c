@@ -128,8 +128,7 @@ static Status evaluate(Trainer *trainer, int steps, int epoch) {
     const Examples *rows = &trainer->data.eval;
     KtoBatch batch;
     KtoLoss result;
-    if (epoch < 0)
-        return OK;
+    (void)epoch;
     TRY(describe_batch(trainer, rows, examples_first(rows, rows->count), &batch));
     TRY(kto_evaluate(trainer->engine, batch, &result));
     log_script("Evaluation after %d steps: loss %.4f, KL %.4f; reward %.4f for %d desirable rows, "

@@ -26,7 +26,6 @@ static Status measure(Trainer *trainer, int step, PairwiseLoss *result) {
 }
 
 static Status evaluate(Trainer *trainer, int steps, int epoch) {
-    int interval = trainer->run.options.evaluation->eval_interval;
     PairwiseLoss result;
     if (epoch >= 0) {
         log_script("***** Evaluating reward, Epoch %d/%d *****", epoch, trainer->sampler.epochs);
@@ -35,7 +34,7 @@ static Status evaluate(Trainer *trainer, int steps, int epoch) {
                    "better) : %s, acc (higher is better) : %s",
                    decimal(result.chosen_score).text, decimal(result.rejected_score).text,
                    decimal(result.accuracy).text);
-    } else if (interval > 0 && steps % interval == 0) {
+    } else {
         log_script("Iter %d: Evaluating reward", steps);
         TRY(measure(trainer, steps, &result));
         log_script("Iter %d: c_scores: %s, r_scores: %s, diff: %s, acc: %s", steps,

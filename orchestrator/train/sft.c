@@ -14,8 +14,10 @@ static Status evaluate(Trainer *trainer, int steps, int epoch) {
     const Examples *examples = &trainer->data.eval;
     double loss;
     if (epoch < 0)
-        return OK;
-    log_script("***** Evaluating perplexity, Epoch %d/%d *****", epoch, trainer->sampler.epochs);
+        log_script("***** Evaluating perplexity, Step %d *****", steps);
+    else
+        log_script("***** Evaluating perplexity, Epoch %d/%d *****", epoch,
+                   trainer->sampler.epochs);
     TRY(actor_text_loss(trainer->engine, examples_first(examples, examples->count), &loss));
     log_script("ppl: %s, loss: %s", decimal(exp(loss)).text, decimal(loss).text);
     return training_run_record(&trainer->run, "eval", steps,

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "orchestrator/output/save_model.h"
+#include "orchestrator/train/best_model.h"
 
 static const double default_rates_at_82m[] = {
     [TRAINER_SFT] = 1e-4, [TRAINER_REWARD] = 1e-4, [TRAINER_DPO] = 1e-5, [TRAINER_KTO] = 1e-5};
@@ -51,7 +52,10 @@ static Status plan_memory(Trainer *trainer, const Settings *settings) {
     CallSizes calls = {dataset_longest(data), dataset_shortest(data),
                        MAX(data->train.most_tokens, data->eval.most_tokens) * most_rows};
     Role roles[] = {
-        {.model = &settings->model, "", settings->offload.trained},
+        {.model = &settings->model,
+         "",
+         settings->offload.trained,
+         .saved_twice = settings->evaluation.keep_best_model},
         {.model = &settings->ref, "ref_", settings->offload.reference, &settings->model}};
 
     if (trainer->spec->prepare)
@@ -158,9 +162,28 @@ static Status step(void *context, BatchIndices batch) {
 
 static Status evaluate(void *context, int steps) {
     Trainer *trainer = context;
-    if (trainer->data.eval.count == 0)
+    TrainingRun *run = &trainer->run;
+    const EvaluationOptions *options = run->options.evaluation;
+    int epoch = sampler_epoch_ended(&trainer->sampler, steps);
+    bool due = epoch >= 0 || (options->eval_interval > 0 && steps % options->eval_interval == 0);
+    if (options->keep_best_model && steps == run->resumed_steps)
+        TRY(best_model_recall(run, &trainer->best));
+    if (trainer->data.eval.count == 0 || !due)
         return OK;
-    return trainer->spec->evaluate(trainer, steps, sampler_epoch_ended(&trainer->sampler, steps));
+    TRY(trainer->spec->evaluate(trainer, steps, epoch));
+    return options->keep_best_model && steps > 0
+               ? best_model_consider(run, &trainer->model, trainer->engine, &trainer->best)
+               : OK;
+}
+
+static Status check_evaluation(const Trainer *trainer, const Settings *settings) {
+    if (!settings->evaluation.keep_best_model)
+        return OK;
+    if (settings->output.no_save)
+        return FAIL(ERR_USAGE, "--keep_best_model saves a model, and --no_save forbids that");
+    if (trainer->data.eval.count == 0 && !settings->run.dry_run)
+        return FAIL(ERR_USAGE, "--keep_best_model needs held-out rows; pass --eval_data_path");
+    return OK;
 }
 
 /* All checks of the input are here, where a dry run and a pipeline reach them too. */
@@ -174,6 +197,7 @@ static Status prepare(Trainer *trainer, const Settings *settings) {
         return OK;
     TRY(open_models(trainer, settings));
     TRY(plan_steps(trainer, settings));
+    TRY(check_evaluation(trainer, settings));
     TRY(plan_memory(trainer, settings));
     if (!run_only_plans(&trainer->run.base))
         describe_for_checkpoints(trainer);
@@ -194,7 +218,12 @@ static Status train(Trainer *trainer) {
         log_script("%s", trainer->spec->saving_message);
         TRY(save_model(run, &trainer->model, trainer->engine, SAVED_MODEL));
     }
-    return loop_finish(run, NULL);
+    if (trainer->best.step == 0)
+        return loop_finish(run, NULL);
+    log_result("The best model is that of step %d, with a held-out loss of %.4f, in %s/%s",
+               trainer->best.step, trainer->best.loss, run->output.target,
+               saved_model_folders[SAVED_BEST_MODEL]);
+    return loop_finish(run, &trainer->best);
 }
 
 Status trainer_run(const Settings *settings, const TrainerSpec *spec) {

@@ -13,8 +13,8 @@ typedef struct {
     const char *saving_message; /* printed before the model is saved */
     /* Adds the gradient of one update's loss to the engine. */
     Status (*learn)(Trainer *trainer, Sequences sequences, double *loss);
-    /* Called before each step and after the last, if there are evaluation rows. `epoch` is the one
-     * that has just ended, 0 at the start, or else -1. */
+    /* Records a "loss" on the held-out rows. `epoch` is the one that has just ended, 0 at the
+     * start, or -1 for --eval_interval. */
     Status (*evaluate)(Trainer *trainer, int steps, int epoch);
     bool has_reference;
     /* Optional: once the steps are known, it may take memory in `context`, and enlarge the calls.
@@ -34,6 +34,7 @@ struct Trainer {
     Engine *engine;
     Sequence *sequences; /* room for one step's */
     double epoch_loss;   /* summed over its steps so far */
+    BestModel best;
 
     /* DPO's and KTO's. */
     ModelFolder ref_model;

@@ -24,8 +24,20 @@ Status training_run_open_model(TrainingRun *run, ModelFolder *model, const Model
                           options->dry_run || named->is_stand_in));
     if (may_download)
         log_mute(true);
+    assert(run->model_count < MAX_PLANNED_ENGINES);
+    run->models[run->model_count++] = model;
+    TRY(output_check_start(run->options.output, run->trainer, model->checkpoint.folder.text,
+                           model->name));
     TRY(output_check_start(run->options.output, run->trainer, model->folder.text, model->name));
     return output_check_start(run->options.output, run->trainer, model->adapter.text, model->name);
+}
+
+/* An engine borrows the name of its folder. */
+const ModelFolder *training_run_source(const TrainingRun *run, const Engine *engine) {
+    int index = 0;
+    for (; run->models[index]->folder.text != engine_options(engine)->folder; index++)
+        assert(index + 1 < run->model_count);
+    return run->models[index];
 }
 
 int training_run_eval_rows(const TrainingRun *run, int batch_size, int held_out) {
@@ -43,6 +55,9 @@ Status training_run_record(TrainingRun *run, const char *event, int step, const 
     if (strcmp(event, "train") == 0)
         show_behind_bar(metrics);
     profile_phase(run->base.runtime->profile, NULL, NULL);
+    for (const Metric *metric = metrics; metric->key; metric++)
+        if (strcmp(event, "eval") == 0 && strcmp(metric->key, "loss") == 0)
+            run->eval_loss = metric->value;
     TRY(metrics_file_write(&run->metrics, event, step, metrics));
     TRY(tensorboard_record(&run->tensorboard, event, step, run->rows, metrics));
     world_barrier_untimed(run->base.world);
@@ -52,6 +67,7 @@ Status training_run_record(TrainingRun *run, const char *event, int step, const 
 Status training_run_summarize(TrainingRun *run, const BestModel *best) {
     Runtime *runtime = run->base.runtime;
     TRY(runtime_finish(runtime));
+    bool rewarded = run->trainer == TRAINER_PPO || run->trainer == TRAINER_GRPO;
     const Comm *comm = runtime->exchange.comm;
     double peak = world_all_reduce(run->base.world, memory_peak_bytes()).most;
     SwapTraffic traffic = runtime->swap ? swap_traffic(runtime->swap) : (SwapTraffic){0};
@@ -70,7 +86,8 @@ Status training_run_summarize(TrainingRun *run, const BestModel *best) {
         {"swap_read_bytes", traffic.read},
         {"swap_written_bytes", traffic.written},
         metric_if(best, "best_step", best ? best->step : 0),
-        metric_if(best, "best_reward", best ? best->retest : 0),
+        metric_if(best && rewarded, "best_reward", best ? best->retest : 0),
+        metric_if(best && !rewarded, "best_loss", best ? best->loss : 0),
         {0},
     };
     TRY(metrics_file_write(&run->metrics, "summary", run->steps, metrics));

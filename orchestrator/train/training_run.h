@@ -12,6 +12,7 @@
 typedef struct {
     int eval_interval; /* in steps; 0 is never */
     int eval_iters, eval_batch_size;
+    bool keep_best_model;
 } EvaluationOptions;
 
 typedef enum { SAVE_SAFETENSORS, SAVE_BIN } SaveFormat;
@@ -52,10 +53,11 @@ typedef struct {
     int *count;
 } CheckpointEntry;
 
-/* The one that --keep_best_actor has kept. */
+/* The one that --keep_best_model has kept. */
 typedef struct {
     int step;
     double reward, retest; /* held out: on the answers that chose it, and on others */
+    double loss;           /* held out, in place of those, for a trainer that has no rewards */
 } BestModel;
 
 /* Zeroed, it is closed. */
@@ -73,6 +75,10 @@ typedef struct {
     CheckpointEntry entries[24]; /* until a NULL name */
     const int *warned_at; /* NULL, or the step of the first warning of collapse; 0 before it */
 
+    const ModelFolder *models[MAX_PLANNED_ENGINES]; /* those that it has opened */
+    int model_count;
+    double eval_loss; /* of the latest evaluation that had one */
+
     cJSON *saved;      /* the job that it has found: a checkpoint's state, or run.json; or NULL */
     Path saved_folder; /* of that */
     int steps, resumed_steps; /* done; and of those, by an earlier run */
@@ -85,6 +91,9 @@ void training_run_close(TrainingRun *run);
 /* Opens the model that `named` names, and refuses one that the run would save over. */
 MUST_USE Status training_run_open_model(TrainingRun *run, ModelFolder *model,
                                         const ModelOptions *named);
+
+/* The one that the engine was made from. */
+const ModelFolder *training_run_source(const TrainingRun *run, const Engine *engine);
 
 /* How many of the held-out rows --eval_iters batches of this size take. */
 int training_run_eval_rows(const TrainingRun *run, int batch_size, int held_out);

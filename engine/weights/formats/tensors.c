@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -132,5 +133,14 @@ Status tensor_write(FileWriter *file, DataType type, const float *values, size_t
         type_narrow(halves, type, values + done, part);
         TRY(file_writer_write(file, halves, part * sizeof *halves));
     }
+    return OK;
+}
+
+Status type_check_range(DataType type, const float *values, size_t count, const char *name) {
+    enum { F16_LIMIT = 65520 }; /* the least that rounds to infinity */
+    for (size_t i = 0; type == TYPE_F16 && i < count; i++)
+        if (fabsf(values[i]) >= F16_LIMIT)
+            return FAIL(ERR_NUMERIC, "tensor %s holds %g, which is beyond f16; use --outtype bf16",
+                        name, values[i]);
     return OK;
 }

@@ -87,3 +87,6 @@ static inline DataType source_type(const TensorSource *source, int tensor) {
 }
 
 MUST_USE Status tensor_write(FileWriter *file, DataType type, const float *values, size_t count);
+/* Refuses a finite number that `type` would turn into infinity. `name` is the tensor's. */
+MUST_USE Status type_check_range(DataType type, const float *values, size_t count,
+                                 const char *name);

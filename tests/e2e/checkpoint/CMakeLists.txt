@@ -2,7 +2,7 @@
 add_executable(quartet_faulty fault_injection.c ${PROJECT_SOURCE_DIR}/cli/main.c)
 target_link_libraries(quartet_faulty PRIVATE quartet_cli)
 foreach(call engine_load sampler_batch engine_generate engine_train
-             store_gradient_norm run_state_save save_model output_finish clock_seconds write fsync
+             store_gradient_norm run_state_save save_model save_best_model output_finish clock_seconds write fsync
              rename remove unlink)
   target_link_options(quartet_faulty PRIVATE LINKER:--wrap=${call})
 endforeach()
@@ -18,6 +18,8 @@ quartet_test(test_resume_flags LIBRARIES test_runs)
 quartet_test(test_overwrite LIBRARIES test_runs)
 quartet_test(test_pipeline_resume LIBRARIES test_runs)
 quartet_test(test_checkpoint_format LIBRARIES test_runs)
+quartet_test(test_checkpoint_models LIBRARIES test_runs)
+quartet_test(test_best_model LIBRARIES test_runs)
 quartet_test(test_run_health LIBRARIES test_runs)
 quartet_test(test_resharding LIBRARIES test_runs)
 

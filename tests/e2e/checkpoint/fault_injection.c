@@ -37,6 +37,7 @@ WRAP(engine_train);
 WRAP(store_gradient_norm);
 WRAP(run_state_save);
 WRAP(save_model);
+WRAP(save_best_model);
 WRAP(output_finish);
 WRAP(clock_seconds);
 WRAP(write);
@@ -208,6 +209,14 @@ Status __wrap_save_model(const TrainingRun *run, const ModelFolder *source, Engi
                          SavedModel folder) {
     writing = "export";
     Status status = __real_save_model(run, source, engine, folder);
+    writing = NULL;
+    return status;
+}
+
+Status __wrap_save_best_model(const TrainingRun *run, const ModelFolder *source, Engine *engine,
+                              SavedModel folder, const char *record) {
+    writing = "export";
+    Status status = __real_save_best_model(run, source, engine, folder, record);
     writing = NULL;
     return status;
 }

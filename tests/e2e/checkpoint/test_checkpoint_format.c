@@ -72,7 +72,7 @@ TEST(damage_to_any_file_is_named_and_the_checkpoint_before_is_used) {
         const char *file = files[i / COUNT_OF(damages)];
         succeed("rm -rf out && mkdir out && cp -r whole/checkpoints out && f=" NEWER "/%s && %s",
                 file, damages[i % COUNT_OF(damages)]);
-        assert_fails(checkpoint_verify(scratch_path(NEWER), false), ERR_INPUT, file);
+        assert_fails(checkpoint_verify(scratch_path(NEWER), NULL), ERR_INPUT, file);
         if (i % 4 != 0 && !long_tests_wanted())
             continue;
         Outcome run = succeed(RESUME "--save_steps 4");
@@ -93,13 +93,13 @@ TEST(every_flipped_bit_and_every_cut_of_the_list_of_checksums_shows) {
     for (size_t bit = 0; bit < 8 * list.length; bit++) {
         char flipped = (char)(list.bytes[bit / 8] ^ 1 << bit % 8);
         assert_int_equal(pwrite(descriptor, &flipped, 1, bit / 8), 1);
-        assert_fails(checkpoint_verify(folder, false), ERR_INPUT, "CHECKSUMS");
+        assert_fails(checkpoint_verify(folder, NULL), ERR_INPUT, "CHECKSUMS");
         assert_int_equal(pwrite(descriptor, list.bytes + bit / 8, 1, bit / 8), 1);
     }
-    assert_ok(checkpoint_verify(folder, false));
+    assert_ok(checkpoint_verify(folder, NULL));
     for (size_t length = list.length; length-- > 0;) {
         assert_int_equal(ftruncate(descriptor, length), 0);
-        assert_fails(checkpoint_verify(folder, false), ERR_INPUT, "CHECKSUMS");
+        assert_fails(checkpoint_verify(folder, NULL), ERR_INPUT, "CHECKSUMS");
     }
     close(descriptor);
     text_free(&list);

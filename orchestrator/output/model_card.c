@@ -1,0 +1,192 @@
+#include "orchestrator/output/model_card.h"
+
+#include <ctype.h>
+#include <stdio.h>
+
+#include "data/hub/name.h"
+#include "orchestrator/output/run_files.h"
+
+static const struct {
+    const char *trainer, *words;
+} methods[] = {
+    {"sft", "supervised fine-tuning"},
+    {"reward", "a pairwise loss on preferences"},
+    {"dpo", "direct preference optimisation"},
+    {"kto", "KTO, on answers marked good or bad"},
+    {"ppo", "PPO"},
+    {"grpo", "GRPO"},
+    {"distill", "distillation on its own answers"},
+};
+
+/* Entries of the run fingerprint. None of them is free text. */
+static const struct {
+    const char *term, *words;
+} settings[] = {
+    {"rows", "Training rows"},
+    {"step_rows", "Rows in a step"},
+    {"steps", "Steps planned"},
+    {"--learning_rate", "Learning rate"},
+    {"--actor_learning_rate", "Actor's learning rate"},
+    {"--critic_learning_rate", "Critic's learning rate"},
+    {"--lr_scheduler_type", "Schedule"},
+    {"--num_warmup_steps", "Warm-up steps"},
+    {"--lora_dim", "LoRA's rank"},
+    {"--actor_lora_dim", "Actor's LoRA rank"},
+    {"--critic_lora_dim", "Critic's LoRA rank"},
+    {"--loss_type", "Loss"},
+    {"--beta", "Beta"},
+    {"--kl_coef", "KL weight"},
+    {"--dtype", "Type"},
+    {"--seed", "Seed"},
+};
+
+static const char *const figures[] = {"loss",   "perplexity", "accuracy",
+                                      "reward", "kl",         "answer_length"};
+
+/* A model or a data set, as far as others may know it. */
+typedef struct {
+    char text[NAME_MAX + 1];
+    bool on_hub;
+} PublicName;
+
+/* `local` says that it was a path here, whatever it looks like. */
+static PublicName public_name(const char *name, bool local) {
+    PublicName shown = {.on_hub = !local && strchr(name, '/') && name_is_repository(name)};
+    size_t end = strcspn(name, "?#"), start;
+    while (end > 1 && name[end - 1] == '/')
+        end--;
+    for (start = end; start > 0 && (shown.on_hub || !strchr("/@:", name[start - 1]));)
+        start--;
+    snprintf(shown.text, sizeof shown.text, "%.*s", (int)(end - start), name + start);
+    for (char *c = shown.text; *c; c++)
+        if (iscntrl((unsigned char)*c) || *c == '`' || *c == '|')
+            *c = '_';
+    return shown;
+}
+
+/* The fingerprint does not say where rows came from. A name with a file's ending is taken for one.
+ */
+static PublicName data_name(const cJSON *item) {
+    const char *name = cJSON_IsString(item) ? item->valuestring : "";
+    const char *ending = strrchr(basename(name), '.');
+    bool local =
+        path_is_folder(name) || path_is_file(name) || (ending && isalpha((unsigned char)ending[1]));
+    return public_name(name, local);
+}
+
+static void write_front_matter(Text *card, CardFacts facts, PublicName base, const char *trainer,
+                               const cJSON *data) {
+    const cJSON *item;
+    int listed = 0;
+    text_printf(card, "---\nlibrary_name: transformers\npipeline_tag: %s\n",
+                facts.head == HEAD_SCALAR ? "text-classification" : "text-generation");
+    if (base.on_hub)
+        text_printf(card, "base_model: \"%s\"\n", base.text);
+    cJSON_ArrayForEach(item, data) {
+        if (data_name(item).on_hub)
+            text_printf(card, "%s- \"%s\"\n", listed++ ? "" : "datasets:\n", data_name(item).text);
+    }
+    text_printf(card, "tags:\n- quartet\n");
+    if (trainer)
+        text_printf(card, "- %s\n", trainer);
+    text_printf(card, "---\n");
+}
+
+static void write_settings(Text *card, const cJSON *terms) {
+    text_printf(card, "\n## Settings\n\n| Setting | Value |\n|---|---|\n");
+    for (size_t i = 0; i < COUNT_OF(settings); i++) {
+        const char *value = cJSON_GetStringValue(json_member(terms, settings[i].term));
+        if (value && strcmp(value, "0") != 0 && strcmp(value, "auto") != 0)
+            text_printf(card, "| %s | %s |\n", settings[i].words, value);
+    }
+}
+
+/* The first evaluation, and the latest up to the model's step. The caller owns them. */
+static Status find_evaluations(Str metrics, int step, cJSON *found[2]) {
+    for (const char *end; (end = memchr(metrics.bytes, '\n', metrics.length));
+         metrics = str_after(metrics, end + 1 - metrics.bytes)) {
+        cJSON *line;
+        if (!str_starts_with(metrics, str_from(METRICS_START "eval\"")))
+            continue;
+        TRY(json_parse(str_slice(metrics, 0, end - metrics.bytes), METRICS_FILE, 1, &line));
+        cJSON **place = &found[found[0] != NULL];
+        bool wanted = cJSON_GetNumberValue(json_member(line, "step")) <= step;
+        cJSON_Delete(wanted ? *place : line);
+        *place = wanted ? line : *place;
+    }
+    return OK;
+}
+
+static void write_row(Text *card, const char *key, cJSON *const evaluations[2]) {
+    text_printf(card, "| %s |", key);
+    for (int i = 0; i < 2 && evaluations[i]; i++)
+        text_printf(card, strcmp(key, "step") == 0 ? " %.0f |" : " %.4g |",
+                    cJSON_GetNumberValue(json_member(evaluations[i], key)));
+    text_printf(card, "\n");
+}
+
+static Status write_figures(Text *card, CardFacts facts) {
+    Text metrics = {0};
+    cJSON *evaluations[2] = {0};
+    Path path;
+    Status status;
+    TRY(path_join(&path, facts.metrics_folder, METRICS_FILE));
+    TRY_GOTO(path_is_file(path.text) ? file_read(path.text, &metrics) : OK);
+    TRY_GOTO(find_evaluations(text_str(&metrics), facts.step, evaluations));
+    text_printf(card, "\n## Results on held-out rows\n\n");
+    if (!evaluations[0]) {
+        text_printf(card, "The run had none.\n");
+        goto done;
+    }
+    write_row(card, "step", evaluations);
+    text_printf(card, "|---|---|%s\n", evaluations[1] ? "---|" : "");
+    for (size_t i = 0; i < COUNT_OF(figures); i++)
+        if (json_member(evaluations[0], figures[i]))
+            write_row(card, figures[i], evaluations);
+done:
+    cJSON_Delete(evaluations[0]);
+    cJSON_Delete(evaluations[1]);
+    text_free(&metrics);
+    return status;
+}
+
+static Status write_card(Text *card, CardFacts facts) {
+    const char *origin = facts.start->origin.text;
+    PublicName base = public_name(origin, *origin == '/');
+    const char *named = cJSON_GetStringValue(json_member(facts.job, "trainer"));
+    const cJSON *data = json_member(json_member(facts.job, "flags"), "--data_path"), *item;
+    size_t method = 0;
+    while (method < COUNT_OF(methods) && !(named && strcmp(named, methods[method].trainer) == 0))
+        method++;
+    bool trained = method < COUNT_OF(methods);
+    write_front_matter(card, facts, base, trained ? named : NULL, data);
+    text_printf(card, "\n# %s from `%s`\n\n",
+                facts.head == HEAD_SCALAR ? "A model that scores answers," : "A language model",
+                base.text);
+    if (!trained) {
+        text_printf(card, "Exported by Quartet " QUARTET_VERSION "%s.\n",
+                    facts.start->adapter.text[0] ? ", with the adapter merged into its base" : "");
+        return OK;
+    }
+    text_printf(card, "- **Base:** `%s`%s, whose licence still applies.\n", base.text,
+                facts.start->checkpoint.state && facts.start->checkpoint.state != facts.job
+                    ? ", by way of an earlier run's checkpoint"
+                    : "");
+    text_printf(card, "- **Method:** %s, up to step %d, with Quartet " QUARTET_VERSION ".\n",
+                methods[method].words, facts.step);
+    cJSON_ArrayForEach(item, data) {
+        text_printf(card, "%s`%s`%s", item == data->child ? "- **Data:** " : ", ",
+                    data_name(item).text, item->next ? "" : ".\n");
+    }
+    write_settings(card, json_member(facts.job, "terms"));
+    return write_figures(card, facts);
+}
+
+Status model_card_write(const char *folder, CardFacts facts) {
+    Text card = {0};
+    Status status = write_card(&card, facts);
+    if (status == OK)
+        status = run_files_write_card(folder, &card);
+    text_free(&card);
+    return status;
+}

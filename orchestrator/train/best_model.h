@@ -1,0 +1,12 @@
+/* --keep_best_model, for the trainers whose evaluations have a loss. Every rank makes the calls. */
+#pragma once
+
+#include "orchestrator/train/training_run.h"
+
+/* Before the first evaluation: takes up the one that a resumed run has kept. A `step` of 0 means
+ * none. */
+MUST_USE Status best_model_recall(const TrainingRun *run, BestModel *best);
+
+/* After an evaluation: saves the model if its loss is the lowest so far. */
+MUST_USE Status best_model_consider(const TrainingRun *run, const ModelFolder *source,
+                                    Engine *engine, BestModel *best);
