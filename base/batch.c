@@ -75,9 +75,22 @@ static int common_start(Sequences all, int first, int count, int other, Packing 
                                 (Tokens){sequence.ids, sequence.length - 1});
 }
 
-/* A group shares its common start. A lone sequence joins the lone ones before it if at least half
- * of it is their common start, as with short answers to one prompt. For less it is not worth it,
- * since one task sums all of a parent's gradient. */
+/* Whether a lone sequence that has `common` tokens of its predecessors' start does well to share
+ * them. One task sums all of a parent's gradient, so they must be half of it, or an eighth among
+ * answers to one prompt. The first answer to another prompt rather starts a group of its own. */
+static bool is_worth_joining(Sequences all, int index, int64_t common, Packing packing) {
+    Sequence sequence = all.items[index];
+    if (packing.samples <= 1)
+        return 2 * common >= sequence.length;
+    if (common < sequence.first_output && index + 1 < all.count) {
+        int with_next = common_start(all, index, sequence.length - 1, index + 1, packing);
+        if ((with_next - common) * (packing.samples - 1) > common)
+            return false;
+    }
+    return 8 * common >= sequence.length;
+}
+
+/* A group shares its common start, and lone sequences may share theirs. */
 static PrefixGroup prefix_group_at(Sequences all, int first, Packing packing) {
     Sequences members = sequences_group(all, first);
     int shared = packing.share_prefixes ? members.items->length : 0;
@@ -87,12 +100,57 @@ static PrefixGroup prefix_group_at(Sequences all, int first, Packing packing) {
         Sequences next = sequences_group(all, first + members.count);
         int64_t common = common_start(all, first, shared, first + members.count, packing);
         bool saves_less = common * members.count < (int64_t)shared * (members.count - 1);
-        if (next.count > 1 || 2 * common < next.items->length || saves_less)
+        if (next.count > 1 || saves_less ||
+            !is_worth_joining(all, first + members.count, common, packing))
             break;
         shared = (int)common;
         members.count++;
     }
     return (PrefixGroup){members, members.count > 1 ? shared : 0};
+}
+
+/* What a micro-batch must have room for. A shared token may be an output of several sequences. */
+typedef struct {
+    int64_t tokens, outputs;
+} Load;
+
+static Load load_with(Load load, Sequences more, int shared) {
+    return (Load){load.tokens + sequences_tokens(more) - (int64_t)shared * more.count,
+                  load.outputs + sequences_outputs(more)};
+}
+
+static bool load_fits(Load load, int limit) {
+    return MAX(load.tokens, load.outputs) <= limit;
+}
+
+/* The first of the even parts of lone sequences that are too much for one micro-batch. */
+static Sequences first_members(PrefixGroup group, int limit) {
+    Load whole = load_with((Load){0}, group.members, group.shared), load = {group.shared, 0};
+    int64_t parts =
+        MAX(CEIL_DIV(whole.tokens, MAX(1, limit - group.shared)), CEIL_DIV(whole.outputs, limit));
+    Sequences part = {group.members.items, 0};
+    for (; part.count < CEIL_DIV(group.members.count, parts); part.count++) {
+        load = load_with(load, (Sequences){part.items + part.count, 1}, group.shared);
+        if (part.count > 0 && !load_fits(load, limit))
+            break;
+    }
+    return part;
+}
+
+Sequences sequences_sharing_part(Sequences all, int first, int token_limit, int prompt_limit,
+                                 Packing packing) {
+    Sequences part = {all.items + first, 0};
+    for (Load load = {0}; first + part.count < all.count;) {
+        PrefixGroup group = prefix_group_at(all, first + part.count, packing);
+        load = load_with((Load){load.tokens + group.shared, load.outputs}, group.members,
+                         group.shared);
+        if (part.count > 0 && !load_fits(load, token_limit))
+            break;
+        if (!load_fits(load, prompt_limit) && sequences_group(group.members, 0).count == 1)
+            return first_members(group, prompt_limit);
+        part.count += group.members.count;
+    }
+    return part;
 }
 
 BatchSize batch_measure(Sequences sequences, Packing packing) {

@@ -75,6 +75,7 @@ typedef struct {
     bool text_goes_on; /* by one token after each sequence: its last target, or its first to decode
                         */
     int short_context; /* if not 0, a text that is longer shares nothing with one that is not */
+    int samples;       /* above 1, about so many neighbours answer each prompt */
 } Packing;
 
 /* The group that starts at sequence `first`. */
@@ -83,6 +84,12 @@ Sequences sequences_group(Sequences all, int first);
 /* The micro-batch that starts at sequence `first`: whole groups, at least one, and otherwise at
  * most `token_limit` tokens as if nothing were shared. What is left is split about evenly. */
 Sequences sequences_part(Sequences all, int first, int token_limit);
+
+/* The same for answers to common prompts, counting the tokens that are computed. The answers to one
+ * prompt may have `prompt_limit` tokens with it, which is at least any group's. If they have more,
+ * they are split about evenly. Outputs are within the same limits. */
+Sequences sequences_sharing_part(Sequences all, int first, int token_limit, int prompt_limit,
+                                 Packing packing);
 
 int64_t sequences_tokens(Sequences sequences);
 int64_t sequences_outputs(Sequences sequences);

@@ -5,7 +5,7 @@ add_subdirectory(swap)
 
 add_library(quartet_engine
   checkpoint.c ema.c forward.c lifecycle.c micro_batch.c runtime.c stored_model.c
-  decode/decoder.c decode/generate.c decode/pages.c decode/scheduler.c decode/stop_strings.c
+  decode/decoder.c decode/generate.c decode/pages.c decode/prefill.c decode/scheduler.c decode/stop_strings.c
   optim/adamw.c optim/loss_scale.c optim/schedule.c
   plan/plan.c plan/print.c
   weights/export.c weights/file_form.c weights/labels.c weights/masters.c weights/peft.c

@@ -80,6 +80,7 @@ static Packing packing_of(const Engine *engine, PassKind kind) {
     return (Packing){.share_prefixes = !apart,
                      .reads_last = balances(engine, kind),
                      .targets = predicts,
+                     .samples = engine->options.samples.episodes,
                      .text_goes_on = predicts,
                      .short_context = config_short_context(&engine->model.config),
                      .key =
@@ -98,7 +99,11 @@ static CallSizes own_calls(const Engine *engine) {
 }
 
 BatchSize engine_largest_part(const Engine *engine) {
-    return engine_largest_batch(engine, own_calls(engine));
+    CallSizes calls = own_calls(engine);
+    int limit = engine->runtime->options.micro_batch_tokens;
+    int most = MAX(engine_largest_batch(engine, calls).tokens,
+                   samples_prompt_limit(engine->options.samples, limit));
+    return (BatchSize){most, most, most};
 }
 
 /* Micro-batches that go through the model together: this rank's of several rounds. */
@@ -283,13 +288,14 @@ static Status run(Engine *engine, PassKind kind, Sequences sequences, Objective 
                   double weight) {
     Runtime *runtime = engine->runtime;
     World *world = engine_world(engine);
+    int largest = engine_largest_part(engine).tokens;
     BatchSplit split = {sequences, runtime->options.micro_batch_tokens, world,
-                        balances(engine, kind)};
+                        packing_of(engine, kind), largest};
     engine_phase(engine, kind == PASS_TRAIN ? "train" : "evaluate");
-    if (world->size > 1) {
-        split.token_limit = MIN(split.token_limit, engine_largest_part(engine).tokens);
+    if (world->size > 1 || split.packing.samples > 1)
+        split.token_limit = MIN(split.token_limit, largest);
+    if (world->size > 1)
         TRY(engine_check_input(engine, hash_of(sequences)));
-    }
     for (int first = 0; first < sequences.count;) {
         MicroBatches batches = {engine, split, objective, .device = runtime_device_arena(runtime)};
         TRY(runtime_check_interrupt(runtime));

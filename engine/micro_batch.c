@@ -1,5 +1,25 @@
 #include "engine/micro_batch.h"
 
+/* A low limit is there to save memory, so the answers never get more than this many times it. */
+enum { MOST_EXCESS = 8 };
+
+int samples_prompt_limit(RolloutLimits samples, int token_limit) {
+    int64_t allowed =
+        MAX(token_limit, MIN(samples.prompt_length, (int64_t)MOST_EXCESS * token_limit));
+    int64_t answers = MIN(allowed, (int64_t)samples.episodes * samples.answer_length);
+    return samples.episodes > 1 ? samples.prompt_length + (int)answers : 0;
+}
+
+/* The ranks that are yet to come in this round are left their share of the sequences. */
+static Sequences sharing_part(BatchSplit split, int first, int rank) {
+    Sequences call = split.call;
+    int end = first + CEIL_DIV(call.count - first, split.world->size - rank);
+    while (end < call.count && call.items[end].joins_previous)
+        end++;
+    return sequences_sharing_part((Sequences){call.items, end}, first, split.token_limit,
+                                  split.prompt_limit, split.packing);
+}
+
 /* The tokens that are left, spread over whole rounds. A few rounds' look ahead is enough. */
 static int64_t even_share(BatchSplit split, int first, int rank) {
     int64_t ranks = split.world->size, limit = split.token_limit, ahead = 0;
@@ -11,6 +31,8 @@ static int64_t even_share(BatchSplit split, int first, int rank) {
 
 static Sequences fair_part(BatchSplit split, int first, int rank) {
     Sequences call = split.call, part = {call.items + first, 0};
+    if (split.packing.share_prefixes && split.packing.samples > 1)
+        return sharing_part(split, first, rank);
     if (split.world->size == 1)
         return sequences_part(call, first, split.token_limit);
     int64_t share = even_share(split, first, rank);
@@ -27,7 +49,7 @@ static Sequences fair_part(BatchSplit split, int first, int rank) {
 
 Sequences round_part(BatchSplit split, int first, int rank) {
     Sequences part = fair_part(split, first, rank), fitting = {part.items, 0};
-    if (!split.reads_last)
+    if (!split.packing.reads_last)
         return part;
     for (int64_t tokens = 0; fitting.count < part.count;) {
         Sequences group = sequences_group(part, fitting.count);

@@ -2,15 +2,21 @@
  * runs of them in which each rank has one micro-batch, which may be empty. */
 #pragma once
 
-#include "base/batch.h"
+#include "base/rollout.h"
 #include "engine/comm/world.h"
 
 typedef struct {
     Sequences call;
     int token_limit; /* of a micro-batch */
     const World *world;
-    bool reads_last; /* see Packing */
+    Packing packing;
+    int prompt_limit; /* if it has samples; see sequences_sharing_part() */
 } BatchSplit;
+
+/* The tokens that a micro-batch needs for the answers to one prompt, which it computes once. Beside
+ * the prompt it may have `token_limit` of theirs, or as many as the prompt has: so if they need
+ * several micro-batches, those spend no more on the prompt than on them. */
+int samples_prompt_limit(RolloutLimits samples, int token_limit);
 
 typedef struct {
     int first, end; /* among the call's sequences */

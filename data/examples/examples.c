@@ -193,6 +193,15 @@ int examples_usual_prompt(const Examples *prompts) {
     return prompts->longest;
 }
 
+int examples_common_prompt(const Examples *prompts) {
+    if (!prompts->items || prompts->count == 0)
+        return 0;
+    Tokens common = example_prompt(prompts, 0);
+    for (int i = 1; i < prompts->count; i++)
+        common.count = tokens_common_prefix(common, example_prompt(prompts, i));
+    return common.count;
+}
+
 Sequences examples_first(const Examples *examples, int count) {
     int end = count < examples->count ? examples->items[count].first : examples->sequence_count;
     return (Sequences){examples->sequences, end};

@@ -47,6 +47,8 @@ void examples_free(Examples *examples);
 int examples_skip_prompts(Examples *prompts, int least_room);
 /* A length that few of the prompts exceed. */
 int examples_usual_prompt(const Examples *prompts);
+/* How many tokens all of them start with. */
+int examples_common_prompt(const Examples *prompts);
 
 /* The sequences of the first `count` examples. */
 Sequences examples_first(const Examples *examples, int count);

@@ -2,95 +2,93 @@
 
 #include "engine/device/lane.h"
 
-/* That the lanes can have at once. */
+/* Pages hold no recurrent state for a prompt to go on from. */
+static bool shares_starts(const Engine *engine) {
+    return engine->model.cache.per_state == 0;
+}
+
+/* That the lanes are to have at once. Neighbours have the same prompt, but a few slow answers keep
+ * theirs while the next prompt's come in. */
 static int most_prompts(const EngineOptions *options) {
-    int lanes = options->generation.episodes;
-    return options->distinct_prompts > 0 ? MIN(lanes, options->distinct_prompts) : lanes;
+    int lanes = options->generation.episodes, samples = MAX(1, options->samples.episodes);
+    if (options->distinct_prompts == 0)
+        return lanes;
+    return (int)MIN(MIN(lanes, options->distinct_prompts), CEIL_DIV(2LL * lanes, samples));
 }
 
 /* An answer for each lane, and their prompts: one of them the longest, and the others of the usual
- * length. Slots are counted in 32 bits. */
-static int pool_size(const EngineOptions *options) {
+ * length, less what all start with. Slots are counted in 32 bits. */
+static int pool_size(const Engine *engine) {
+    const EngineOptions *options = &engine->options;
     RolloutLimits limits = options->generation;
     int usual = options->usual_prompt > 0 ? options->usual_prompt : limits.prompt_length;
+    usual = MIN(usual, limits.prompt_length);
+    int common = shares_starts(engine) ? MIN(options->common_prompt, usual - 1) / KV_PAGE : 0;
     int64_t lanes = limits.episodes;
     int64_t prompts = most_prompts(options);
     int64_t pages = lanes * pages_for(limits.answer_length) + pages_for(limits.prompt_length) +
-                    (prompts - 1) * pages_for(MIN(usual, limits.prompt_length));
-    return (int)MIN(pages, INT32_MAX / KV_PAGE);
+                    (prompts - 1) * (pages_for(usual) - common);
+    return (int)MIN(pages, INT32_MAX / KV_PAGE - 1);
 }
 
-static DecodeInputs carve_inputs(Arena *arena, int lanes, int pages) {
+static Cache carve_cache(const Engine *engine, Arena *arena) {
+    DataType type = engine_pass(engine, PASS_DECODE).type;
+    CacheNeeds needs = engine->model.cache;
+    Cache cache = {.slot_count = (pool_size(engine) + 1) * KV_PAGE};
+    cache.slots = (Buf){
+        arena_take(arena, size_multiply(cache.slot_count, needs.per_slot), type_size(type)), type};
+    TAKE(arena, cache.states,
+         size_multiply(engine->options.generation.episodes + 1, needs.per_state));
+    return cache;
+}
+
+size_t decoder_cache_bytes(const Engine *engine) {
+    Arena arena = {0};
+    carve_cache(engine, &arena);
+    return arena.used;
+}
+
+static DecodeInputs carve_inputs(Arena *arena, RolloutLimits limits) {
     DecodeInputs inputs;
-    TAKE(arena, inputs.lanes, lanes);
-    TAKE(arena, inputs.ids, lanes);
-    TAKE(arena, inputs.positions, lanes);
-    TAKE(arena, inputs.state_slots, lanes);
-    TAKE(arena, inputs.page_table, pages);
+    TAKE(arena, inputs.lanes, limits.episodes);
+    TAKE(arena, inputs.ids, limits.episodes);
+    TAKE(arena, inputs.positions, limits.episodes);
+    TAKE(arena, inputs.state_slots, limits.episodes);
+    TAKE(arena, inputs.page_table, scheduler_table_size(limits));
     return inputs;
 }
 
 Decoder decoder_carve(const Engine *engine, Arena pinned, Arena device) {
     RolloutLimits limits = engine->options.generation;
-    int pages = pool_size(&engine->options);
     size_t draws = size_multiply(limits.episodes, limits.answer_length);
-    Decoder decoder = {engine, .host = carve_inputs(&pinned, limits.episodes, pages)};
-    decoder.scheduler = scheduler_carve(&pinned, limits, pages, decoder.host.lanes);
+    Decoder decoder = {engine, .host = carve_inputs(&pinned, limits)};
+    decoder.scheduler = scheduler_carve(&pinned, limits, pool_size(engine), decoder.host.lanes);
+    decoder.scheduler.shares_starts = shares_starts(engine);
+    decoder.scheduler.short_context = config_short_context(&engine->model.config);
     TAKE(&pinned, decoder.host_draws, size_multiply(engine_world(engine)->size, draws));
 
-    DataType type = engine_pass(engine, PASS_DECODE).type;
-    size_t slot_size = engine->model.cache.per_slot;
-    decoder.device = carve_inputs(&device, limits.episodes, pages);
+    decoder.device = carve_inputs(&device, limits);
     TAKE(&device, decoder.draws, draws);
-    decoder.cache.slot_count = pages * KV_PAGE;
-    decoder.cache.slots = (Buf){
-        arena_take(&device, size_multiply(pages, KV_PAGE * slot_size), type_size(type)), type};
-    TAKE(
-        &device, decoder.cache.states,
-        size_multiply(scheduler_spare_slot(&decoder.scheduler) + 1, engine->model.cache.per_state));
+    decoder.cache = carve_cache(engine, &device);
     decoder.pinned_rest = pinned;
     decoder.device_rest = device;
     return decoder;
 }
 
-static Pass cached_pass(const Decoder *decoder, PassKind kind) {
+Pass decoder_pass(const Decoder *decoder, PassKind kind) {
     Pass pass = engine_pass(decoder->engine, kind);
     pass.cache = decoder->cache;
-    return pass;
-}
-
-static Pass prefill_pass(const Decoder *decoder, BatchSize size, Sequences prefixes, Arena *pinned,
-                         Arena *device) {
-    const Scheduler *scheduler = &decoder->scheduler;
-    Pass pass = cached_pass(decoder, PASS_PREFILL);
-    pass.batch = engine_send_batch(decoder->engine, size, prefixes, (Packing){.text_goes_on = true},
-                                   pinned, device);
-    size_t count = (size_t)size.tokens + size.spans;
-    int32_t *slots; /* of each token in the KV cache, and then of each span's state */
-    TAKE(pinned, slots, count);
-    TAKE(device, pass.slots, count);
-    for (int i = 0, token = 0; i < prefixes.count; token += prefixes.items[i++].length) {
-        const Prefix *prefix = &scheduler->prefixes[prefixes.items[i].key];
-        pages_slots(&scheduler->pool, prefix->pages, prefixes.items[i].length, slots + token);
-        slots[size.tokens + i] = prefix->state_slot;
-    }
-    if (pinned->block) {
-        runtime_upload(decoder->engine->runtime, pass.slots, slots, count * sizeof *slots);
-        pass.state_slots = pass.slots + size.tokens;
-    }
-    pass_carve_state(&pass, device);
-    pass_carve_scratch(&pass, device);
+    pass.page_table = decoder->device.page_table;
     return pass;
 }
 
 static Pass decode_pass(const Decoder *decoder, int lanes, Arena *device) {
-    Pass pass = cached_pass(decoder, PASS_DECODE);
+    Pass pass = decoder_pass(decoder, PASS_DECODE);
     pass.batch = (Batch){.size = {.tokens = lanes, .picks = lanes},
                          .ids = decoder->device.ids,
                          .positions = decoder->device.positions,
                          .summary.longest = decoder->longest};
     pass.lanes = decoder->device.lanes;
-    pass.page_table = decoder->device.page_table;
     pass.state_slots = decoder->device.state_slots;
     pass_carve_state(&pass, device);
     pass_carve_scratch(&pass, device);
@@ -98,30 +96,14 @@ static Pass decode_pass(const Decoder *decoder, int lanes, Arena *device) {
 }
 
 ArenaSizes decoder_needs(const Decoder *decoder) {
-    RolloutLimits limits = decoder->engine->options.generation;
-    CallSizes prompts = {limits.prompt_length,
-                         .most_tokens = (int64_t)limits.episodes * limits.prompt_length};
-    Arena pinned = decoder->pinned_rest, prefill = decoder->device_rest,
-          decode = decoder->device_rest;
-    prefill_pass(decoder, engine_largest_batch(decoder->engine, prompts), (Sequences){0}, &pinned,
-                 &prefill);
-    decode_pass(decoder, limits.episodes, &decode);
-    return (ArenaSizes){MAX(prefill.used, decode.used), pinned.used};
+    Arena device = decoder->device_rest;
+    decode_pass(decoder, decoder->scheduler.capacity, &device);
+    return (ArenaSizes){device.used, decoder->pinned_rest.used};
 }
 
-static void run_trunk(Pass *pass) {
+void decoder_run_trunk(Pass *pass) {
     passes_prefetch((Passes){pass, 1}, false);
     passes_forward((Passes){pass, 1});
-}
-
-Status decoder_prefill(const Decoder *decoder, Sequences prefixes) {
-    Runtime *runtime = decoder->engine->runtime;
-    Arena pinned = decoder->pinned_rest, device = decoder->device_rest;
-    TRY(runtime_wait(runtime, runtime->uploaded));
-    Pass pass =
-        prefill_pass(decoder, batch_measure(prefixes, (Packing){0}), prefixes, &pinned, &device);
-    run_trunk(&pass);
-    return OK;
 }
 
 static void copy_state(const Decoder *decoder, const Prefix *prefix, int slot) {
@@ -135,9 +117,10 @@ static void copy_state(const Decoder *decoder, const Prefix *prefix, int slot) {
                                  state_slot(states, prefix->state_slot), bytes});
 }
 
-/* Gives each lane that has yet to start the recurrent state of its prompt. */
-static void fork_states(Decoder *decoder) {
+void decoder_fork_states(Decoder *decoder) {
     Scheduler *scheduler = &decoder->scheduler;
+    if (decoder->engine->model.cache.per_state == 0)
+        return;
     for (const Lane *lane = scheduler->lanes; lane < scheduler->lanes + scheduler->lane_count;
          lane++)
         if (lane->length == 0)
@@ -150,9 +133,8 @@ static void fork_states(Decoder *decoder) {
 void decoder_send_lanes(Decoder *decoder) {
     Scheduler *scheduler = &decoder->scheduler;
     DecodeInputs host = decoder->host;
-    PageTable table = {host.page_table, 0};
-    if (decoder->engine->model.cache.per_state > 0)
-        fork_states(decoder);
+    PageTable table = {host.page_table, 0,
+                       scheduler_table_size(decoder->engine->options.generation)};
     scheduler_map(scheduler, &table);
     decoder->longest = 0;
     for (int i = 0; i < scheduler->lane_count; i++) {
@@ -170,7 +152,7 @@ void decoder_send_lanes(Decoder *decoder) {
 static void decode_token(const Decoder *decoder) {
     Arena device = decoder->device_rest;
     Pass pass = decode_pass(decoder, decoder->scheduler.lane_count, &device);
-    run_trunk(&pass);
+    decoder_run_trunk(&pass);
     head_logits(&pass);
     op_sample(pass_stream(&pass), (SampleOp){.count = decoder->scheduler.lane_count,
                                              .scale = pass.logit_scale,
@@ -204,7 +186,7 @@ void decoder_queue_token(const Decoder *decoder, int age) {
 }
 
 void decoder_idle_pass(const Decoder *decoder, PassKind kind) {
-    Pass pass = cached_pass(decoder, kind);
+    Pass pass = decoder_pass(decoder, kind);
     pass.batch.size.picks = pass.chunk_rows = 1;
     passes_prefetch((Passes){&pass, 1}, false);
     store_serve_gathers(pass.store);

@@ -1,4 +1,4 @@
-/* One rank's decoding on the device: its memory, and the passes that fill and read the KV cache.
+/* One rank's decoding on the device: its memory, and the pass that decodes a token.
  * A whole token, from the embedding to the draw, is the same ops with the same arguments for as
  * long as the lanes stay the same, so a device may record it once and replay it. */
 #pragma once
@@ -37,14 +37,26 @@ static inline bool decoder_streams_weights(const Engine *engine) {
     return engine_weights_offloaded(engine) && !decoder_pins_weights(engine);
 }
 
+/* Of the KV cache, with the recurrent states. */
+size_t decoder_cache_bytes(const Engine *engine);
+
 Decoder decoder_carve(const Engine *engine, Arena pinned, Arena device);
-/* Of a decoder whose arenas only count: their sizes with its largest pass. */
+/* Of a decoder whose arenas only count: their sizes with its largest pass of decoding. */
 ArenaSizes decoder_needs(const Decoder *decoder);
 
-/* Queues one micro-batch of the scheduler's unfilled prefixes. */
-MUST_USE Status decoder_prefill(const Decoder *decoder, Sequences prefixes);
-/* After the scheduler has changed its lanes, and their prefixes are filled. */
+/* The cache has this page beyond the pool's, for keys that nothing reads. */
+static inline int decoder_spare_page(const Decoder *decoder) {
+    return decoder->scheduler.pool.size;
+}
+
+/* A pass over the cache that lacks only its batch and its arrays. */
+Pass decoder_pass(const Decoder *decoder, PassKind kind);
+void decoder_run_trunk(Pass *pass);
+
+/* After the scheduler has changed its lanes: the first before their prefixes are filled, and the
+ * second after. It gives each lane that has yet to start any recurrent state of its prompt. */
 void decoder_send_lanes(Decoder *decoder);
+void decoder_fork_states(Decoder *decoder);
 /* `age` counts the tokens queued since the lanes were sent. */
 void decoder_queue_token(const Decoder *decoder, int age);
 /* For a rank with nothing to compute: serves the other ranks' pass over sharded weights. */

@@ -6,7 +6,7 @@
 #include <math.h>
 
 #include "base/random.h"
-#include "engine/decode/decoder.h"
+#include "engine/decode/prefill.h"
 
 static void *take_weights(const Engine *engine, Arena *arena) {
     if (!decoder_pins_weights(engine))
@@ -26,7 +26,7 @@ ArenaSizes engine_generation_needs(const Engine *engine) {
     Arena device = {0};
     take_weights(engine, &device);
     Decoder decoder = decoder_carve(engine, (Arena){0}, device);
-    return decoder_needs(&decoder);
+    return arena_sizes_join(prefill_needs(&decoder), decoder_needs(&decoder));
 }
 
 /* Whether this rank has work, or must keep in step with one that has. */
@@ -38,18 +38,12 @@ static bool must_continue(const Decoder *decoder, bool has_work) {
 }
 
 static Status prefill(Decoder *decoder) {
-    int token_limit = decoder->engine->runtime->options.micro_batch_tokens;
-    Sequences prefixes = {decoder->scheduler.unfilled, decoder->scheduler.unfilled_count};
-    decoder->scheduler.unfilled_count = 0;
-    for (int first = 0; must_continue(decoder, first < prefixes.count);) {
+    while (must_continue(decoder, decoder->scheduler.unfilled_count > 0)) {
         engine_phase(decoder->engine, "prefill");
-        if (first == prefixes.count) {
+        if (decoder->scheduler.unfilled_count > 0)
+            TRY(prefill_some(decoder));
+        else
             decoder_idle_pass(decoder, PASS_PREFILL);
-            continue;
-        }
-        Sequences part = sequences_part(prefixes, first, token_limit);
-        TRY(decoder_prefill(decoder, part));
-        first += part.count;
     }
     return OK;
 }
@@ -167,8 +161,8 @@ static bool is_worth_refilling(const Scheduler *scheduler, int running) {
 
 /* On a CPU a token costs by the lane, so an ended lane leaves at once. On a device that replays it
  * hardly does, while a poll stalls the device and other lanes need a new recording. With
- * streamed weights each token is worth a poll; but lanes come and go at the same tokens, since a
- * product's rounding may depend on their number. */
+ * streamed weights each token is worth a poll; but lanes come and go at the same tokens, since on a
+ * GPU a product's rounding may depend on their number. */
 static Status decode(Decoder *decoder) {
     enum { TOKENS_BETWEEN_POLLS = 16 };
     const Engine *engine = decoder->engine;
@@ -178,9 +172,11 @@ static Status decode(Decoder *decoder) {
     for (int age = 0, running;;) {
         if (age == 0 && is_worth_refilling(scheduler, scheduler->lane_count))
             scheduler_admit(scheduler);
+        int lanes = scheduler->lane_count;
+        if (age == 0 && lanes > 0)
+            decoder_send_lanes(decoder);
         TRY(prefill(decoder));
         engine_phase(engine, "decode");
-        int lanes = scheduler->lane_count;
         if (!must_continue(decoder, lanes > 0))
             return OK;
         if (lanes == 0) {
@@ -188,7 +184,7 @@ static Status decode(Decoder *decoder) {
             continue;
         }
         if (age == 0) {
-            decoder_send_lanes(decoder);
+            decoder_fork_states(decoder);
             deadlines = deadlines_of(scheduler);
         }
         decoder_queue_token(decoder, age++);

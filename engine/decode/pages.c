@@ -2,43 +2,54 @@
 
 PagePool pages_carve(Arena *arena, int size) {
     PagePool pool = {size, .free = {0, size}};
-    TAKE(arena, pool.next, size);
-    for (int page = 0; pool.next && page < size; page++)
-        pool.next[page] = page + 1;
+    TAKE(arena, pool.previous, size);
+    TAKE(arena, pool.references, size);
+    for (int page = 0; pool.previous && page < size; page++)
+        pool.previous[page] = page + 1;
     return pool;
 }
 
-static int32_t page_after(const PagePool *pool, int32_t page, int steps) {
-    for (int i = 0; i < steps; i++)
-        page = pool->next[page];
+static int32_t pop(const PagePool *pool, PageList *list) {
+    int32_t page = list->last;
+    assert(list->count > 0);
+    *list = (PageList){pool->previous[page], list->count - 1};
     return page;
 }
 
-PageList pages_take(PagePool *pool, int count) {
-    assert(count <= pool->free.count);
-    PageList list = {pool->free.first, count};
-    pool->free = (PageList){page_after(pool, list.first, count), pool->free.count - count};
+static void push(PagePool *pool, PageList *list, int32_t page) {
+    pool->previous[page] = list->last;
+    *list = (PageList){page, list->count + 1};
+}
+
+PageList pages_share(PagePool *pool, PageList list, int count) {
+    while (list.count > count)
+        pop(pool, &list);
+    for (PageList rest = list; rest.count > 0;)
+        pool->references[pop(pool, &rest)]++;
+    return list;
+}
+
+PageList pages_extend(PagePool *pool, PageList list, int count) {
+    for (int i = 0; i < count; i++) {
+        push(pool, &list, pop(pool, &pool->free));
+        pool->references[list.last] = 1;
+    }
     return list;
 }
 
 void pages_release(PagePool *pool, PageList list) {
-    if (list.count == 0)
-        return;
-    pool->next[page_after(pool, list.first, list.count - 1)] = pool->free.first;
-    pool->free = (PageList){list.first, list.count + pool->free.count};
-}
-
-void pages_slots(const PagePool *pool, PageList list, int count, int32_t *slots) {
-    assert(pages_for(count) <= list.count);
-    for (int at = 0, page = list.first; at < count; page = pool->next[page])
-        for (int within = 0; within < KV_PAGE && at < count; within++)
-            slots[at++] = page * KV_PAGE + within;
+    while (list.count > 0) {
+        int32_t page = pop(pool, &list);
+        if (--pool->references[page] == 0)
+            push(pool, &pool->free, page);
+    }
 }
 
 int pages_map(const PagePool *pool, PageList list, PageTable *table) {
-    int address = table->count * KV_PAGE;
-    assert(table->count + list.count <= pool->size);
-    for (int i = 0, page = list.first; i < list.count; i++, page = pool->next[page])
-        table->entries[table->count++] = page;
-    return address;
+    int first = table->count;
+    table->count += list.count;
+    assert(table->count <= table->capacity);
+    for (int at = table->count - 1; at >= first; at--)
+        table->entries[at] = pop(pool, &list);
+    return first * KV_PAGE;
 }

@@ -2,7 +2,7 @@
  *
  * Episodes are admitted in order. Each waits for a lane, and for the pages of its prompt and of its
  * longest answer, so one that has started never runs out. A prompt is held once, however many
- * episodes have it.
+ * episodes have it, and so are the whole pages that prompts start with, such as a system prompt's.
  *
  * A recurrent state cannot be shared like that, since each token changes it. There is a slot for
  * each lane's. A prompt's prefill writes that of the first lane that has it, and the others get
@@ -19,6 +19,7 @@ enum { NO_STATE = -1 };
 typedef struct {
     Tokens tokens;
     PageList pages;
+    int filled; /* its tokens that are in the cache, or that a prefix before it will put there */
     int references; /* 0 if the entry is free */
     int address;    /* see scheduler_map() */
     int state_slot; /* NO_STATE once a lane has gone on from it; then no other can share it */
@@ -39,18 +40,26 @@ typedef struct {
     Lane *lanes;      /* [capacity] */
     int lane_count;
 
+    bool shares_starts; /* of prompts that differ */
+    int short_context;  /* see Packing */
+
     Rollout rollout;
     int admitted;
-    Prefix *next_prefix; /* kept for the next episode, though all its lanes may end; or NULL */
+    /* Kept for the next episode, though all other holders may end: its prefix, or else NULL and the
+     * pages that it starts with. */
+    Prefix *next_prefix;
+    PageList next_start;
 
-    /* [capacity] the prefixes that are yet to be prefilled. A key is an index among them all. */
-    Sequence *unfilled;
+    Prefix **unfilled; /* [capacity] in the order in which they must be prefilled */
     int unfilled_count;
 } Scheduler;
 
 /* It borrows `lanes`, which has room for limits.episodes. Without a rollout it has nothing to do.
  */
 Scheduler scheduler_carve(Arena *arena, RolloutLimits limits, int pages, Lane *lanes);
+
+/* The most entries that scheduler_map() can fill. */
+int scheduler_table_size(RolloutLimits limits);
 
 static inline bool scheduler_has_waiting(const Scheduler *scheduler) {
     return scheduler->admitted < scheduler->rollout.count;
@@ -66,6 +75,8 @@ static inline int scheduler_spare_slot(const Scheduler *scheduler) {
 
 /* As many waiting episodes as there are lanes and pages for. */
 void scheduler_admit(Scheduler *scheduler);
+/* Takes the first prefixes off `unfilled`, if they are filled. */
+void scheduler_forget_filled(Scheduler *scheduler);
 /* For a model with recurrent states, once they are forked: only next_prefix's is left, in the spare
  * slot. */
 void scheduler_spend_states(Scheduler *scheduler);

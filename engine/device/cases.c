@@ -262,6 +262,22 @@ static void scored_decoding(Trial *trial, Stream *stream, int variant) {
     op_attention_decode(stream, trial_decoding(trial, op, lanes));
 }
 
+/* Lanes that have the same pages for unequal lengths, as in a prefill: more rows than a CPU's tile
+ * has, across the end of a block of keys. Variant 1 has a window. */
+static void chunk_attention(Trial *trial, Stream *stream, int variant) {
+    enum { COUNT = 7 };
+    AttentionDecodeOp op = {COUNT,
+                            {4, 2, trial->large ? 80 : trial_size(trial, 1, 20)},
+                            .window = variant ? trial_size(trial, 1, 9) : 0};
+    int first = trial_size(trial, 58, 66);
+    Lane lanes[COUNT];
+    for (int i = 0; i < COUNT; i++)
+        lanes[i] = (Lane){.length = first + i};
+    op.longest = first + COUNT;
+    op.cache.slots = CEIL_DIV(op.longest, KV_PAGE) * KV_PAGE;
+    op_attention_decode(stream, trial_decoding(trial, op, lanes));
+}
+
 /* With `many`, the vocabulary has several blocks. */
 static Logits some_logits(Trial *trial, bool many) {
     Logits logits = {.vocabulary =
@@ -345,6 +361,7 @@ const OpCase op_cases[] = {
     {"cached attention", 3, decoding},
     {"attention with other scores", 4, scored_attention},
     {"cached attention with other scores", 4, scored_decoding},
+    {"attention of a chunk", 2, chunk_attention},
     {"log-probability", 3, logprob},
     {"sample", 7, sample},
     {"sum of squares", 2, sum_squares},

@@ -35,10 +35,10 @@ typedef struct {
 
     /* For the two kinds that generate. */
     Cache cache;
-    int32_t *slots;            /* [tokens] in a prefill */
-    const Lane *lanes;         /* in decoding */
-    const int32_t *page_table; /* in decoding */
-    int32_t *state_slots;      /* see Scan.slots */
+    int32_t *slots;    /* [tokens] in a prefill of whole prompts */
+    const Lane *lanes; /* [tokens] otherwise */
+    const int32_t *page_table;
+    int32_t *state_slots; /* see Scan.slots */
 
     /* The residual stream before each block and after the last: [tokens, width] each. Unless
      * training, all are the same array. */

@@ -121,12 +121,14 @@ typedef struct {
 
 enum {
     MOST_HALVINGS = 5,
-    MOVES_PER_TIER = (7 + MOST_HALVINGS) * MAX_PLANNED_ENGINES + DEEPEST_STAGING + MOST_HALVINGS
+    MOST_LANE_HALVINGS = 12,
+    MOVES_PER_TIER =
+        (7 + MOST_LANE_HALVINGS) * MAX_PLANNED_ENGINES + DEEPEST_STAGING + MOST_HALVINGS
 };
 
-/* A generation batch size is taken to be meant for prompts and answers of this many tokens. Longer
- * ones may be decoded fewer at a time, down to the cache that those would have taken. */
-enum { USUAL_EPISODE_TOKENS = 512 };
+/* With this many lanes, a CPU spends a token on arithmetic and not on reading the weights. Waves of
+ * that size cost it little and change no bit, so they come before anything is offloaded. */
+enum { AMPLE_CPU_LANES = 32 };
 
 typedef struct {
     const PlanInput *input;
@@ -141,15 +143,19 @@ static bool is_trained(const PlannedEngine *member) {
     return engine_options(member->engine)->training != NULL;
 }
 
-static int lane_halvings(const PlannedEngine *member) {
-    const EngineOptions *options = engine_options(member->engine);
-    int64_t tokens =
-        (int64_t)options->generation.answer_length +
-        (options->usual_prompt > 0 ? options->usual_prompt : options->generation.prompt_length);
+/* Those that leave a member at least so many lanes. */
+static int lane_halvings(const Search *search, int member, int fewest) {
     int halvings = 0;
-    while (halvings < MOST_HALVINGS && tokens > USUAL_EPISODE_TOKENS << halvings)
-        halvings++;
+    for (int lanes = search->given_lanes[member];
+         halvings < MOST_LANE_HALVINGS && lanes >= 2 * fewest; halvings++)
+        lanes = CEIL_DIV(lanes, 2);
     return halvings;
+}
+
+static int cheap_lane_halvings(const Search *search, int member) {
+    return search->input->runtime->device->shares_host_memory
+               ? lane_halvings(search, member, AMPLE_CPU_LANES)
+               : 0;
 }
 
 /* With `overrule`, also the moves that flags forbid. */
@@ -159,6 +165,9 @@ static void list_moves(Search *search, Tier tier, bool overrule) {
     bool may_offload = tier == TIER_DEVICE || input->may_swap || overrule;
     bool may_shard = input->runtime->options.world->size > 1;
     Move *move = search->moves + search->count;
+    for (int i = 0; i < input->count; i++)
+        for (int left = cheap_lane_halvings(search, i); left > 0; left--)
+            *move++ = (Move){HALVE_LANES, tier, .member = i};
     for (int i = input->count - 1; i >= 0 && may_shard; i--)
         if (overrule || !members[i].stage_fixed)
             *move++ = (Move){is_trained(&members[i]) ? SHARD_GRADIENTS : SHARD_WEIGHTS, tier,
@@ -186,7 +195,8 @@ static void list_moves(Search *search, Tier tier, bool overrule) {
     for (int i = 0; i < MOST_HALVINGS && (overrule || !input->micro_batch_fixed); i++)
         *move++ = (Move){HALVE_MICRO_BATCH, .relieves = tier};
     for (int i = 0; i < input->count; i++)
-        for (int left = lane_halvings(&members[i]); left > 0; left--)
+        for (int left = lane_halvings(search, i, 1) - cheap_lane_halvings(search, i); left > 0;
+             left--)
             *move++ = (Move){HALVE_LANES, tier, .member = i};
     for (int i = 0; i < input->count; i++)
         *move++ = (Move){STREAM_GENERATION, tier, .member = i};
@@ -323,7 +333,7 @@ static Status refuse(Search *search, Tier tier, uint64_t peak, Text *changes) {
             return FAIL(ERR_INPUT,
                         "the run needs %s of %s with everything offloaded, which is %s more than "
                         "%s; lower --max_seq_len (in ppo and grpo, --max_prompt_seq_len or "
-                        "--max_answer_seq_len) or --per_device_generation_batch_size, or in fp32 "
+                        "--max_answer_seq_len), or in fp32 "
                         "pass --dtype bf16",
                         size_text(bytes).text, words[each].memory,
                         size_text(bytes - input->capacity[each]).text, words[each].holder);

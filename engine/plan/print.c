@@ -1,6 +1,7 @@
 #include <stdio.h>
 
 #include "base/log.h"
+#include "engine/decode/decoder.h"
 #include "engine/plan/plan.h"
 
 static const char *place(const Runtime *runtime, Tier tier) {
@@ -37,6 +38,9 @@ void plan_print_models(const PlanInput *input, const Plan *plan, Printer *print)
             print(store.placement.gradients_stay
                       ? "  its gradients are summed on the device, and leave it once an update"
                       : "  its gradients do not fit the device, and leave it in each micro-batch");
+        if (options->generation.episodes > 0)
+            print("  its KV cache takes %s, for waves of %d answers",
+                  size_text(decoder_cache_bytes(engine)).text, options->generation.episodes);
         if (options->generation.episodes > 0 &&
             (store.placement.weights != TIER_DEVICE || store.placement.stage == 3))
             print("  while it generates, its weights are fetched once a %s",

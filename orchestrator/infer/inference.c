@@ -58,6 +58,7 @@ Status inference_load_for_generation(Inference *job, RolloutLimits limits, Token
                                                 job->settings->generation.temperature);
     options.generation = limits;
     options.usual_prompt = examples_usual_prompt(&job->data.train);
+    options.common_prompt = examples_common_prompt(&job->data.train);
     options.callback = callback;
     generation_configure(&options, &job->settings->generation, &job->model);
     return load(job, &options);

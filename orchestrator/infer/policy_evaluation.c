@@ -23,6 +23,7 @@ Status policy_evaluation_add(PolicyEvaluation *evaluation, Policy policy, const 
                              RolloutLimits limits) {
     Rollout *rollout = &evaluation->policies[evaluation->count].rollout;
     policy.usual_prompt = examples_usual_prompt(prompts);
+    policy.common_prompt = examples_common_prompt(prompts);
     evaluation->policies[evaluation->count++] = policy;
     TRY(rollout_create(rollout, limits));
     for (int i = 0; i < prompts->count && rollout->count < limits.episodes; i++) {
@@ -41,6 +42,7 @@ static Status generate(PolicyEvaluation *evaluation, Policy *policy, Role role) 
     generation_configure(&options, &generation, policy->prompter);
     options.generation = all->limits;
     options.usual_prompt = policy->usual_prompt;
+    options.common_prompt = policy->common_prompt;
     options.generation.episodes = MIN(all->count, evaluation->options.batch_size);
     TRY(run_load_frozen(&evaluation->run, &options, role, &evaluation->engine));
 

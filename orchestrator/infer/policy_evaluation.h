@@ -14,8 +14,8 @@ typedef struct {
 typedef struct {
     const char *label;
     const ModelFolder *model;
-    const ModelFolder *prompter; /* its tokenizer and template write prompts and end answers */
-    int usual_prompt;            /* see EngineOptions */
+    const ModelFolder *prompter;     /* its tokenizer and template write prompts and end answers */
+    int usual_prompt, common_prompt; /* see EngineOptions */
     Rollout rollout;
 } Policy;
 

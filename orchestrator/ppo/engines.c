@@ -32,6 +32,8 @@ static EngineOptions engine_for(const PpoTrainer *trainer, const ModelFolder *so
     shortest_answer = MIN(shortest_answer, room);
     options.calls = (CallSizes){longest, dataset_shortest(&trainer->data) + shortest_answer - 1,
                                 (int64_t)longest * trainer->rollout.limits.episodes};
+    options.samples = trainer->rollout.limits;
+    options.samples.episodes = trainer->ppo.options.samples;
     return options;
 }
 
@@ -49,6 +51,7 @@ static Status create_trained(PpoTrainer *trainer, Role *roles, const OptimizerOp
     generation_configure(&options, trainer->generation, &trainer->actor);
     options.generation = limits;
     options.usual_prompt = examples_usual_prompt(&trainer->data.train);
+    options.common_prompt = examples_common_prompt(&trainer->data.train);
     int samples = ppo->options.samples,
         own = CEIL_DIV(limits.episodes, trainer->run.base.world->size);
     /* Unless it has whole groups, a rank may start within one. */

@@ -170,6 +170,7 @@ Device *lazy_device_create(void) {
     assert_ok(cpu_device_create(KERNELS_AUTO, &lazy->cpu));
     lazy->base = (Device){.description = "the lazy test device",
                           .remedy = "no flag",
+                          .prefills_from_cache = true,
                           .allocate = allocate,
                           .release = release,
                           .stream_create = stream_create,

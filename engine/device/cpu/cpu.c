@@ -130,6 +130,7 @@ Status cpu_device_create(CpuKernels kernels, Device **created) {
     TRY(ALLOC(device, 1));
     *device = (Device){.remedy = "--cpu_kernels portable",
                        .shares_host_memory = true,
+                       .prefills_from_cache = true,
                        .allocate = allocate,
                        .release = release,
                        .stream_create = stream_create,

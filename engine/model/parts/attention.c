@@ -251,7 +251,7 @@ static void forward(Site site, Buf in, Buf mixed) {
     if (!mixed.data)
         return;
     Buf attended = gated ? arrays.ungated : mixed;
-    if (pass->kind == PASS_DECODE)
+    if (pass->lanes)
         op_attention_decode(stream, decode_op(&site, &arrays, attended));
     else
         op_attention(stream, attention_op(&site, &arrays, attended));

@@ -196,36 +196,45 @@ TEST(a_stop_string_cuts_alike_in_any_schedule_and_each_answer_is_heard_once_as_i
     rollout_free(&whole), rollout_free(&cut);
 }
 
-static void (*own_attention)(Stream *, const AttentionOp *);
-static int tokens_prefilled;
+static void (*own_store)(Stream *, const CacheStoreOp *);
+static int tokens_prefilled, largest_chunk;
 
-static void count_attention(Stream *stream, const AttentionOp *op) {
+/* Counts decoded tokens too. */
+static void count_store(Stream *stream, const CacheStoreOp *op) {
     tokens_prefilled += op->tokens;
-    own_attention(stream, op);
+    largest_chunk = MAX(largest_chunk, op->tokens);
+    own_store(stream, op);
 }
 
-TEST(a_prompt_is_prefilled_once_however_its_answers_come_to_their_lanes) {
-    enum { SAMPLES = 5, PROMPT = 4 };
-    Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
-    Engine *engine = open_engine(runtime, (EngineOptions){.folder = fixture_path("gpt2", "policy"),
-                                                          .temperature = 1,
-                                                          .generation = {3, PROMPT, ANSWER}});
-    Rollout rollout;
-    int32_t ids[PROMPT];
-    assert_ok(rollout_create(&rollout, (RolloutLimits){ROWS, PROMPT, ANSWER}));
-    for (int i = 0; i < ROWS; i++) {
-        random_ids(ids, PROMPT, i / SAMPLES);
-        rollout_add(&rollout, (Tokens){ids, PROMPT}, (Str){0}, i);
+TEST(a_prompt_and_a_common_start_are_prefilled_once_and_in_chunks_whatever_the_waves) {
+    enum { SAMPLES = 2, PROMPT = KV_PAGE + 6, CHUNK = 5 };
+    Runtime *runtime = open_lazy_runtime((RuntimeOptions){.micro_batch_tokens = CHUNK});
+    own_store = runtime->device->ops.cache_store;
+    runtime->device->ops.cache_store = count_store;
+    runtime->device->replay = NULL; /* so that no lane idles */
+    for (int lanes = 1; lanes <= 3; lanes++) {
+        Engine *engine =
+            open_engine(runtime, (EngineOptions){.folder = fixture_path("gpt2", "policy"),
+                                                 .temperature = 1,
+                                                 .generation = {lanes, PROMPT, ANSWER}});
+        Rollout rollout;
+        int32_t ids[PROMPT];
+        assert_ok(rollout_create(&rollout, (RolloutLimits){ROWS, PROMPT, ANSWER}));
+        for (int i = 0; i < ROWS; i++) {
+            random_ids(ids, PROMPT, 1 + i / SAMPLES);
+            random_ids(ids, KV_PAGE, 0);
+            rollout_add(&rollout, (Tokens){ids, PROMPT}, (Str){0}, i);
+        }
+        tokens_prefilled = largest_chunk = 0;
+        assert_ok(engine_generate(engine, &rollout, stops, NULL));
+        int64_t once = KV_PAGE + ROWS / SAMPLES * (PROMPT - 1 - KV_PAGE) +
+                       sequences_outputs(rollout_sequences(&rollout));
+        assert_int_equal(tokens_prefilled, once * engine_model(engine)->config.layers);
+        assert_in_range(largest_chunk, 1, CHUNK);
+        check_against_training_pass(engine, &rollout);
+        rollout_free(&rollout);
+        engine_destroy(engine);
     }
-    own_attention = runtime->device->ops.attention;
-    runtime->device->ops.attention = count_attention;
-    assert_ok(engine_generate(engine, &rollout, stops, NULL));
-    int attending =
-        engine_model(engine)->config.layers - 1; /* the last block only fills the cache */
-    assert_int_equal(tokens_prefilled, CEIL_DIV(ROWS, SAMPLES) * (PROMPT - 1) * attending);
-    check_against_training_pass(engine, &rollout);
-    rollout_free(&rollout);
-    engine_destroy(engine);
     close_runtime(runtime);
 }
 
@@ -324,7 +333,8 @@ int main(void) {
         cmocka_unit_test(lanes_are_refilled_as_answers_end_and_the_answers_are_the_same),
         cmocka_unit_test(
             a_stop_string_cuts_alike_in_any_schedule_and_each_answer_is_heard_once_as_it_ends),
-        cmocka_unit_test(a_prompt_is_prefilled_once_however_its_answers_come_to_their_lanes),
+        cmocka_unit_test(
+            a_prompt_and_a_common_start_are_prefilled_once_and_in_chunks_whatever_the_waves),
         cmocka_unit_test(
             each_answer_starts_from_its_prompt_s_recurrent_state_whatever_its_lane_held),
         cmocka_unit_test(samples_follow_the_whole_distribution_at_the_temperature),

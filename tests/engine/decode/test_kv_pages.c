@@ -6,7 +6,7 @@
 
 enum { ROWS = 12, LANES = 4, LONGEST = 30, ANSWER = 20 };
 
-/* Those of one length are equal. */
+/* Those of one length are equal, and most of the long ones start with the same page. */
 static Rollout prompts(bool limited) {
     static const int lengths[ROWS] = {1, 30, 30, 4, 17, 18, 29, 29, 29, 9, 30, 29};
     Rollout rollout;
@@ -14,15 +14,19 @@ static Rollout prompts(bool limited) {
     for (int i = 0; i < ROWS; i++) {
         int32_t ids[LONGEST];
         random_ids(ids, lengths[i], lengths[i]);
+        if (lengths[i] > KV_PAGE && lengths[i] != 18)
+            random_ids(ids, KV_PAGE, 0);
         rollout_add(&rollout, (Tokens){ids, lengths[i]}, (Str){0}, i);
         rollout.episodes[i].answer_limit = limited ? 1 + 7 * i % ANSWER : ANSWER;
     }
     return rollout;
 }
 
-static Rollout answers(EngineOptions options, bool limited) {
-    Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
-    options.folder = fixture_path("gpt2", "policy");
+static Rollout answers(const char *family, EngineOptions options, bool limited, int chunk,
+                       bool from_cache) {
+    Runtime *runtime = open_lazy_runtime((RuntimeOptions){.micro_batch_tokens = chunk});
+    runtime->device->prefills_from_cache = from_cache;
+    options.folder = fixture_path(family, "policy");
     options.temperature = 1;
     Engine *engine = open_engine(runtime, options);
     Rollout rollout = prompts(limited);
@@ -32,42 +36,52 @@ static Rollout answers(EngineOptions options, bool limited) {
     return rollout;
 }
 
-TEST(an_answer_is_the_start_of_the_one_that_a_large_cache_gives) {
-    Rollout large = answers((EngineOptions){.generation = {ROWS, LONGEST, ANSWER}}, false);
-    for (int c = 0; c < 2 * LANES; c++) {
-        Rollout small = answers((EngineOptions){.generation = {1 + c / 2, LONGEST, ANSWER},
-                                                .usual_prompt = 4,
-                                                .distinct_prompts = 1 + c / 4},
-                                c % 2);
-        for (int i = 0; i < ROWS; i++) {
-            const Episode *whole = &large.episodes[i], *part = &small.episodes[i];
-            assert_int_equal(part->answer_length, MIN(whole->answer_length, part->answer_limit));
-            assert_int_equal(part->stopped,
-                             whole->stopped && whole->answer_length <= part->answer_limit);
-            for (int k = 0; k < part->answer_length; k++) {
-                assert_int_equal(episode_answer(part).ids[k], episode_answer(whole).ids[k]);
-                assert_near(part->logprobs[k], whole->logprobs[k], 2e-5); /* other lanes' sums */
-            }
+static void assert_starts(const Rollout *small, const Rollout *large, double tolerance) {
+    for (int i = 0; i < ROWS; i++) {
+        const Episode *whole = &large->episodes[i], *part = &small->episodes[i];
+        assert_int_equal(part->answer_length, MIN(whole->answer_length, part->answer_limit));
+        assert_int_equal(part->stopped,
+                         whole->stopped && whole->answer_length <= part->answer_limit);
+        for (int k = 0; k < part->answer_length; k++) {
+            assert_int_equal(episode_answer(part).ids[k], episode_answer(whole).ids[k]);
+            assert_near(part->logprobs[k], whole->logprobs[k], tolerance);
         }
-        rollout_free(&small);
     }
-    rollout_free(&large);
+}
+
+/* The last round of each family prefills whole prompts, as a GPU does, and so rounds otherwise. */
+TEST(no_bit_of_an_answer_depends_on_the_pool_the_wave_or_the_chunks) {
+    for (int f = 0; f < FIXTURE_FAMILIES; f++) {
+        const char *family = fixture_families[f];
+        Rollout large =
+            answers(family, (EngineOptions){.generation = {ROWS, LONGEST, ANSWER}}, false, 0, true);
+        for (int c = 0; c <= LANES; c++) {
+            EngineOptions options = {.generation = {1 + c, LONGEST, ANSWER},
+                                     .usual_prompt = 4,
+                                     .distinct_prompts = 1 + c / 2};
+            Rollout small = answers(family, options, c % 2, 1 + 7 * c, c < LANES);
+            assert_starts(&small, &large, c < LANES ? 0 : 2e-5);
+            rollout_free(&small);
+        }
+        rollout_free(&large);
+    }
 }
 
 enum { FEWEST_PAGES = 4, MOST_PAGES = 16 };
 
 /* Stands for the device: a slot holds a prompt's token, or a mark of the episode that it is for. */
 static void fill_and_check(Scheduler *scheduler, int32_t *cache) {
-    int32_t entries[MOST_PAGES], slots[LONGEST];
-    PageTable table = {entries, 0};
-    for (; scheduler->unfilled_count > 0; scheduler->unfilled_count--) {
-        Sequence prefix = scheduler->unfilled[scheduler->unfilled_count - 1];
-        pages_slots(&scheduler->pool, scheduler->prefixes[prefix.key].pages, prefix.length, slots);
-        for (int i = 0; i < prefix.length; i++)
-            cache[slots[i]] = prefix.ids[i];
-    }
+    int32_t entries[4 * (LANES + 1)];
+    PageTable table = {entries, 0, COUNT_OF(entries)};
     scheduler_map(scheduler, &table);
-    assert_int_equal(table.count + scheduler->pool.free.count, scheduler->pool.size);
+    for (int i = 0; i < scheduler->unfilled_count; i++)
+        for (Prefix *prefix = scheduler->unfilled[i]; prefix->filled < prefix->tokens.count;
+             prefix->filled++)
+            cache[cache_slot((KvCache){.page_table = entries},
+                             &(Lane){.first_slot = prefix->address}, prefix->filled)] =
+                prefix->tokens.ids[prefix->filled];
+    scheduler_forget_filled(scheduler);
+    assert_int_equal(scheduler->unfilled_count, 0);
     for (Lane *lane = scheduler->lanes; lane < scheduler->lanes + scheduler->lane_count; lane++) {
         const Answer *answer = scheduler_answer(scheduler, lane);
         int32_t mark = -1 - (int32_t)lane->key;
@@ -91,6 +105,7 @@ TEST(every_episode_gets_its_pages_in_any_pool_and_gives_them_back) {
             scheduler_carve(&(Arena){memory, sizeof memory, 0},
                             (RolloutLimits){LANES, LONGEST, ANSWER}, pages, lanes);
         scheduler.rollout = prompts(round % 2);
+        scheduler.shares_starts = round % 3;
         for (uint64_t key = round; scheduler_has_waiting(&scheduler) || scheduler.lane_count > 0;) {
             scheduler_admit(&scheduler);
             assert_in_range(scheduler.lane_count, 1, LANES);
@@ -104,22 +119,25 @@ TEST(every_episode_gets_its_pages_in_any_pool_and_gives_them_back) {
     }
 }
 
-TEST(equal_prompts_are_held_and_prefilled_once_wherever_they_stand) {
+TEST(equal_prompts_and_common_starts_are_held_and_prefilled_once) {
     static char memory[1 << 12] __attribute__((aligned(ARENA_ALIGNMENT)));
-    enum { PAGES = 2 * ROWS + 9 }; /* prompts of 30, 18 and 29 have two, of 4, 17 and 9 one */
+    enum {
+        PAGES = 2 * ROWS + 7
+    }; /* one is common; prompts of 30, 29, 4 and 9 add one, of 18 two */
     Lane lanes[ROWS];
     Scheduler scheduler = scheduler_carve(&(Arena){memory, sizeof memory, 0},
                                           (RolloutLimits){ROWS, LONGEST, ANSWER}, PAGES, lanes);
     scheduler.rollout = prompts(false);
+    scheduler.shares_starts = true;
     scheduler_admit(&scheduler);
     assert_int_equal(scheduler.lane_count, ROWS);
-    assert_int_equal(scheduler.unfilled_count, 6);
+    assert_int_equal(scheduler.unfilled_count, 5);
     assert_int_equal(scheduler.pool.free.count, 0);
     rollout_free(&scheduler.rollout);
 }
 
 /* Qwen3-0.6B in fp32, with 64 answers of 64 tokens to each of two prompts of 4,096. */
-static double planned_gib(int distinct_prompts) {
+static double planned_gib(int distinct_prompts, int common_prompt) {
     scratch_file("qwen3/config.json",
                  "{\"model_type\": \"qwen3\", \"vocab_size\": 151936, \"hidden_size\": 1024, "
                  "\"intermediate_size\": 3072, \"num_hidden_layers\": 28, \"head_dim\": 128, "
@@ -132,6 +150,7 @@ static double planned_gib(int distinct_prompts) {
                                              .folder = scratch_path("qwen3"),
                                              .generation = {128, 4096, 64},
                                              .distinct_prompts = distinct_prompts,
+                                             .common_prompt = common_prompt,
                                              .only_planned = true},
                             &engine));
     double bytes = engine_needs(engine).inference.device;
@@ -141,15 +160,16 @@ static double planned_gib(int distinct_prompts) {
 }
 
 TEST(the_cache_is_planned_for_the_distinct_prompts) {
-    assert_near(planned_gib(2), 3.5, 0.5); /* the rest is a prefill's activations */
-    assert_near(planned_gib(0), 113.75, 0.5);
+    assert_near(planned_gib(2, 0), 3.5, 0.5); /* the rest is a prefill's activations */
+    assert_near(planned_gib(0, 0), 113.75, 0.5);
+    assert_near(planned_gib(0, 4000), 5.25, 0.5);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(an_answer_is_the_start_of_the_one_that_a_large_cache_gives),
+        cmocka_unit_test(no_bit_of_an_answer_depends_on_the_pool_the_wave_or_the_chunks),
         cmocka_unit_test(every_episode_gets_its_pages_in_any_pool_and_gives_them_back),
-        cmocka_unit_test(equal_prompts_are_held_and_prefilled_once_wherever_they_stand),
+        cmocka_unit_test(equal_prompts_and_common_starts_are_held_and_prefilled_once),
         cmocka_unit_test(the_cache_is_planned_for_the_distinct_prompts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
