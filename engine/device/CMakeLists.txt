@@ -1,10 +1,8 @@
-find_path(DNNL_INCLUDE_DIR dnnl.h REQUIRED)
-find_library(DNNL_LIBRARY dnnl REQUIRED)
-
 # quartet_vector_kernels(VARIANT LANES [flags...]) builds cpu/vector/ as the target kernels_VARIANT.
 function(quartet_vector_kernels variant lanes)
-  set(sources adam.c attention.c convolution.c decode.c delta_rule.c install.c matmul.c mixture.c
-    norm.c packed.c peaks.c pointwise.c quantized.c rows.c softmax.c)
+  set(sources adam.c attention.c attention_backward.c attention_tile.c convolution.c decode.c
+    delta_rule.c install.c matmul.c mixture.c norm.c packed.c peaks.c pointwise.c quantized.c rows.c
+    softmax.c streamed.c)
   list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/engine/device/cpu/vector/)
   add_library(kernels_${variant} ${sources})
   target_compile_definitions(kernels_${variant} PRIVATE VARIANT=${variant} LANES=${lanes})
@@ -12,8 +10,7 @@ function(quartet_vector_kernels variant lanes)
   # Adam rounds each operation by itself, as it does on a GPU.
   set_source_files_properties(${PROJECT_SOURCE_DIR}/engine/device/cpu/vector/adam.c
     PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
-  target_include_directories(kernels_${variant} SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
-  target_link_libraries(kernels_${variant} PRIVATE OpenMP::OpenMP_C ${DNNL_LIBRARY} m)
+  target_link_libraries(kernels_${variant} PRIVATE OpenMP::OpenMP_C m)
 endfunction()
 
 add_library(quartet_device cases.c check.c compare.c cost.c cpu/cpu.c cpu/reference.c
@@ -27,6 +24,11 @@ target_link_libraries(quartet_device PUBLIC quartet_base PRIVATE OpenMP::OpenMP_
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   quartet_vector_kernels(avx2 8 -march=haswell -mtune=skylake)
   quartet_vector_kernels(avx512 16 -march=skylake-avx512 -mprefer-vector-width=512)
+  find_path(DNNL_INCLUDE_DIR dnnl.h REQUIRED)
+  find_library(DNNL_LIBRARY dnnl REQUIRED)
+  target_sources(kernels_avx512 PRIVATE cpu/vector/amx.c)
+  target_include_directories(kernels_avx512 SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
+  target_link_libraries(kernels_avx512 PRIVATE ${DNNL_LIBRARY})
   target_link_libraries(quartet_device PRIVATE kernels_avx2 kernels_avx512)
 endif()
 

@@ -9,6 +9,7 @@
 #include "engine/device/cpu/kernels.h"
 
 #ifdef __x86_64__
+#include <cpuid.h>
 #include <xmmintrin.h>
 #endif
 
@@ -63,8 +64,18 @@ static void release(Device *device UNUSED, MemoryKind kind UNUSED, void *memory,
     memory_unmap_pages(memory, bytes);
 }
 
-static void stream_destroy(Stream *stream) {
-    memory_unmap_pages(((CpuStream *)stream)->workspace, CPU_WORKSPACE_FLOATS * sizeof(float));
+static void find_bf16(CpuStream *stream UNUSED) {
+#ifdef __x86_64__
+    enum { EXTENDED_FEATURES = 7, AMX_BF16 = 1 << 22 }; /* Clang before 19 has no name for it */
+    unsigned a, b, c, d;
+    stream->has_bf16 = __builtin_cpu_supports("avx512bf16");
+    stream->has_amx = __get_cpuid_count(EXTENDED_FEATURES, 0, &a, &b, &c, &d) && d & AMX_BF16;
+#endif
+}
+
+static void stream_destroy(Stream *base) {
+    CpuStream *stream = (CpuStream *)base;
+    memory_unmap_pages(stream->workspace, stream->workspace_floats * sizeof(float));
     free(stream);
 }
 
@@ -72,12 +83,14 @@ static Status stream_create(Device *device, StreamKind kind UNUSED, Stream **cre
     CpuStream *stream;
     void *workspace;
     TRY(ALLOC(stream, 1));
-    Status status = memory_map_pages(&workspace, CPU_WORKSPACE_FLOATS * sizeof(float));
+    size_t size = MAX(CPU_WORKSPACE_FLOATS, (size_t)cpu_threads() * CPU_THREAD_FLOATS);
+    Status status = memory_map_pages(&workspace, size * sizeof(float));
     if (status != OK) {
         free(stream);
         return status;
     }
-    *stream = (CpuStream){.base = {device}, .workspace = workspace};
+    *stream = (CpuStream){{device}, .workspace = workspace, .workspace_floats = size};
+    find_bf16(stream);
     *created = &stream->base;
     return OK;
 }

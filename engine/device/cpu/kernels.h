@@ -5,12 +5,17 @@
 
 #define UNUSED __attribute__((unused))
 
-enum { CPU_WORKSPACE_FLOATS = 1 << 22 };
+enum {
+    CPU_WORKSPACE_FLOATS = 1 << 22,
+    CPU_THREAD_FLOATS = 320 << 10, /* in which a thread packs matrices */
+};
 
 typedef struct {
     Stream base;
-    float *workspace;    /* [CPU_WORKSPACE_FLOATS] for one op at a time */
-    const char *failure; /* the first, or NULL */
+    float *workspace;        /* for one op at a time */
+    size_t workspace_floats; /* CPU_WORKSPACE_FLOATS, or more if the threads need that */
+    bool has_bf16, has_amx;  /* AVX-512 BF16; AMX for bf16, which comes only with that */
+    const char *failure;     /* the first, or NULL */
 } CpuStream;
 
 static inline float *floats(Buf buf) {

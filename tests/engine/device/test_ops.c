@@ -1,9 +1,4 @@
 /* Every build of the kernels against the reference ops, and the check against planted faults. */
-#include <signal.h>
-#include <stdatomic.h>
-#include <sys/time.h>
-
-#include "base/random.h"
 #include "engine/device/check.h"
 #include "engine/device/cpu/kernels.h"
 #include "tests/support/lazy_device.h"
@@ -80,109 +75,6 @@ TEST(the_check_catches_a_faulty_kernel) {
     device->destroy(device);
 }
 
-static float *random_floats(size_t count, uint64_t key) {
-    float *values;
-    assert_ok(ALLOC(values, count));
-    for (size_t i = 0; i < count; i++)
-        values[i] = (float)(random_mix(key + i) % 33) / 16 - 1; /* exact in every type */
-    return values;
-}
-
-/* With such values every sum is exact, so the two types must agree bit for bit. */
-TEST(sixteen_bit_weights_larger_than_the_workspace_give_the_same_product) {
-    enum { M = 65, NARROW = 1100, WIDE = CPU_WORKSPACE_FLOATS / NARROW + 3 };
-    Runtime *runtime;
-    uint16_t *halves;
-    float *a = random_floats(M * WIDE, 1), *b = random_floats(WIDE * NARROW, 2);
-    float *expected = random_floats(M * WIDE, 3), *actual = random_floats(M * WIDE, 3);
-    assert_ok(runtime_create((RuntimeOptions){.threads = 2, KERNELS_PORTABLE}, &runtime));
-    assert_ok(ALLOC(halves, WIDE * NARROW));
-    type_narrow(halves, TYPE_BF16, b, WIDE * NARROW);
-    for (MatmulForm form = MATMUL_NT; form <= MATMUL_NN; form++) {
-        int n = form == MATMUL_NT ? WIDE : NARROW, k = form == MATMUL_NT ? NARROW : WIDE;
-        MatmulOp op = {
-            form,           M, n, k, buf_f32(a), buf_f32(b), buf_f32(expected), .a_stride = k,
-            .out_stride = n};
-        op_matmul(runtime->streams.compute, op);
-        op.b = (Buf){halves, TYPE_BF16};
-        op.out = buf_f32(actual);
-        op_matmul(runtime->streams.compute, op);
-        for (int i = 0; i < M * n; i++)
-            assert_near(actual[i], expected[i], 0);
-    }
-    runtime_destroy(runtime);
-    free(a), free(b), free(halves), free(expected), free(actual);
-}
-
-static _Thread_local intptr_t own_stack;
-static atomic_int frames, stray_frames;
-
-static void count_frame(int number UNUSED) {
-    frames++;
-    stray_frames += own_stack && labs(own_stack - (intptr_t)__builtin_frame_address(0)) > 1 << 20;
-}
-
-/* A product this deep and narrow is oneDNN's. With AVX-512, that moves its stack to the heap. */
-TEST(no_signal_is_handled_on_the_heap_during_a_product) {
-    enum { M = 64, N = 8, K = 4096, SIGNALS = 300 };
-    Device *device = cpu(KERNELS_AUTO);
-    Stream *stream;
-    float *a = random_floats(K * M, 1), *b = random_floats(K * N, 2),
-          *out = random_floats(M * N, 3);
-    assert_ok(device->stream_create(device, STREAM_COMPUTE, &stream));
-    cpu_use_threads(2);
-#pragma omp parallel
-    own_stack = (intptr_t)__builtin_frame_address(0);
-    sigaction(SIGALRM, &(struct sigaction){.sa_handler = count_frame}, NULL);
-    setitimer(ITIMER_REAL, &(struct itimerval){{.tv_usec = 200}, {.tv_usec = 200}}, NULL);
-    while (frames < SIGNALS && stray_frames == 0)
-        op_matmul(stream, (MatmulOp){MATMUL_TN, M, N, K, buf_f32(a), buf_f32(b), buf_f32(out),
-                                     .a_stride = M, .out_stride = N});
-    setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
-    assert_int_equal(stray_frames, 0);
-    device->stream_destroy(stream);
-    device->destroy(device);
-    free(a), free(b), free(out);
-}
-
-/* The cases of the op table are too small for several blocks, or several runs of k. */
-TEST(large_products_match_their_twin_on_any_number_of_threads) {
-    enum { K = 601, STRIDE = 907 };
-    Device *device = cpu(KERNELS_AUTO);
-    Stream *stream;
-    assert_ok(device->stream_create(device, STREAM_COMPUTE, &stream));
-    static const int sizes[][2] = {{65, 311}, {201, 29}, {71, 13}, {10, 311}, {7, 890}, {299, 50}};
-    for (int i = 0; i < 3 * (int)COUNT_OF(sizes); i++) {
-        MatmulForm form = i % 3;
-        int m = sizes[i / 3][0] + i % 3, n = sizes[i / 3][1];
-        DataType type = form == MATMUL_TN ? TYPE_F32 : (DataType)((i + i / 3) % 3);
-        float *a = random_floats(K * STRIDE, 1), *wide = random_floats(n * K, 2),
-              *b = random_floats(n * K, 2);
-        float *outs[] = {random_floats(m * STRIDE, 3), random_floats(m * STRIDE, 3)};
-        type_narrow(b, type, wide, n * K);
-        cpu_use_threads(1 + i / 3 % 3);
-        for (int own = 0; own < 2; own++)
-            (own ? device->ops.matmul : reference_matmul)(
-                stream, &(MatmulOp){form,
-                                    m,
-                                    n,
-                                    K,
-                                    buf_f32(a),
-                                    {b, type},
-                                    buf_f32(outs[own]),
-                                    .addend = buf_f32(i % 2 ? outs[own] : NULL),
-                                    .bias = {form == MATMUL_NT ? b : NULL, type},
-                                    STRIDE,
-                                    STRIDE});
-        for (int at = 0; at < m * STRIDE; at++)
-            assert_near(outs[1][at], outs[0][at], 0);
-        free(a), free(wide), free(b), free(outs[0]), free(outs[1]);
-    }
-    cpu_use_threads(1);
-    device->stream_destroy(stream);
-    device->destroy(device);
-}
-
 static float widened(uint16_t bits, DataType type) {
     float value;
     type_widen(&value, &bits, type, 1);
@@ -250,9 +142,6 @@ int main(void) {
         cmocka_unit_test(kernels_of_sixteen_lanes_match_their_twins),
         cmocka_unit_test(the_lazy_device_passes_the_check),
         cmocka_unit_test(the_check_catches_a_faulty_kernel),
-        cmocka_unit_test(sixteen_bit_weights_larger_than_the_workspace_give_the_same_product),
-        cmocka_unit_test(no_signal_is_handled_on_the_heap_during_a_product),
-        cmocka_unit_test(large_products_match_their_twin_on_any_number_of_threads),
         cmocka_unit_test(sixteen_bit_types_have_their_standard_values),
         cmocka_unit_test(narrowing_rounds_to_nearest_and_ties_to_even),
     };

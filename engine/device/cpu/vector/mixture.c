@@ -159,11 +159,6 @@ void KERNEL(expert_product)(Stream *stream, const ExpertProductOp *op) {
     }
 }
 
-/* The indices of a shuffle: f(lane, first) for each lane. */
-#define FOR_4(f, i, first) f(i, first), f((i) + 1, first), f((i) + 2, first), f((i) + 3, first)
-#define FOR_8(f, i, first) FOR_4(f, i, first), FOR_4(f, (i) + 4, first)
-#define FOR_16(f, i, first) FOR_8(f, i, first), FOR_8(f, (i) + 8, first)
-#define FOR_LANES(f, first) JOIN(FOR, LANES)(f, 0, first)
 #define EVERY_OTHER(lane, first) ((first) + 2 * (lane))
 #define IN_TURN(lane, first) ((first) + (lane) / 2 + (lane) % 2 * LANES)
 

@@ -1,181 +1,215 @@
 /* Large products, in all three forms.
  *
- * A thread takes a block of `b`, and packs it into panels of three vectors' width, widening 16-bit
- * weights on the way. Then each strip of four rows of `a` meets each panel in registers. The bias
+ * A thread takes a block of `b`, and packs it into panels of three vectors' width, widening narrow
+ * weights on the way. Then each strip of rows of `a` meets each panel in registers. The bias
  * and the addend join as a tile is stored, so `out` is passed over once for each run of k. The
  * order of an element's sum depends only on k.
  *
  * In the forward form the block stays in the L2 cache, and strips are read where they lie. In the
- * backward forms `a` is the wide one, and may be transposed. So there the blocks are larger, and
- * what stays in the cache is a packed slab of strips. */
+ * backward forms `a` is the wide one, and may be transposed; in bf16 it must be rounded. So there
+ * the blocks are larger, and what stays in the cache is a packed slab of strips. */
 #include <omp.h>
 
-#include "engine/device/cpu/vector/packed.h"
+#include "engine/device/cpu/vector/products.h"
 #include "engine/device/cpu/vector/quantized.h"
 
 enum {
-    STRIP = 4, /* its 12 sums, a panel's row and one input fill the 16 registers of AVX2 */
-    PANEL_VECTORS = PANEL / LANES,
-    LINE = 16,         /* floats in a cache line */
-    LONGEST_RUN = 600, /* of k */
+    /* A tile's sums, a panel's row and one input fill the registers. */
+    STRIP = REGISTERS / 4,
+    PANEL_VECTORS = 3,
+    PANEL = PANEL_VECTORS * LANES,
+    LINE = CACHE_LINE / sizeof(float),
+    LONGEST_RUN = LANES == 16 ? 304 : 608, /* in steps; whole lines */
     BLOCK_FLOATS = 64 << 10,
     LARGE_BLOCK_FLOATS = 256 << 10,
-    SLAB = 24 * STRIP,
-    SLAB_PITCH = CEIL_DIV(LONGEST_RUN, LINE) * LINE,
-    ROOM_FLOATS = LARGE_BLOCK_FLOATS + SLAB * SLAB_PITCH,
+    SLAB = LANES == 16 ? 192 : 96,
+    SLAB_PITCH = LONGEST_RUN + LINE,
 };
 
-_Static_assert(MOST_PACKING_THREADS <= CPU_WORKSPACE_FLOATS / ROOM_FLOATS, "each needs its own");
+_Static_assert(LARGE_BLOCK_FLOATS + SLAB * SLAB_PITCH <= CPU_THREAD_FLOATS, "a thread has room");
 
 /* The part of the product that one packed block serves. */
 typedef struct {
     const MatmulOp *op;
     int first_column, columns;
     int first_k, depth;
-    float *panels; /* [columns / PANEL, depth, PANEL] */
+    bool pairs;
+    int steps;     /* the depth, in floats or in pairs */
+    float *panels; /* [columns / PANEL, steps, PANEL] */
 } Block;
 
 /* From b[n, k]. Beyond the last column, it repeats that. */
-INLINE void pack_transposed(Block block, DataType type) {
+INLINE void pack_transposed(Block block, DataType type, bool pairs) {
     Buf b = {block.op->b.data, type};
     size_t k = block.op->k;
-    for (int c = 0; c < CEIL_DIV(block.columns, PANEL) * PANEL; c += LANES) {
-        float *to = block.panels + c / PANEL * PANEL * block.depth + c % PANEL;
+    for (int c = 0; c < block.columns; c += LANES) {
+        float *to = block.panels + c / PANEL * PANEL * block.steps + c % PANEL;
         size_t rows[LANES];
         UNROLL
         for (int i = 0; i < LANES; i++)
             rows[i] = (block.first_column + MIN(c + i, block.columns - 1)) * k + block.first_k;
-        for (int p = 0; p < block.depth; p += LANES) {
+        for (int step = 0; step < block.steps; step += LANES) {
+            int p = step << pairs, left = block.depth - p;
             Vec square[LANES];
             UNROLL
             for (int i = 0; i < LANES; i++) {
                 __builtin_prefetch(matrix_at(b, rows[i] + LANES * k + p).data, 0, 2);
-                square[i] = load_matrix(b, rows[i] + p, block.depth - p);
+                square[i] =
+                    pairs ? load_as_pairs(b, rows[i] + p, left) : load_matrix(b, rows[i] + p, left);
             }
             transpose(square);
             UNROLL
             for (int i = 0; i < LANES; i++)
-                if (p + i < block.depth)
-                    store(to + (p + i) * PANEL, LANES, square[i]);
+                if (step + i < block.steps)
+                    store(to + (step + i) * PANEL, LANES, square[i]);
         }
     }
 }
 
-/* From b[k, n]. Beyond the last column there are zeros. */
-INLINE void pack_straight(Block block, DataType type) {
-    enum { ROWS_AHEAD = 8 };
+/* Part of a row of a matrix [k, stride], perhaps paired with the next if that is within `depth`.
+ * Meanwhile it prefetches a later one. */
+INLINE Vec load_step(Buf matrix, size_t at, size_t stride, int left, int depth, bool pairs) {
+    enum { ROWS_AHEAD = 12 };
+    for (int i = 0; i <= pairs; i++)
+        __builtin_prefetch(matrix_at(matrix, at + (ROWS_AHEAD + i) * stride).data);
+    Vec row = load_matrix(matrix, at, left);
+    return pairs ? pair_up(row, depth > 1 ? load_matrix(matrix, at + stride, left) : splat(0))
+                 : row;
+}
+
+/* From b[k, n]. */
+INLINE void pack_straight(Block block, DataType type, bool pairs) {
     Buf b = {block.op->b.data, type};
     size_t n = block.op->n;
-    for (int p = 0; p < block.depth; p++) {
+    for (int step = 0; step < block.steps; step++) {
+        int p = step << pairs;
         size_t row = (block.first_k + p) * n + block.first_column;
         for (int c = 0; c < block.columns; c += PANEL) {
-            float *to = block.panels + c * block.depth + p * PANEL;
+            float *to = block.panels + c * block.steps + step * PANEL;
             UNROLL
-            for (int at = 0; at < PANEL; at += LANES) {
-                int left = block.columns - c - at;
-                __builtin_prefetch(matrix_at(b, row + ROWS_AHEAD * n + c + at).data);
-                store(to + at, LANES, left > 0 ? load_matrix(b, row + c + at, left) : splat(0));
-            }
+            for (int at = 0; at < PANEL; at += LANES)
+                if (c + at < block.columns)
+                    store(to + at, LANES,
+                          load_step(b, row + c + at, n, block.columns - c - at, block.depth - p,
+                                    pairs));
         }
     }
 }
 
-INLINE void pack_as(const Block *block, DataType type) {
+INLINE void pack_as(const Block *block, DataType type, bool pairs) {
     if (block->op->form == MATMUL_NT)
-        pack_transposed(*block, type);
+        pack_transposed(*block, type, pairs);
     else
-        pack_straight(*block, type);
+        pack_straight(*block, type, pairs);
 }
 
 static void pack_panels(const Block *block) {
-    FOR_MATRIX_TYPE(block->op->b.type, pack_as(block, TYPE));
+    DataType type = block->op->b.type;
+    if (AVX512 && block->pairs && type == TYPE_F32)
+        pack_straight(*block, TYPE_F32, true);
+    else if (AVX512 && block->pairs)
+        pack_as(block, TYPE_BF16, true);
+    else
+        FOR_MATRIX_TYPE(type, pack_as(block, TYPE, false));
 }
 
-/* Rows of `a` from `row` on, within a block's run of k. `rows` is a constant after inlining. */
+/* Rows of `a` from `row` on, within a block's run of k. */
 typedef struct {
     const float *data;
     size_t row_stride, k_stride;
     int row, rows;
 } Strip;
 
-INLINE void multiply_tile(const Block *block, Strip a, int column) {
+/* The last three are constants after inlining. A strip that is shorter repeats its last row. */
+INLINE void multiply_tile(const Block *block, Strip a, int column, int rows, int vectors,
+                          bool pairs) {
     const MatmulOp *op = block->op;
-    const float *panel = block->panels + column * block->depth;
-    size_t at = (size_t)a.row * op->out_stride + block->first_column + column;
-    const float *addend = block->first_k > 0 ? op->out.data : op->addend.data;
+    const float *panel = block->panels + column / PANEL * PANEL * block->steps + column % PANEL;
+    size_t stride = op->out_stride, at = a.row * stride + block->first_column + column;
+    const float *addend = block->first_k > 0 ? op->out.data : op->addend.data, *inputs[STRIP];
     float *out = (float *)op->out.data + at;
     Vec sums[STRIP][PANEL_VECTORS] = {0};
     UNROLL
-    for (int r = 0; r < a.rows; r++) {
-        __builtin_prefetch(out + (size_t)r * op->out_stride + LANES - 1, 1);
-        __builtin_prefetch(out + (size_t)r * op->out_stride + PANEL - 1, 1);
+    for (int r = 0; r < rows; r++) {
+        inputs[r] = a.data + MIN(r, a.rows - 1) * a.row_stride;
+        UNROLL
+        for (int c = vectors * LANES - 1; c >= 0; c -= LINE)
+            __builtin_prefetch(out + r * stride + c, 1);
     }
 
 #pragma GCC unroll 4
-    for (ptrdiff_t p = 0; p < block->depth; p++) {
+    for (size_t p = 0, i = 0; p < (size_t)block->steps; p++, i += a.k_stride) {
         Vec weights[PANEL_VECTORS];
         UNROLL
-        for (int v = 0; v < PANEL_VECTORS; v++)
+        for (int v = 0; v < vectors; v++)
             weights[v] = load(panel + p * PANEL + v * LANES, LANES);
         UNROLL
-        for (int r = 0; r < a.rows; r++) {
-            float input = a.data[r * a.row_stride + p * a.k_stride];
+        for (int r = 0; r < rows; r++) {
+            Vec input = splat(inputs[r][i]);
             UNROLL
-            for (int v = 0; v < PANEL_VECTORS; v++)
-                sums[r][v] += input * weights[v];
+            for (int v = 0; v < vectors; v++)
+                sums[r][v] = multiply_add(sums[r][v], input, weights[v], pairs);
         }
     }
 
     UNROLL
-    for (int v = 0; v < PANEL_VECTORS; v++) {
+    for (int v = 0; v < vectors; v++) {
         int left = block->columns - column - v * LANES;
-        if (left <= 0)
-            break;
         Vec bias = block->first_k > 0
                        ? splat(0)
                        : load_optional(op->bias, block->first_column + column + v * LANES, left);
         UNROLL
-        for (int r = 0; r < a.rows; r++) {
-            size_t offset = (size_t)r * op->out_stride + v * LANES;
+        for (int r = 0; r < rows; r++) {
+            size_t offset = r * stride + v * LANES;
             Vec sum = sums[r][v] + bias;
-            store(out + offset, left, addend ? sum + load(addend + at + offset, left) : sum);
+            if (r < a.rows)
+                store(out + offset, left, addend ? sum + load(addend + at + offset, left) : sum);
         }
     }
 }
 
-/* Meanwhile it prefetches the next strip, a part with each tile. */
-INLINE void multiply_strip(const Block *block, int row, int rows) {
+INLINE void multiply_panel_as(const Block *block, Strip a, int column, bool pairs) {
+    if (block->columns - column <= PANEL - LANES)
+        for (; column < block->columns; column += LANES)
+            multiply_tile(block, a, column, STRIP, 1, pairs);
+    else if (a.rows <= STRIP / 2)
+        multiply_tile(block, a, column, STRIP / 2, PANEL_VECTORS, pairs);
+    else
+        multiply_tile(block, a, column, STRIP, PANEL_VECTORS, pairs);
+}
+
+static void multiply_panel(const Block *block, Strip a, int column) {
+    if (AVX512 && block->pairs)
+        multiply_panel_as(block, a, column, true);
+    else
+        multiply_panel_as(block, a, column, false);
+}
+
+/* Meanwhile it prefetches the next strip, a part with each panel. */
+static void multiply_in_place(const Block *block, int row, int end) {
     size_t stride = block->op->a_stride;
-    const float *a = (const float *)block->op->a.data + row * stride + block->first_k;
     int pace = CEIL_DIV(block->depth, CEIL_DIV(block->columns, PANEL));
-    for (int column = 0, at = 0; column < block->columns; column += PANEL) {
-        for (int end = MIN(block->depth, at + pace); at < end; at += LINE)
-            for (int r = rows; r < 2 * rows; r++)
-                __builtin_prefetch(a + r * stride + at, 0, 2);
-        multiply_tile(block, (Strip){a, stride, 1, row, rows}, column);
+    for (; row < end; row += STRIP) {
+        const float *a = (const float *)block->op->a.data + row * stride + block->first_k;
+        for (int column = 0, at = 0; column < block->columns; column += PANEL) {
+            for (int until = MIN(block->depth, at + pace); at < until; at += LINE)
+                for (int r = STRIP; r < 2 * STRIP; r++)
+                    __builtin_prefetch(a + r * stride + at, 0, 2);
+            multiply_panel(block, (Strip){a, stride, 1, row, MIN(STRIP, end - row)}, column);
+        }
     }
 }
 
-static void multiply_in_place(const Block *block, int row, int end) {
-    for (; row + STRIP <= end; row += STRIP)
-        multiply_strip(block, row, STRIP);
-    for (; row < end; row++)
-        multiply_strip(block, row, 1);
-}
-
-/* From a[k, m] to slab[rows / STRIP, SLAB_PITCH, STRIP]. */
+/* From a[k, m] to slab[rows / LANES, SLAB_PITCH, LANES]. */
 static void pack_slab_transposed(float *slab, Block block, int row, int rows) {
-    enum { ROWS_AHEAD = 12 };
+    Buf a = buf_f32(block.op->a.data);
     size_t stride = block.op->a_stride;
-    const float *a = (const float *)block.op->a.data + block.first_k * stride + row;
-    int whole = rows - rows % STRIP;
-    for (int p = 0; p < block.depth; p++, a += stride, slab += STRIP) {
-        for (int r = 0; r < rows; r += LINE)
-            __builtin_prefetch(a + ROWS_AHEAD * stride + r + LINE - 1);
-        for (int r = 0; r < whole; r += STRIP)
-            memcpy(slab + r * SLAB_PITCH, a + r, STRIP * sizeof *a);
-        for (int r = whole; r < rows; r++)
-            slab[whole * SLAB_PITCH + r - whole] = a[r];
+    for (int step = 0; step < block.steps; step++) {
+        int p = step << block.pairs;
+        size_t at = (block.first_k + p) * stride + row;
+        for (int r = 0; r < rows; r += LANES)
+            store(slab + r * SLAB_PITCH + step * LANES, LANES,
+                  load_step(a, at + r, stride, rows - r, block.depth - p, AVX512 && block.pairs));
     }
 }
 
@@ -183,60 +217,88 @@ static void pack_slab_transposed(float *slab, Block block, int row, int rows) {
 static void pack_slab_straight(float *slab, Block block, int row, int rows) {
     size_t stride = block.op->a_stride;
     const float *a = (const float *)block.op->a.data + row * stride + block.first_k;
-    for (int r = 0; r < rows; r++)
-        memcpy(slab + r * SLAB_PITCH, a + r * stride, block.depth * sizeof *a);
+    for (int r = 0; r < rows; r++, a += stride, slab += SLAB_PITCH) {
+        for (int at = 0; at < block.depth; at += LINE)
+            __builtin_prefetch(a + 2 * stride + at, 0, 2);
+        if (AVX512 && block.pairs)
+            round_row(slab, a, block.depth);
+        else
+            memcpy(slab, a, block.depth * sizeof *a);
+    }
 }
 
-/* `slab` is all its rows, with the strides that hold within a strip. */
-INLINE void multiply_slab(const Block *block, Strip slab) {
-    int whole = slab.rows - slab.rows % STRIP;
-    for (int column = 0; column < block->columns; column += PANEL) {
-        Strip strip = {slab.data, slab.row_stride, slab.k_stride, slab.row, STRIP};
-        for (; strip.row < slab.row + whole; strip.row += STRIP, strip.data += STRIP * SLAB_PITCH)
-            multiply_tile(block, strip, column);
-        for (strip.rows = 1; strip.row < slab.row + slab.rows; strip.row++) {
-            multiply_tile(block, strip, column);
-            strip.data += slab.row_stride;
-        }
-    }
+static Strip slab_strip(const float *slab, bool transposed, int r) {
+    return transposed ? (Strip){slab + r / LANES * LANES * SLAB_PITCH + r % LANES, .row_stride = 1,
+                                .k_stride = LANES}
+                      : (Strip){slab + r * SLAB_PITCH, .row_stride = SLAB_PITCH, .k_stride = 1};
 }
 
 static void multiply_by_slabs(const Block *block, int row, int end) {
     float *slab = block->panels + LARGE_BLOCK_FLOATS;
+    bool transposed = block->op->form == MATMUL_TN;
+    int cached = part_size(block->columns, PANEL, BLOCK_FLOATS / block->steps);
     for (; row < end; row += SLAB) {
         int rows = MIN(SLAB, end - row);
-        if (block->op->form == MATMUL_TN) {
-            pack_slab_transposed(slab, *block, row, rows);
-            multiply_slab(block, (Strip){slab, 1, STRIP, row, rows});
-        } else {
-            pack_slab_straight(slab, *block, row, rows);
-            multiply_slab(block, (Strip){slab, SLAB_PITCH, 1, row, rows});
-        }
+        (transposed ? pack_slab_transposed : pack_slab_straight)(slab, *block, row, rows);
+        for (int first = 0; first < block->columns; first += cached)
+            for (int r = 0; r < rows; r += STRIP) {
+                Strip strip = slab_strip(slab, transposed, r);
+                strip.row = row + r, strip.rows = MIN(STRIP, rows - r);
+                for (int c = first; c < MIN(block->columns, first + cached); c += PANEL)
+                    multiply_panel(block, strip, c);
+            }
     }
 }
 
-/* Threads divide the columns; and if those are too few, as in LoRA, or if `a` is packed, the rows.
- */
-void KERNEL(packed_product)(CpuStream *stream, const MatmulOp *op) {
-    bool by_slabs = op->form != MATMUL_NT;
-    int threads = WORTH_THREADS((size_t)op->m * op->n * op->k / 16) ? omp_get_max_threads() : 1;
-    int run = CEIL_DIV(op->k, CEIL_DIV(op->k, LONGEST_RUN)), panels = CEIL_DIV(op->n, PANEL);
-    if (type_is_quantized(op->b.type))
-        run = CEIL_DIV(run, LANES) * LANES;
-    int blocks = CEIL_DIV(panels, (by_slabs ? LARGE_BLOCK_FLOATS : BLOCK_FLOATS) / (run * PANEL));
-    if (!by_slabs || op->m < threads * SLAB)
-        blocks = MIN(panels, CEIL_DIV(blocks, threads) * threads);
-    int bands = blocks % threads ? threads : 1, band = CEIL_DIV(op->m, bands * STRIP) * STRIP;
-#pragma omp parallel for schedule(dynamic) if (threads > 1)
-    for (int task = 0; task < blocks * bands; task++) {
-        int i = task % blocks, top = MIN(op->m, task / blocks * band);
-        float *room = stream->workspace + (size_t)omp_get_thread_num() * ROOM_FLOATS;
-        int first = (int)((int64_t)i * panels / blocks) * PANEL;
-        int end = MIN(op->n, (int)((int64_t)(i + 1) * panels / blocks) * PANEL);
+/* A task is a band of rows in a block of columns, and shares nothing with the others. */
+typedef struct {
+    int blocks, bands;
+} Grid;
+
+/* The grid that ends soonest. More bands pack the same weights again, and more blocks read the
+ * same rows of `a` again; each costs about as much as so many further rows or columns. */
+static Grid divide(int strips, int panels, int fewest_blocks, int threads) {
+    enum { PACKING_ROWS = 24, READING_COLUMNS = 16 };
+    Grid best = {0};
+    double soonest = INFINITY;
+    for (int bands = 1; bands <= MIN(threads, strips); bands++) {
+        int across = threads / bands;
+        int blocks = MIN(panels, CEIL_DIV(fewest_blocks, across) * across);
+        double time = (double)CEIL_DIV(blocks * bands, threads) *
+                      (CEIL_DIV(strips, bands) * STRIP + PACKING_ROWS) *
+                      (CEIL_DIV(panels, blocks) * PANEL + READING_COLUMNS);
+        if (time < soonest)
+            soonest = time, best = (Grid){blocks, bands};
+    }
+    return best;
+}
+
+static int share(int count, int index, int parts) {
+    return (int)((int64_t)index * count / parts);
+}
+
+void KERNEL(packed_product)(CpuStream *stream, const MatmulOp *op, bool pairs) {
+    bool by_slabs = pairs || op->form != MATMUL_NT;
+    int threads = MIN(omp_get_max_threads(), (int)(stream->workspace_floats / CPU_THREAD_FLOATS));
+    if (!WORTH_THREADS((size_t)op->m * op->n * op->k / 16))
+        threads = 1;
+    int run = part_size(op->k, LINE << pairs, LONGEST_RUN << pairs);
+    int strips = CEIL_DIV(op->m, STRIP), panels = CEIL_DIV(op->n, PANEL);
+    int fit = (by_slabs ? LARGE_BLOCK_FLOATS : BLOCK_FLOATS) / ((run >> pairs) * PANEL);
+    Grid grid = divide(strips, panels, CEIL_DIV(panels, fit), threads);
+#pragma omp parallel for schedule(dynamic) if (threads > 1) num_threads(threads)
+    for (int task = 0; task < grid.blocks * grid.bands; task++) {
+        int i = task % grid.blocks, band = task / grid.blocks;
+        int first = share(panels, i, grid.blocks) * PANEL;
+        int end = MIN(op->n, share(panels, i + 1, grid.blocks) * PANEL);
+        int top = share(strips, band, grid.bands) * STRIP;
+        int bottom = MIN(op->m, share(strips, band + 1, grid.bands) * STRIP);
+        float *room = stream->workspace + (size_t)omp_get_thread_num() * CPU_THREAD_FLOATS;
         for (int k = 0; k < op->k; k += run) {
-            Block block = {op, first, end - first, k, MIN(run, op->k - k), room};
+            int depth = MIN(run, op->k - k);
+            Block block = {op, first, end - first, k, depth, pairs, (depth + pairs) >> pairs, room};
             pack_panels(&block);
-            (by_slabs ? multiply_by_slabs : multiply_in_place)(&block, top, MIN(op->m, top + band));
+            (by_slabs ? multiply_by_slabs : multiply_in_place)(&block, top, bottom);
         }
     }
 }

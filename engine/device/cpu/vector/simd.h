@@ -11,6 +11,21 @@
 #include "engine/device/cpu/kernels.h"
 #include "engine/device/dropout.h"
 
+#if LANES == 16 && defined(__AVX512F__)
+#define AVX512 1
+#include <immintrin.h>
+#else
+#define AVX512 0
+#endif
+
+#if LANES == 16 || defined(__aarch64__)
+#define REGISTERS 32
+#else
+#define REGISTERS 16
+#endif
+
+enum { CACHE_LINE = 64 }; /* bytes */
+
 #define JOIN_(name, variant) name##_##variant
 #define JOIN(name, variant) JOIN_(name, variant)
 #define KERNEL(name) JOIN(name, VARIANT)
@@ -66,17 +81,25 @@ INLINE Vec load(const float *from, ptrdiff_t left) {
         memcpy(&whole, from, sizeof whole);
         return whole;
     }
+#if AVX512
+    return _mm512_maskz_loadu_ps((1u << left) - 1, from);
+#else
     Vec part = {0};
     memcpy(&part, from, left * sizeof *from);
     return part;
+#endif
 }
 
 INLINE void store(float *to, ptrdiff_t left, Vec vector) {
     if (__builtin_expect(left >= LANES, 1)) {
         memcpy(to, &vector, sizeof vector);
     } else {
+#if AVX512
+        _mm512_mask_storeu_ps(to, (1u << left) - 1, vector);
+#else
         Vec part = vector;
         memcpy(to, &part, left * sizeof *to);
+#endif
     }
 }
 
@@ -85,6 +108,12 @@ INLINE void store(float *to, ptrdiff_t left, Vec vector) {
 #else /* GCC has that only from version 12 */
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (Mask){__VA_ARGS__})
 #endif
+
+/* The indices of a shuffle: f(lane, first) for each lane. */
+#define FOR_4(f, i, first) f(i, first), f((i) + 1, first), f((i) + 2, first), f((i) + 3, first)
+#define FOR_8(f, i, first) FOR_4(f, i, first), FOR_4(f, (i) + 4, first)
+#define FOR_16(f, i, first) FOR_8(f, i, first), FOR_8(f, (i) + 8, first)
+#define FOR_LANES(f, first) JOIN(FOR, LANES)(f, 0, first)
 
 /* Lane j of vector i and lane i of vector j change places. */
 INLINE void transpose(Vec square[LANES]) {
@@ -135,9 +164,15 @@ INLINE void transpose(Vec square[LANES]) {
 #define REBIAS (112u << 23)
 
 INLINE Vec widen(Halves halves, DataType type) {
+#if AVX512
+    if (type == TYPE_F16)
+        return _mm512_cvtph_ps((__m256i)halves);
+    Bits bits = (Bits)_mm512_cvtepu16_epi32((__m256i)halves);
+#else
     Bits bits = {0};
     UNROLL /* compilers make one instruction of this, and three of a vector conversion */
         for (int i = 0; i < LANES; i++) bits[i] = halves[i];
+#endif
     if (type == TYPE_BF16)
         return (Vec)(bits << 16);
     Mask magnitude = (Mask)(bits & 0x7FFF);
@@ -172,8 +207,12 @@ INLINE Vec load_weights(Buf weights, size_t at, ptrdiff_t left) {
         memcpy(&whole, from, sizeof whole);
         return widen(whole, weights.type);
     }
+#if AVX512
+    Halves part = (Halves)_mm256_maskz_loadu_epi16((1u << left) - 1, from);
+#else
     Halves part = {0};
     memcpy(&part, from, left * sizeof *from);
+#endif
     return widen(part, weights.type);
 }
 
@@ -182,7 +221,7 @@ INLINE Vec load_optional(Buf operand, size_t at, ptrdiff_t left) {
     return operand.data ? load_weights(operand, at, left) : splat(0);
 }
 
-INLINE float sum_lanes(Vec vector) {
+INLINE Quad sum_quads(Vec vector) {
     union {
         Vec whole;
         Quad quads[LANES / 4];
@@ -191,12 +230,43 @@ INLINE float sum_lanes(Vec vector) {
     UNROLL
     for (int i = 1; i < LANES / 4; i++)
         sum += parts.quads[i];
+    return sum;
+}
+
+INLINE float sum_lanes(Vec vector) {
+    Quad sum = sum_quads(vector);
     sum += (Quad){sum[2], sum[3], sum[2], sum[3]};
     return sum[0] + sum[1];
 }
 
+/* In each run of four lanes: two of a's, then two of b's, every other one from `first` on. */
+#define ALTERNATE(lane, first) ((lane) / 4 * 4 + (lane) % 2 * 2 + (lane) / 2 % 2 * LANES + (first))
+
+INLINE Vec add_neighbours(Vec a, Vec b) {
+    return SHUFFLE(a, b, FOR_LANES(ALTERNATE, 0)) + SHUFFLE(a, b, FOR_LANES(ALTERNATE, 1));
+}
+
+/* Each is summed in the same order, whichever its place. */
+INLINE Quad sum_lanes_of_four(const Vec vectors[4]) {
+    return sum_quads(add_neighbours(add_neighbours(vectors[0], vectors[1]),
+                                    add_neighbours(vectors[2], vectors[3])));
+}
+
+/* `b` if either is NaN. */
 INLINE Vec larger(Vec a, Vec b) {
+#if AVX512
+    return _mm512_max_ps(a, b);
+#else
     return choose(a > b, a, b);
+#endif
+}
+
+INLINE Vec smaller(Vec a, Vec b) {
+#if AVX512
+    return _mm512_min_ps(a, b);
+#else
+    return choose(a < b, a, b);
+#endif
 }
 
 INLINE float largest_lane(Vec vector) {
@@ -219,16 +289,19 @@ INLINE Vec square_root(Vec x) {
 INLINE Vec exponential(Vec x) {
     const float rounder = 0x1.8p23f; /* adding it leaves the nearest integer in the low bits */
     const float ln2_high = 0x1.62Ep-1f, ln2_low = (float)(M_LN2 - 0x1.62Ep-1);
-    Mask underflows = x < -87.0f;
-    x = choose(x > 88.0f, splat(88), x);
+    x = smaller(splat(88), x);
     Vec shifted = x * (float)M_LOG2E + rounder, n = shifted - rounder;
     Vec r = x - n * ln2_high - n * ln2_low, series = splat(1.0f / 5040);
     const float taylor[] = {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1, 1};
     UNROLL
     for (size_t i = 0; i < COUNT_OF(taylor); i++)
         series = series * r + taylor[i];
+#if AVX512
+    return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(x, splat(-87), _CMP_NLT_UQ), series, n);
+#else
     Vec two_to_n = (Vec)(((Bits)shifted + 127) << 23);
-    return choose(underflows, splat(0), series * two_to_n);
+    return choose(x < -87.0f, splat(0), series * two_to_n);
+#endif
 }
 
 INLINE Vec sigmoid(Vec x) {
