@@ -23,6 +23,7 @@ MUST_USE Status chat_run(const Settings *settings);
 
 /* These write JSON lines to stdout. */
 MUST_USE Status generate_run(const Settings *settings);
+MUST_USE Status best_of_run(const Settings *settings); /* generate's, with --best_of */
 MUST_USE Status score_run(const Settings *settings);
 MUST_USE Status data_run(const Settings *settings);
 MUST_USE Status tokenize_run(const Settings *settings);

@@ -30,12 +30,14 @@ static inline ExampleKind train_on_examples(TrainOn train_on) {
                                        : EXAMPLE_ANSWER;
 }
 
+#define DEFAULT_PASS_SCORE 1.0
+
 typedef struct {
     const char *baseline; /* a policy to compare the model with */
     int language;         /* of the built-in prompts: a Language */
     int num_return_sequences;
-    double pass_score; /* the checker's least score for an answer that passes */
-    int best_of;       /* generate's */
+    double pass_score; /* the checker's least score for an answer that passes; or AUTO */
+    int best_of;       /* generate's; or AUTO */
 } EvalCommandOptions;
 
 enum { OUTTYPE_Q8_0 = TYPE_COUNT };
@@ -128,5 +130,5 @@ static inline TrainingOptions settings_for_training(const Settings *s) {
 
 static inline PolicyEvaluationOptions settings_for_policies(const Settings *s) {
     return (PolicyEvaluationOptions){&s->run, s->output.dir, s->generation,
-                                     s->batch.generation_batch_size};
+                                     .batch_size = s->batch.generation_batch_size};
 }

@@ -33,6 +33,11 @@ sentiment_then_flipped() {
     [[ -s $work/sentiment/figures.json ]]
 }
 
+llamacpp_reads_exported_files() {
+    ensure_llamacpp
+    oracle gguf --quartet "$QUARTET" --llamacpp "$LLAMACPP" --data_dir "$TEST_DATA"
+}
+
 stage build alone built true
 stage gpu_check alone built tests/e2e/cuda/rehearse.sh
 stage sanitizers alone scripts/test.sh --sanitizers --slow # .ci/run has the others
@@ -52,6 +57,7 @@ stage failing_calls paired in_copies 6 e2e/checkpoint/test_failing_calls
 stage thread_sanitizer paired tests/e2e/checkpoint/tsan.sh
 stage families paired oracle families --quartet "$QUARTET" --long
 stage peft paired oracle peft --quartet "$QUARTET" --long
+stage gguf paired llamacpp_reads_exported_files
 stage mixtures paired oracle mixtures --quartet "$QUARTET"
 stage tokenizers paired oracle tokenizers --quartet "$QUARTET" --data_dir "$TEST_DATA" --long
 stage tool_calls paired oracle tool_calls --quartet "$QUARTET"

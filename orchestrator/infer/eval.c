@@ -1,16 +1,18 @@
 /* `quartet eval`. The model and the flags decide what is measured: a reward model's accuracy, a
- * language model's perplexity, or its answers. The lines keep DeepSpeed-Chat's wording. */
+ * language model's perplexity, or its answers and how many pass a checker. The lines keep
+ * DeepSpeed-Chat's wording. */
 #include <math.h>
 
 #include "actor/actor.h"
 #include "base/log.h"
 #include "orchestrator/commands.h"
 #include "orchestrator/infer/builtin_prompts.h"
-#include "orchestrator/infer/inference.h"
+#include "orchestrator/infer/comparison.h"
+#include "orchestrator/infer/pass_rates.h"
 #include "reward/pairwise_loss.h"
 
 /* The rows that a stage would evaluate on, given --data_path as its --eval_data_path. */
-static Status read_rows(Inference *job, const Settings *settings, Stage stage, ExampleKind kind) {
+static Status read_rows(Inference *job, const Settings *settings, Stage stage, Fields fields) {
     DataSources *sources = &job->data.rows;
     if (settings->data.data_path.count == 0) {
         sources->eval.store = &sources->store;
@@ -19,14 +21,14 @@ static Status read_rows(Inference *job, const Settings *settings, Stage stage, E
     DataOptions held_out = settings->data;
     held_out.eval_data_path = settings->data.data_path;
     held_out.data_path = (Words){0};
-    TRY(data_sources_read(sources, &held_out, settings->run.seed, stage, example_fields(kind)));
+    TRY(data_sources_read(sources, &held_out, settings->run.seed, stage, fields));
     return sources->eval.count > 0 ? OK : FAIL(ERR_INPUT, "no row of --data_path can be used");
 }
 
 static Status load_for_texts(Inference *job, Stage stage, ExampleKind kind, HeadKind head) {
     const Rows *rows = &job->data.rows.eval;
     Examples *texts = &job->data.eval;
-    TRY(read_rows(job, job->settings, stage, kind));
+    TRY(read_rows(job, job->settings, stage, example_fields(kind)));
     TRY(dataset_skip_refused(&job->data.rows, kind, &job->model.encoder));
     TRY(dataset_show_first_row(rows, &job->model.encoder));
     TRY(inference_make_texts(job, texts, rows, kind));
@@ -113,73 +115,44 @@ static Status score_samples(Inference *job) {
     return OK;
 }
 
-/* A baseline, the model and a reward model. Each policy has its own tokenizer and template. */
-typedef struct {
-    PolicyEvaluation evaluation;
-    ModelFolder baseline, reward;
-    Examples prompts[2];
-} Comparison;
-
-static Status open_other_models(Comparison *comparison, const Settings *settings) {
-    ModelFolder *baseline = &comparison->baseline, *reward = &comparison->reward;
-    if (settings->eval.baseline) {
-        TRY(model_folder_open(baseline, settings->eval.baseline, &settings->load, false));
-        TRY(model_folder_use_template(baseline, settings->model.chat_template, CHAT_TEMPLATE_FLAG));
-    }
-    if (!settings->reward.name_or_path)
-        return OK;
-    TRY(model_folder_open(reward, settings->reward.name_or_path, &settings->load, false));
-    if (!model_folder_has_score(reward) && !settings->load.random_init)
-        return FAIL(ERR_INPUT,
-                    "--reward_model_name_or_path %s has no score head; name a model that `quartet "
-                    "reward` trained",
-                    reward->name);
-    return model_folder_use_template(reward, settings->reward.chat_template, REWARD_TEMPLATE_FLAG);
+static void print_estimate(const char *label, int k, Estimate estimate) {
+    log_result("%s pass@%d: %.4f, standard error: %.4f", label, k, estimate.mean,
+               estimate.standard_error);
 }
 
-static Status add_policy(Comparison *comparison, Inference *job, const char *label,
-                         ModelFolder *model) {
-    PolicyEvaluation *evaluation = &comparison->evaluation;
-    Examples *prompts = &comparison->prompts[evaluation->count];
-    const Rows *rows = &job->data.rows.eval;
-    ContextModels models = {model, model, comparison->reward.name ? &comparison->reward : NULL};
-    RolloutLimits limits;
-    TRY(dataset_show_first_row(rows, &model->encoder));
-    TRY(lengths_make_prompts(prompts, rows, models, &job->settings->lengths, &limits));
-    if ((int64_t)prompts->count * evaluation->samples > INT32_MAX / 2)
-        return FAIL(ERR_USAGE, "--num_return_sequences %d is too many for %d prompts; lower it",
-                    evaluation->samples, prompts->count);
-    limits.episodes = prompts->count * evaluation->samples;
-    return policy_evaluation_add(evaluation, (Policy){.label = label, model, model}, prompts,
-                                 limits);
+/* For each power of two, and for all the answers. */
+static void print_pass_rates(const PolicyEvaluation *evaluation, double pass_score) {
+    int samples = evaluation->samples;
+    Attempts attempts[2];
+    for (int i = 0; i < evaluation->count; i++)
+        attempts[i] = (Attempts){&evaluation->policies[i].rollout, samples, pass_score};
+    log_result("prompts: %d, answers to each: %d, passing score: %g",
+               attempts->rollout->count / samples, samples, pass_score);
+    for (int k = 1, done = 0; done < samples; done = k, k = MIN(2 * k, samples)) {
+        for (int i = 0; i < evaluation->count; i++)
+            print_estimate(evaluation->policies[i].label, k,
+                           estimate_pass_rate(attempts[i], NULL, k));
+        if (evaluation->count == 2)
+            print_estimate("difference in", k, estimate_pass_rate(attempts[1], &attempts[0], k));
+    }
 }
 
 static Status compare_policies(Inference *job) {
     const Settings *settings = job->settings;
+    bool checked = checker_is_given(&settings->ppo.checker);
+    double pass_score = settings->eval.pass_score;
     Comparison comparison = {0};
-    PolicyEvaluation *evaluation = &comparison.evaluation;
-    Role role = {.model = &settings->model, ""};
     Status status;
-    TRY_GOTO(open_other_models(&comparison, settings));
-    TRY_GOTO(dataset_skip_refused(&job->data.rows, EXAMPLE_PROMPT, &job->model.encoder));
-    TRY_GOTO(dataset_skip_refused(&job->data.rows, EXAMPLE_PROMPT, &comparison.baseline.encoder));
-    TRY_GOTO(dataset_skip_refused(&job->data.rows, EXAMPLE_PROMPT, &comparison.reward.encoder));
-    TRY_GOTO(policy_evaluation_open(evaluation, settings_for_policies(settings),
-                                    settings->eval.num_return_sequences));
-    if (comparison.baseline.name)
-        TRY_GOTO(add_policy(&comparison, job, "Baseline", &comparison.baseline));
-    TRY_GOTO(add_policy(&comparison, job, "finetune", &job->model));
-    TRY_GOTO(policy_evaluation_generate(evaluation, role));
-    if (comparison.reward.name)
-        TRY_GOTO(policy_evaluation_score(evaluation, &comparison.reward, role));
-    status = policy_evaluation_print(evaluation);
+    TRY_GOTO(comparison_run(&comparison, job, &job->data.rows.eval,
+                            settings->eval.num_return_sequences));
+    if (!checked || settings->log.print_answers)
+        TRY_GOTO(policy_evaluation_print_answers(&comparison.evaluation));
+    policy_evaluation_print_summary(&comparison.evaluation);
+    if (checked)
+        print_pass_rates(&comparison.evaluation,
+                         pass_score == AUTO ? DEFAULT_PASS_SCORE : pass_score);
 done:
-    if (run_should_close(status))
-        policy_evaluation_close(evaluation);
-    for (size_t i = 0; i < COUNT_OF(comparison.prompts); i++)
-        examples_free(&comparison.prompts[i]);
-    model_folder_close(&comparison.baseline);
-    model_folder_close(&comparison.reward);
+    comparison_close(&comparison, status);
     return status;
 }
 
@@ -187,6 +160,8 @@ done:
 static const char *flag_for_answers(const Settings *settings) {
     return settings->eval.baseline                        ? "--model_name_or_path_baseline"
            : settings->reward.name_or_path                ? "--reward_model_name_or_path"
+           : checker_is_given(&settings->ppo.checker)     ? "a checker"
+           : settings->log.print_answers                  ? "--print_answers"
            : settings->generation.temperature != 0        ? "--temperature"
            : settings->generation.stop.count > 0          ? "--stop"
            : settings->lengths.max_answer_seq_len != AUTO ? "--max_new_tokens"
@@ -195,12 +170,16 @@ static const char *flag_for_answers(const Settings *settings) {
 
 static Status evaluate(Inference *job, const Settings *settings) {
     const char *flag = flag_for_answers(settings);
+    bool checked = checker_is_given(&settings->ppo.checker);
     bool has_data = settings->data.data_path.count > 0;
     if (settings->eval.num_return_sequences > 1 && settings->generation.temperature == 0)
         return FAIL(ERR_USAGE,
                     "--num_return_sequences %d would give equal answers, since decoding is greedy; "
                     "add a --temperature above 0",
                     settings->eval.num_return_sequences);
+    TRY(comparison_check_flags(settings));
+    if (checked && !has_data)
+        return FAIL(ERR_USAGE, "a checker needs prompts of its own; pass --data_path");
     TRY(inference_open(job));
 
     if (model_folder_has_score(&job->model)) {
@@ -209,16 +188,15 @@ static Status evaluate(Inference *job, const Settings *settings) {
                         job->model.name);
         return has_data ? measure_accuracy(job) : score_samples(job);
     }
-    if (has_data && !settings->eval.baseline && !settings->reward.name_or_path) {
+    if (has_data && !checked && !settings->eval.baseline && !settings->reward.name_or_path) {
         if (flag)
             return FAIL(ERR_USAGE,
                         "%s does not apply to perplexity; for answers to --data_path, add a "
-                        "baseline or a reward model, or use `quartet generate`",
+                        "baseline, a checker or a reward model, or use `quartet generate`",
                         flag);
         return measure_perplexity(job);
     }
-    run_close(&job->run); /* each model of a comparison has its own */
-    TRY(read_rows(job, settings, STAGE_PPO, EXAMPLE_PROMPT));
+    TRY(read_rows(job, settings, STAGE_PPO, comparison_fields(settings)));
     return compare_policies(job);
 }
 

@@ -2,7 +2,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "orchestrator/commands.h"
-#include "orchestrator/infer/inference.h"
+#include "orchestrator/infer/comparison.h"
 
 static Status print_episode(Inference *job, const Episode *episode) {
     Text *line = &job->line;
@@ -55,5 +55,10 @@ static Status generate(Inference *job) {
 }
 
 Status generate_run(const Settings *settings) {
+    if (settings->eval.best_of != AUTO)
+        return best_of_run(settings);
+    TRY(comparison_check_flags(settings));
+    if (settings->reward.name_or_path || checker_is_given(&settings->ppo.checker))
+        return FAIL(ERR_USAGE, "scores serve only to choose among answers; add --best_of N");
     return inference_run(settings, EXAMPLE_PROMPT, generate);
 }

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/log.h"
+#include "orchestrator/infer/turns.h"
 #include "orchestrator/setup/placement.h"
 #include "reward/scorer.h"
 
@@ -22,6 +23,7 @@ void policy_evaluation_close(PolicyEvaluation *evaluation) {
 Status policy_evaluation_add(PolicyEvaluation *evaluation, Policy policy, const Examples *prompts,
                              RolloutLimits limits) {
     Rollout *rollout = &evaluation->policies[evaluation->count].rollout;
+    policy.prompts = prompts;
     policy.usual_prompt = examples_usual_prompt(prompts);
     policy.common_prompt = examples_common_prompt(prompts);
     evaluation->policies[evaluation->count++] = policy;
@@ -34,7 +36,10 @@ Status policy_evaluation_add(PolicyEvaluation *evaluation, Policy policy, const 
     return OK;
 }
 
-static Status generate(PolicyEvaluation *evaluation, Policy *policy, Role role) {
+/* `checker` is zeroed, and the caller closes it. */
+static Status generate(PolicyEvaluation *evaluation, Policy *policy, Role role, Checker *checker) {
+    CheckerOptions checking = evaluation->options.checker;
+    bool checked = checker_is_given(&checking);
     GenerationOptions generation = evaluation->options.generation;
     const Rollout *all = &policy->rollout;
     EngineOptions options = model_folder_engine(policy->model, &evaluation->run, "model",
@@ -44,24 +49,36 @@ static Status generate(PolicyEvaluation *evaluation, Policy *policy, Role role) 
     options.usual_prompt = policy->usual_prompt;
     options.common_prompt = policy->common_prompt;
     options.generation.episodes = MIN(all->count, evaluation->options.batch_size);
+    turns_plan(&options, checking.max_turns);
+    int at_once = (int)MIN(all->count, run_rows(&evaluation->run, options.generation.episodes));
+    if (checked) {
+        TRY(checker_open(checker, checking, &policy->prompter->encoder, evaluation->run.world,
+                         at_once));
+        TRY(checker_check_rows(checker, policy->prompts));
+        TRY(checker_start(checker));
+    }
     TRY(run_load_frozen(&evaluation->run, &options, role, &evaluation->engine));
 
-    int at_once = (int)MIN(all->count, run_rows(&evaluation->run, options.generation.episodes));
     progress_begin("generate", 0, all->count);
     for (int first = 0; first < all->count; first += at_once) {
         Rollout batch = rollout_slice(all, first, at_once);
-        TRY(engine_generate(evaluation->engine, &batch,
-                            model_folder_stop_tokens(policy->prompter, generation.ignore_eos),
-                            NULL));
+        TRY(turns_play(evaluation->engine, &batch,
+                       model_folder_stop_tokens(policy->prompter, generation.ignore_eos),
+                       checked ? checker : NULL, NULL));
         progress_update(first + batch.count);
     }
     progress_end();
-    return OK;
+    evaluation->scored = checked;
+    return checked ? checker_finish(checker) : OK;
 }
 
 Status policy_evaluation_generate(PolicyEvaluation *evaluation, Role role) {
-    for (int i = 0; i < evaluation->count; i++)
-        TRY(generate(evaluation, &evaluation->policies[i], role));
+    for (int i = 0; i < evaluation->count; i++) {
+        Checker checker = {0};
+        Status status = generate(evaluation, &evaluation->policies[i], role, &checker);
+        checker_close(&checker);
+        TRY(status);
+    }
     return OK;
 }
 
@@ -150,7 +167,7 @@ static void print_win_rate(const Rollout *baseline, const Rollout *policy, int s
                policy->count - wins - ties);
 }
 
-Status policy_evaluation_print(const PolicyEvaluation *evaluation) {
+Status policy_evaluation_print_answers(const PolicyEvaluation *evaluation) {
     const Policy *policies = evaluation->policies, *end = policies + evaluation->count;
     bool greedy = evaluation->options.generation.temperature == 0;
     for (int first = 0; first < policies->rollout.count; first += evaluation->samples) {
@@ -161,6 +178,11 @@ Status policy_evaluation_print(const PolicyEvaluation *evaluation) {
         }
         log_result("====================prompt end=============================\n");
     }
+    return OK;
+}
+
+void policy_evaluation_print_summary(const PolicyEvaluation *evaluation) {
+    const Policy *policies = evaluation->policies, *end = policies + evaluation->count;
     for (const Policy *p = policies; p < end; p++) {
         int cut = 0;
         for (int i = 0; i < p->rollout.count; i++)
@@ -171,5 +193,4 @@ Status policy_evaluation_print(const PolicyEvaluation *evaluation) {
         log_result("%s mean score: %s", p->label, decimal(reward_mean_score(&p->rollout)).text);
     if (evaluation->scored && evaluation->count == 2)
         print_win_rate(&policies[0].rollout, &policies[1].rollout, evaluation->samples);
-    return OK;
 }

@@ -1,14 +1,17 @@
-/* Policies answer prompts and a reward model scores the answers, with one model in memory at a
- * time. It serves `eval`, the end of a pipeline, and the choice of PPO's answer length. */
+/* Policies answer prompts and a checker or a reward model scores the answers, with one model in
+ * memory at a time. It serves `eval`, the end of a pipeline, and the choice of PPO's answer length.
+ */
 #pragma once
 
 #include "orchestrator/infer/episodes.h"
+#include "reward/checker.h"
 
 typedef struct {
     const RunOptions *run;
     const char *output_dir; /* see Run */
     GenerationOptions generation;
-    int batch_size; /* of generation, on each rank */
+    int batch_size;         /* of generation, on each rank */
+    CheckerOptions checker; /* zeroed for none */
 } PolicyEvaluationOptions;
 
 typedef struct {
@@ -17,6 +20,7 @@ typedef struct {
     const ModelFolder *prompter;     /* its tokenizer and template write prompts and end answers */
     int usual_prompt, common_prompt; /* see EngineOptions */
     Rollout rollout;
+    const Examples *prompts;
 } Policy;
 
 enum { MAX_POLICIES = 3 };
@@ -47,6 +51,7 @@ MUST_USE Status policy_evaluation_generate(PolicyEvaluation *evaluation, Role ro
 MUST_USE Status policy_evaluation_score(PolicyEvaluation *evaluation, ModelFolder *reward,
                                         Role role);
 
-/* Every answer, under the banners of DeepSpeed-Chat's prompt_eval.py; then any mean scores, and the
- * win rate of a second policy over the first. */
-MUST_USE Status policy_evaluation_print(const PolicyEvaluation *evaluation);
+/* Under the banners of DeepSpeed-Chat's prompt_eval.py. */
+MUST_USE Status policy_evaluation_print_answers(const PolicyEvaluation *evaluation);
+/* Any mean scores, and the win rate of a second policy over the first. */
+void policy_evaluation_print_summary(const PolicyEvaluation *evaluation);

@@ -5,6 +5,7 @@ foreach(name bad_input chat chat_data data escape_codes estimate eval flags grpo
   quartet_test(test_${name} LIBRARIES test_program)
 endforeach()
 quartet_test(test_export LIBRARIES test_program quartet_files)
+quartet_test(test_checked_answers LIBRARIES test_program quartet_orchestrator)
 quartet_test(test_reward_programs SOURCES mock_reward_server.c LIBRARIES test_program)
 
 # The launcher, with a shell script for each rank.

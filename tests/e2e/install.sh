@@ -3,7 +3,8 @@
 #
 #   install.sh          from the build in build/, into a temporary folder
 #   install.sh --full   from a clone of the latest commit, which is removed before anything runs. As
-#                       root it also installs the package on this machine, and removes it again.
+#                       root it also installs the package on this machine, and removes it again. It runs
+#                       the tutorial from both, which downloads its model.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$(readlink -f "$0")")/../../scripts/lib.sh"
@@ -31,13 +32,13 @@ check() {
     fi
 }
 
-# as_user PREFIX SCRIPT: in a new home, with a bare environment in which the tools that build or
-# install leave a mark and fail.
+# as_user PREFIX SCRIPT: in a new home, with a bare environment in which Python and the tools that
+# build or install leave a mark and fail.
 as_user() {
     local home tool user=()
     home=$(mktemp -d -p "$work")
     mkdir "$home/forbidden"
-    for tool in apt-get cmake sudo; do
+    for tool in apt-get cmake sudo python python3; do
         printf '#!/bin/sh\ntouch ~/called; exit 1\n' | install /dev/stdin "$home/forbidden/$tool"
     done
     if ((EUID == 0)); then
@@ -45,7 +46,7 @@ as_user() {
         user=(setpriv --reuid nobody --regid "$(id -g nobody)" --clear-groups)
     fi
     "${user[@]}" env -i -C "$home" HOME="$home" PREFIX="$1" PATH="$home/forbidden:$1/bin:/usr/bin:/bin" \
-        HF_HUB_OFFLINE=1 OMP_NUM_THREADS=1 CUDA_VISIBLE_DEVICES= bash -exo pipefail -c "$2"
+        HF_HUB_CACHE="$work/hub" HF_HUB_OFFLINE=1 OMP_NUM_THREADS=1 CUDA_VISIBLE_DEVICES= bash -exo pipefail -c "$2"
     [[ ! -e $home/called ]]
 }
 
@@ -75,6 +76,27 @@ manuals() {
         grep -q "Apache License" "$PREFIX/share/doc/quartet/copyright"
         "$PREFIX/libexec/quartet/deepspeed" --help | grep -c -- --hostfile
         [[ ! -e $PREFIX/bin/deepspeed ]]'
+}
+
+# Every `sh` block of the installed page, as it stands. The text says which rate wins.
+# shellcheck disable=SC2016
+tutorial() {
+    as_user "$1" '
+        sed -n "/^\`\`\`sh$/,/^\`\`\`$/{/^\`/!p}" "$PREFIX/share/doc/quartet/docs/tutorial.md" >tutorial.sh
+        source tutorial.sh
+        loss() { grep "\"eval\"" "$1/metrics.jsonl" | tail -n 1 | grep -oP "\"loss\": \K[^,]+"; }
+        awk "BEGIN { exit !($(loss lr-1e-4) < $(loss lr-1e-5)) }"
+        [[ -s rates.html && $(head -c 4 helpdesk.gguf) == GGUF && $(head -c 4 helpdesk-rlhf.gguf) == GGUF ]]
+        (($(stat -c %s helpdesk.gguf) > 140000000))
+        rm -r ../helpdesk'
+}
+
+# as_user has neither the network's settings nor this user's cache.
+fetch_tutorial_model() {
+    local model
+    model=$(sed -n 's/^model=//p' "$ROOT/docs/tutorial.md")
+    HF_HUB_CACHE=$work/hub "$work/prefix/bin/quartet" chat --model_name_or_path "$model" </dev/null
+    chmod -R a+rX "$work/hub"
 }
 
 # stands_alone TREE SOURCE. The CUDA module's kernels keep their sources' names, for profilers.
@@ -125,6 +147,10 @@ check "nothing installed refers to the source tree" stands_alone "$work/prefix" 
 check "the three stages run from the moved prefix" three_stages "$work/prefix"
 check "the man page, completion, licence and stand-in are there" manuals "$work/prefix"
 check "the package has the same files, and needs neither MPI nor CUDA" package_is_sound "$package"
+if [[ $* == --full ]]; then
+    check "the tutorial's model is downloaded" fetch_tutorial_model
+    check "the tutorial runs from the prefix" tutorial "$work/prefix"
+fi
 
 if [[ $* == --full ]] && { ((EUID != 0)) || dpkg-query -W quartet &>/dev/null; }; then
     echo "skipped: installing the package, which takes root and a machine without it" && ((++skipped))
@@ -132,6 +158,7 @@ elif [[ $* == --full ]]; then
     package_installed=true
     check "dpkg installs the package" dpkg --install "$package"
     check "the three stages run from /usr" three_stages /usr
+    check "the tutorial runs from /usr" tutorial /usr
     check "dpkg removes it" package_leaves_nothing
     dpkg-query -W quartet &>/dev/null || package_installed=false
 fi
