@@ -195,9 +195,8 @@ Status file_write(const char *folder, const char *name, Str contents) {
     return status;
 }
 
-/* Hands `take` the first `most` bytes, a block at a time. */
-static Status read_blocks(const char *path, uint64_t most, Status (*take)(void *context, Str block),
-                          void *context) {
+Status file_read_blocks(const char *path, uint64_t most, Status (*take)(void *context, Str block),
+                        void *context) {
     FILE *file = fopen(path, "rbe");
     if (!file)
         return cannot("open", path);
@@ -216,8 +215,12 @@ static Status append_block(void *text, Str block) {
     return text_status(text);
 }
 
+Status file_read_start(const char *path, uint64_t most, Text *contents) {
+    return file_read_blocks(path, most, append_block, contents);
+}
+
 Status file_read(const char *path, Text *contents) {
-    return read_blocks(path, UINT64_MAX, append_block, contents);
+    return file_read_start(path, UINT64_MAX, contents);
 }
 
 static Status write_block(void *writer, Str block) {
@@ -227,7 +230,7 @@ static Status write_block(void *writer, Str block) {
 Status file_copy(const char *from, uint64_t most, const char *to) {
     FileWriter writer;
     TRY(file_writer_open(&writer, to));
-    Status status = read_blocks(from, most, write_block, &writer);
+    Status status = file_read_blocks(from, most, write_block, &writer);
     if (status == OK)
         status = file_writer_commit(&writer);
     file_writer_close(&writer);
@@ -243,7 +246,7 @@ static Status sum_block(void *context, Str block) {
 
 Status file_sum(const char *path, FileSum *sum) {
     *sum = (FileSum){0};
-    return read_blocks(path, UINT64_MAX, sum_block, sum);
+    return file_read_blocks(path, UINT64_MAX, sum_block, sum);
 }
 
 Status path_rename(const char *from, const char *to) {

@@ -29,6 +29,11 @@ MUST_USE Status folder_check_create(const char *path, Path *resolved);
 
 /* Appends the whole file, or all that a pipe gives, to `contents`. */
 MUST_USE Status file_read(const char *path, Text *contents);
+/* Or only its first `most` bytes. */
+MUST_USE Status file_read_start(const char *path, uint64_t most, Text *contents);
+/* Hands those to `take`, a block at a time. */
+MUST_USE Status file_read_blocks(const char *path, uint64_t most,
+                                 Status (*take)(void *context, Str block), void *context);
 
 /* Reads exactly `size` bytes at `offset`. `path` is for the message. */
 MUST_USE Status file_read_at(int descriptor, const char *path, uint64_t offset, void *bytes,

@@ -172,10 +172,14 @@ void log_result(const char *format, ...) {
     va_end(args);
 }
 
+bool log_prints_script_lines(void) {
+    return log_is_verbose() || !isatty(STDOUT_FILENO);
+}
+
 void log_script(const char *format, ...) {
     va_list args;
     va_start(args, format);
-    if (!lines_muted && !silenced && (log_is_verbose() || !isatty(STDOUT_FILENO)))
+    if (!lines_muted && !silenced && log_prints_script_lines())
         print_line(stdout, "", format, args);
     va_end(args);
 }

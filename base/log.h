@@ -13,6 +13,7 @@ PRINTF_LIKE(1) void log_result(const char *format, ...);
 /* A line of the training log, for the scripts that read stdout. A terminal has the bar instead,
  * unless the run is verbose. */
 PRINTF_LIKE(1) void log_script(const char *format, ...);
+bool log_prints_script_lines(void);
 PRINTF_LIKE(1) void log_note(const char *format, ...);
 /* A note on what goes as expected, which only a verbose run prints. */
 PRINTF_LIKE(1) void log_detail(const char *format, ...);

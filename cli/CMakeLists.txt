@@ -2,9 +2,11 @@ add_library(quartet_cli cli.c flags/commands.c deepspeed/config.c deepspeed/conf
   flags/lookup.c flags/parse.c launch/ranks.c deepspeed/recipes.c flags/resume.c flags/resolve.c pipeline.c flags/values.c
   report/samples.c report/axis.c report/bars.c report/chart.c report/curve.c report/end_of_run.c
   report/summary.c report/run_log.c report/html.c report/page.c report/panels.c report/report.c
-  report/time_and_memory.c report/runs.c report/style.c
-  launch/run_step.c launch/supervisor.c launch/tee.c)
-target_link_libraries(quartet_cli PUBLIC quartet_orchestrator)
+  report/time_and_memory.c report/runs.c report/settings.c report/style.c
+  launch/run_step.c launch/supervisor.c launch/tee.c
+  config/credentials.c config/document.c config/read.c config/write.c flags/foreign_names.c tracking.c)
+pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-0.1)
+target_link_libraries(quartet_cli PUBLIC quartet_orchestrator PRIVATE PkgConfig::YAML)
 
 add_executable(quartet main.c)
 target_link_libraries(quartet PRIVATE quartet_cli)

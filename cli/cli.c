@@ -5,6 +5,8 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "cli/config/read.h"
+#include "cli/config/write.h"
 #include "cli/deepspeed/stand_in.h"
 #include "cli/flags/manual.h"
 #include "cli/flags/resolve.h"
@@ -12,6 +14,7 @@
 #include "cli/pipeline.h"
 #include "cli/report/end_of_run.h"
 #include "cli/report/report.h"
+#include "cli/tracking.h"
 #include "engine/comm/world.h"
 #include "engine/swap/tune.h"
 #include "orchestrator/commands.h"
@@ -71,6 +74,7 @@ static Status join_ranks(void) {
 static Status run_trainer(const CommandInfo *entry, CommandLine *line) {
     Settings *settings = &line->settings;
     Path folder;
+    settings->data.hold_out = settings->data.hold_out_seed != AUTO;
     bool by_default = !settings->output.dir && !settings->output.no_save && !settings->run.dry_run;
     if (by_default) {
         TRY(output_create_default(&settings->output, entry->name, &folder));
@@ -78,7 +82,12 @@ static Status run_trainer(const CommandInfo *entry, CommandLine *line) {
     }
     Status status = resume_record(line, NULL);
     if (status == OK)
+        status = config_file_record(line, NULL);
+    if (status == OK)
+        status = tracking_open(line, NULL);
+    if (status == OK)
         status = train_and_report(handler_of(entry)->run, settings);
+    status = tracking_close(line, 1, status);
     if (by_default)
         output_leave_default(folder.text);
     return status;
@@ -88,6 +97,7 @@ static Status run_line(const CommandInfo *entry, CommandLine *line, Words words)
     const Handler *handler = handler_of(entry);
     cJSON *job = NULL;
     TRY(line_parse(line, words, FROM_USER));
+    TRY(config_file_read(line));
     if (line->settings.log.verbose || entry->command == DATA) /* whose job is the details */
         log_be_verbose();
     TRY(resume_fix_date(line));

@@ -3,15 +3,18 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "cli/config/read.h"
+#include "cli/config/write.h"
 #include "cli/flags/resolve.h"
 #include "cli/flags/resume.h"
 #include "cli/report/end_of_run.h"
+#include "cli/tracking.h"
 #include "orchestrator/output/output.h"
 
 static const Command commands[STAGE_COUNT] = {SFT, REWARD, PPO};
 
 static bool is_given(const CommandLine *line, const void *setting) {
-    return line_origin(line, setting) == FROM_USER;
+    return line_origin(line, setting) >= FROM_FILE;
 }
 
 static Status check_steps(const CommandLine *pipeline) {
@@ -44,11 +47,19 @@ static const char *opt_size(const PipelineOptions *e2e, Stage stage) {
     return strncmp(model, prefix, strlen(prefix)) == 0 ? model + strlen(prefix) : model;
 }
 
-static void fix_stage(CommandLine *step, ModelOptions *model, int stage) {
-    if (stage == AUTO)
+/* Of a value that a step has from its pipeline's setting. The step's own section of a config may
+ * change it, unless it is from the command line. */
+static Origin handed_down(const CommandLine *pipeline, const void *setting) {
+    return MAX(FROM_FILE, line_origin(pipeline, setting));
+}
+
+/* The stage is `*given` + `offset`. */
+static void fix_stage(const CommandLine *pipeline, const int *given, int offset, CommandLine *step,
+                      ModelOptions *model) {
+    if (*given + offset == AUTO)
         return;
-    model->zero_stage = stage;
-    line_set_origin(step, &model->zero_stage, FROM_USER);
+    model->zero_stage = *given + offset;
+    line_set_origin(step, &model->zero_stage, handed_down(pipeline, given));
 }
 
 static bool has_e2e_layout(const CommandLine *pipeline) {
@@ -72,7 +83,8 @@ static Status choose_folder(const CommandLine *pipeline, Stage stage, CommandLin
     TRY(step_folder(pipeline, stage, &folder));
     if (has_e2e_layout(pipeline))
         TRY(line_parse_text(step, "--save_format bin", FROM_UPSTREAM));
-    line_set_origin(step, &step->settings.output.dir, FROM_USER);
+    line_set_origin(step, &step->settings.output.dir,
+                    handed_down(pipeline, &pipeline->settings.output.dir));
     return line_keep(step, folder.text, &step->settings.output.dir);
 }
 
@@ -88,7 +100,8 @@ static Status inherit_own_flags(CommandLine *pipeline) {
 }
 
 /* A model that stays NULL comes from an earlier step. */
-static void choose_models(const Settings *all, Stage stage, CommandLine *step) {
+static void choose_models(const CommandLine *pipeline, Stage stage, CommandLine *step) {
+    const Settings *all = &pipeline->settings;
     const PipelineOptions *e2e = &all->pipeline;
     ModelOptions *model = &step->settings.model, *critic = &step->settings.critic;
     bool own_reward = all->reward_base || (all->model.name_or_path && !e2e->reward_model);
@@ -96,11 +109,14 @@ static void choose_models(const Settings *all, Stage stage, CommandLine *step) {
                           : stage == STAGE_REWARD ? all->reward_base
                                                   : NULL;
     bool fixed = stage == STAGE_REWARD ? own_reward : model->name_or_path != NULL;
-    line_set_origin(step, &model->name_or_path, fixed ? FROM_USER : FROM_DEFAULT);
+    const void *source = stage == STAGE_SFT ? &all->model.name_or_path : &all->reward_base;
+    line_set_origin(step, &model->name_or_path,
+                    fixed ? handed_down(pipeline, source) : FROM_DEFAULT);
 
-    fix_stage(step, critic, all->model.zero_stage);
-    fix_stage(step, model, (stage == STAGE_REWARD ? e2e->reward_stage : e2e->actor_stage) - 1);
-    fix_stage(step, critic, e2e->reward_stage - 1);
+    fix_stage(pipeline, &all->model.zero_stage, 0, step, critic);
+    fix_stage(pipeline, stage == STAGE_REWARD ? &e2e->reward_stage : &e2e->actor_stage, -1, step,
+              model);
+    fix_stage(pipeline, &e2e->reward_stage, -1, step, critic);
 }
 
 static Status choose_recipe(const PipelineOptions *e2e, Stage stage, CommandLine *step) {
@@ -109,24 +125,39 @@ static Status choose_recipe(const PipelineOptions *e2e, Stage stage, CommandLine
     return line_keep(step, name.text, &step->settings.recipe);
 }
 
+static Status check_own_flags(const Settings *all, const Settings *own) {
+    const char *shared = own->run.dry_run != all->run.dry_run         ? "dry_run"
+                         : own->print_settings != all->print_settings ? "print_settings"
+                         : own->log.verbose != all->log.verbose       ? "verbose"
+                         : own->config                                ? "config"
+                                                                      : NULL;
+    if (shared)
+        return FAIL(ERR_USAGE, "--%s is for the whole pipeline", shared);
+    if (own->data.hold_out_seed != AUTO)
+        return FAIL(ERR_USAGE, "all steps hold out the same rows, by the pipeline's --seed");
+    if (own->output.no_save)
+        return FAIL(ERR_USAGE, "--no_save would leave the next step without its model");
+    return OK;
+}
+
 static Status prepare_step(const CommandLine *pipeline, Stage stage, CommandLine *step,
                            cJSON **job) {
     const Settings *all = &pipeline->settings, *own = &step->settings;
     bool chosen = pipeline_has_step(&all->pipeline, stage);
     TRY(choose_folder(pipeline, stage, step));
-    choose_models(all, stage, step);
+    choose_models(pipeline, stage, step);
     if (chosen && follows_recipes(pipeline))
         TRY(choose_recipe(&all->pipeline, stage, step));
 
     const char *more = all->step_args[stage];
-    Status status = line_parse_text(step, more ? more : "", FROM_USER);
-    if (status == OK &&
-        (own->run.dry_run != all->run.dry_run || own->print_settings != all->print_settings))
-        status = FAIL(ERR_USAGE, "--%s is for the whole pipeline",
-                      own->run.dry_run != all->run.dry_run ? "dry_run" : "print_settings");
-    if (status == OK && own->output.no_save)
-        status = FAIL(ERR_USAGE, "--no_save would leave the next step without its model");
+    Status status =
+        line_parse_text(step, more ? more : "", handed_down(pipeline, &all->step_args[stage]));
+    if (status == OK)
+        status = check_own_flags(all, own);
     TRY(AT(status, "--step%d_args", stage + 1));
+    TRY(config_file_read_section(pipeline, stage, step));
+    status = check_own_flags(all, own);
+    TRY(AT(status, "%s: step %d", all->config, stage + 1));
     if (!chosen)
         return OK;
     status = resolve_flags(step, job);
@@ -144,6 +175,7 @@ static Status run_steps(CommandLine *pipeline) {
     CommandLine steps[STAGE_COUNT];
     const CommandLine *lines[] = {pipeline, &steps[STAGE_SFT], &steps[STAGE_REWARD],
                                   &steps[STAGE_PPO]};
+    PipelineLines written = {.own = pipeline, steps};
     Settings stages[STAGE_COUNT];
     cJSON *job = NULL;
     Status status = OK;
@@ -157,14 +189,19 @@ static Status run_steps(CommandLine *pipeline) {
                                        !pipeline_has_step(&settings->pipeline, STAGE_SFT)));
     for (Stage stage = 0; stage < STAGE_COUNT; stage++) {
         TRY_GOTO(resume_record(&steps[stage], lines));
+        TRY_GOTO(config_file_record(&steps[stage], &written));
+        if (pipeline_has_step(&settings->pipeline, stage))
+            TRY_GOTO(tracking_open(&steps[stage], pipeline));
         stages[stage] = steps[stage].settings;
     }
     if (!settings->print_settings)
         TRY_GOTO(pipeline_and_report(settings, stages));
+    TRY_GOTO(config_file_save_pipeline(&written));
     for (Stage stage = 0; stage < STAGE_COUNT; stage++)
         if (settings->print_settings && pipeline_has_step(&settings->pipeline, stage))
             TRY_GOTO(print_resolved_flags(&steps[stage]));
 done:
+    status = tracking_close(steps, STAGE_COUNT, status);
     cJSON_Delete(job);
     for (Stage stage = 0; stage < STAGE_COUNT; stage++)
         line_free(&steps[stage]);

@@ -16,7 +16,15 @@ add_library(quartet_orchestrator
   infer/best_of.c infer/comparison.c infer/pass_rates.c
   export/export.c export/gguf_vocabulary.c
   metrics/event_file.c metrics/manifest.c metrics/metrics_file.c metrics/sample_log.c
-  metrics/tensorboard.c
+  metrics/mlflow_client.c metrics/mlflow_run.c metrics/provenance.c metrics/tensorboard.c
+  metrics/tracker.c
   tools/data.c tools/estimate.c tools/selftest.c tools/selftest_trial.c tools/tokenize.c)
 target_link_libraries(quartet_orchestrator PUBLIC
   quartet_actor quartet_critic quartet_ref quartet_reward quartet_examples quartet_hub)
+
+pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl)
+pkg_check_modules(NETTLE REQUIRED IMPORTED_TARGET nettle)
+find_package(Threads REQUIRED)
+target_include_directories(quartet_orchestrator SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
+target_link_libraries(quartet_orchestrator PRIVATE
+  PkgConfig::CURL PkgConfig::NETTLE Threads::Threads ${DNNL_LIBRARY})

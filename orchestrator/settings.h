@@ -108,7 +108,7 @@ typedef struct {
     PpoOptions ppo;
     UnsupervisedOptions unsupervised;
 
-    const char *recipe, *deepspeed_config;
+    const char *config, *recipe, *deepspeed_config;
     bool print_settings;
     const char *reward_base, *step_args[3]; /* the pipeline's */
     PipelineOptions pipeline;

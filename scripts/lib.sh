@@ -17,7 +17,7 @@ BUILD_PACKAGES=(
     build-essential ca-certificates cmake pkg-config libaio-dev libcjson-dev libcmocka-dev
     libcurl4-openssl-dev libdnnl-dev libpcre2-dev libsentencepiece-dev libutf8proc-dev
     libcsv-dev libsnappy-dev libzstd-dev zlib1g-dev libopenmpi-dev openmpi-bin
-    libprotobuf-dev libabsl-dev libarchive-dev libexpat1-dev liblz4-dev
+    libprotobuf-dev libabsl-dev libarchive-dev libexpat1-dev liblz4-dev libyaml-dev nettle-dev
 )
 
 note() {

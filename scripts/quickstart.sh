@@ -17,19 +17,12 @@ ensure_built
 # Fetching the tokenizer alone tells quickly whether the Hub answers.
 if problem=$("$QUARTET" tokenize --model_name_or_path "$EXAMPLE_MODEL" 2>&1 </dev/null); then
     note "Training $EXAMPLE_MODEL on the model-written example data in $examples."
-    recipe=(--model_name_or_path "$EXAMPLE_MODEL" --max_answer_seq_len 32)
-    steps=("--num_train_epochs 2" "" "--num_train_epochs 2")
+    recipe=(--config "$examples/configs/quickstart.yaml")
 else
     note "${problem##*quartet: error: }"
     note "The Hub cannot be reached, so a small model is trained from scratch instead."
-    recipe=(--model_name_or_path "$examples/tiny-model" --random_init --max_answer_seq_len 112)
-    steps=("--num_train_epochs 20 --learning_rate 3e-3" "--num_train_epochs 3"
-        "--num_train_epochs 10 --actor_learning_rate 1e-4")
+    recipe=(--config "$examples/configs/tiny.yaml" --model_name_or_path "$examples/tiny-model")
 fi
-# scripts/reproduce.sh sets these three.
-recipe+=(--step1_args "${steps[0]} ${STEP1_ARGS:-}" --step2_args "${steps[1]} ${STEP2_ARGS:-}"
-    --step3_args "${steps[2]} ${STEP3_ARGS:-}")
-recipe+=(--allow_weak_reward_model) # it is to show all three steps, however short flags make them
 [[ " $* " == *" --overwrite "* ]] || recipe+=(--resume)
 exec "$QUARTET" pipeline "${recipe[@]}" --data_path "$examples/train.jsonl" \
     --eval_data_path "$examples/eval.jsonl" --output_dir "$output" "$@"

@@ -26,6 +26,13 @@ transformers_4_reads_saved_folders() {
     oracle configs --quartet "$QUARTET" --data_dir "$TEST_DATA" --transformers_4 "$work"
 }
 
+mlflow_server_has_each_step_once() {
+    ensure_python
+    "$PYTHON" -m venv "$work/venv"
+    "$work/venv/bin/pip" install --quiet --disable-pip-version-check mlflow==3.19.0
+    oracle mlflow --quartet "$QUARTET" --mlflow "$work/venv/bin/mlflow"
+}
+
 # With the advantage's sign flipped, PPO must miss its bands, and not by crashing on the way.
 sentiment_then_flipped() {
     example sentiment "$@"
@@ -70,6 +77,7 @@ stage torch_files paired oracle torch_files --copy_tensors "$ROOT"/build/tests/e
 stage added_tokens paired oracle added_tokens --data_dir "$TEST_DATA" \
     --resave_tokenizer "$ROOT"/build/tests/data/tokenizer/resave_tokenizer
 stage transformers_4 paired transformers_4_reads_saved_folders
+stage mlflow paired mlflow_server_has_each_step_once
 for program in e2e/ranks/test_ranks e2e/cuda/test_cuda_ranks \
     e2e/deepspeed/test_upstream_{scripts,matrix} \
     e2e/checkpoint/test_{kills,run_health,checkpoint_format,overwrite} \

@@ -59,7 +59,7 @@ static bool is_explicit(const Config *config, const void *setting) {
 
 static Status fail_conflict(const Config *config, Key key, const void *setting) {
     const char *path = config->found[key].path, *flag = line_flag_of(config->line, setting)->name;
-    if (line_origin(config->line, setting) == FROM_USER)
+    if (line_origin(config->line, setting) >= FROM_FILE)
         return FAIL(ERR_USAGE,
                     "\"%s\" disagrees with --%s; make it \"auto\", or leave the flag out", path,
                     flag);

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "cli/config/read.h"
 #include "cli/deepspeed/recipes.h"
 #include "cli/deepspeed/resources.h"
 #include "cli/flags/lookup.h"
@@ -72,18 +73,20 @@ static Status trainer_by_flags(const char *script, Words words, const CommandInf
 
 /* A wrong flag is found here, once, and not by every rank. They print the notes.
  *
- * A recipe brings upstream's conventions itself, and so does the record of a resumed run. Given as
- * flags, they would win over what those say. */
+ * A recipe brings upstream's conventions itself, and so do the record of a resumed run and its
+ * config.yaml. Given as flags, they would win over what those say. */
 static Status read_flags(CommandLine *line, Launch *launch) {
     const Settings *settings = &line->settings;
     bool resumed;
     log_mute(true);
     Status status = line_parse(line, launch->flags, FROM_USER);
+    if (status == OK)
+        status = config_file_read(line);
     log_mute(false);
     TRY(status);
     launch->plan_only = settings->run.dry_run || settings->print_settings;
     TRY(launch_finds_record(line, launch->trainer, settings->output.dir, &resumed));
-    if (resumed || settings->recipe)
+    if (resumed || settings->recipe || settings->config)
         return OK;
     argv_add_split(&launch->defaults, upstream_conventions(line->command));
     TRY(line_parse_text(line, upstream_conventions(line->command), FROM_UPSTREAM));

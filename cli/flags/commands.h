@@ -1,7 +1,7 @@
 /* The table of commands, for --help and the manual. cli/cli.c runs them. */
 #pragma once
 
-#include "cli/flags/parse.h"
+#include "cli/flags/table.h"
 
 typedef struct {
     const char *name;

@@ -1,10 +1,14 @@
 #include "cli/flags/lookup.h"
 
 #include <assert.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/memory.h"
-#include "base/text.h"
+#include "cli/flags/commands.h"
+#include "cli/flags/foreign_names.h"
+
+#define ACTOR "actor_"
 
 enum { LONGEST_NAME = 64 };
 
@@ -32,6 +36,10 @@ static FlagMatch find_whole(Command command, Str name) {
         if ((scope_at(i) & command) && str_equal(str_from(name_at(i)), name))
             return match_at(command, i);
     return (FlagMatch){0};
+}
+
+FlagMatch flag_named(Command command, const char *name) {
+    return find_whole(command, str_from(name));
 }
 
 /* Among the names that have all of `scope`. Leaves `found` alone if none starts so. */
@@ -74,6 +82,8 @@ static const char *nearest_name(Command command, Str typed) {
         if (!(scope_at(i) & command) || !name_at(i)[1])
             continue;
         size_t distance = edit_distance(typed, name_at(i));
+        if (str_starts_with(str_from(name_at(i)), str_from(ACTOR)))
+            distance = MIN(distance, 1 + edit_distance(typed, name_at(i) + strlen(ACTOR)));
         if (distance < least) {
             least = distance;
             nearest = name_at(i);
@@ -82,18 +92,70 @@ static const char *nearest_name(Command command, Str typed) {
     return nearest;
 }
 
+/* The flag of that name, or in ppo the actor's. NULL if there is none. */
+static const char *name_in(Command command, Str name) {
+    char of_actor[LONGEST_NAME];
+    snprintf(of_actor, sizeof of_actor, ACTOR "%.*s", (int)name.length, name.bytes);
+    FlagMatch match = find_whole(command, name);
+    return match.flag ? match.name : flag_named(command, of_actor).name;
+}
+
+/* What the name means in the command, be it ours or another trainer's; or NULL. */
+static const char *meaning_in(Command command, Str name, const ForeignName *foreign) {
+    const char *meant = name_in(command, name);
+    for (const char *ours = foreign ? foreign->ours : ""; *ours && !meant;) {
+        Str candidate = {ours, strcspn(ours, " ")};
+        meant = name_in(command, candidate);
+        ours += candidate.length + (ours[candidate.length] == ' ');
+    }
+    return meant;
+}
+
+static const char *meaning_in_a_step(Str name, const ForeignName *foreign) {
+    static const Command steps[] = {SFT, REWARD, PPO};
+    const char *meant = NULL;
+    for (size_t i = 0; i < COUNT_OF(steps) && !meant; i++)
+        meant = meaning_in(steps[i], name, foreign);
+    return meant;
+}
+
+static void name_its_commands(Text *message, Str name, const ForeignName *foreign) {
+    int count = 0;
+    for (const CommandInfo *entry = command_table; entry < command_table + command_count; entry++)
+        if (meaning_in(entry->command, name, foreign))
+            text_printf(message, "%s%s", count++ ? ", " : "; it is for ", entry->name);
+}
+
+void flag_advise(Text *message, Command command, Str name, NameUse use) {
+    const ForeignName *foreign = foreign_name_find(name);
+    const char *meant = meaning_in(command, name, foreign);
+    const char *advice = foreign && (meant || !*foreign->ours) ? foreign->advice : NULL;
+    const char *in_a_step = command == PIPELINE && !meant ? meaning_in_a_step(name, foreign) : NULL;
+    if (in_a_step && !str_equal(name, str_from(in_a_step)))
+        meant = in_a_step;
+    else if (!meant && !foreign && !in_a_step && name.length <= LONGEST_NAME)
+        meant = nearest_name(command, name);
+
+    if (meant)
+        text_printf(message, "; did you mean %s%s%s%s?", use == AS_FLAG ? "--" : "", meant,
+                    advice ? ", " : "", advice ? advice : "");
+    else if (advice)
+        text_printf(message, "; %s", advice);
+    if (command == PIPELINE && (in_a_step || (!meant && !advice)))
+        text_printf(message, "%s flag of one step goes in %s", meant ? " A" : "; a",
+                    use == AS_FLAG ? "--step1_args, --step2_args or --step3_args"
+                                   : "the section sft, reward or ppo");
+    else if (!meant && !advice)
+        name_its_commands(message, name, foreign);
+}
+
 static Status unknown(Command command, const char *word, Str name) {
-    int length = (int)strcspn(word, "=");
-    const char *nearest = nearest_name(command, name);
-    bool of_a_step =
-        command == PIPELINE &&
-        (find_whole(SFT, name).flag || find_whole(REWARD, name).flag || find_whole(PPO, name).flag);
-    if (nearest && !of_a_step)
-        return FAIL(ERR_USAGE, "unknown flag %.*s; did you mean --%s?", length, word, nearest);
-    return FAIL(ERR_USAGE, "unknown flag %.*s%s", length, word,
-                command == PIPELINE
-                    ? "; a flag of one step goes in --step1_args, --step2_args or --step3_args"
-                    : "");
+    Text advice = {0};
+    flag_advise(&advice, command, name, AS_FLAG);
+    status_set_message("unknown flag %.*s%s", (int)strcspn(word, "="), word,
+                       text_str(&advice).bytes);
+    text_free(&advice);
+    return ERR_USAGE;
 }
 
 Status flag_look_up(Command command, const char *word, FlagMatch *match) {

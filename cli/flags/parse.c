@@ -30,6 +30,8 @@ CommandLine line_start(Command command) {
 CommandLine line_derive(const CommandLine *parent, Command command) {
     CommandLine line = *parent;
     line.command = command;
+    line.settings.config = NULL;
+    line.config = NULL;
     line.blocks = NULL;
     line.block_count = line.block_capacity = 0;
     return line;
@@ -39,6 +41,7 @@ void line_free(CommandLine *line) {
     for (size_t i = 0; i < line->block_count; i++)
         free(line->blocks[i]);
     free(line->blocks);
+    cJSON_Delete(line->config);
 }
 
 void *line_allocate(CommandLine *line, size_t count, size_t size) {

@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "base/status.h"
+#include "base/json.h"
 #include "cli/flags/table.h"
 
 /* Where a value came from, weakest first. None replaces that of a stronger origin. */
@@ -13,7 +13,8 @@ typedef enum {
     FROM_RECIPE,
     FROM_FINGERPRINT, /* what a default came to in the run that is resumed */
     FROM_CHECKPOINT,  /* what that run was given */
-    FROM_CONFIG,
+    FROM_CONFIG,      /* a ds_config */
+    FROM_FILE,        /* --config */
     FROM_USER
 } Origin;
 
@@ -24,6 +25,7 @@ typedef struct {
     Settings settings;
     unsigned char origins[sizeof(Settings)]; /* by a setting's offset */
     const char *unneeded[MAX_FLAGS];         /* by its row, the word of such a flag, or "" */
+    cJSON *config;                           /* the document of --config, or NULL */
     void **blocks;
     size_t block_count, block_capacity;
 } CommandLine;
@@ -49,6 +51,10 @@ MUST_USE Status line_check_required(const CommandLine *line);
 /* Zeroed, or NULL on failure. It lasts as long as the line, and so does the copy. */
 void *line_allocate(CommandLine *line, size_t count, size_t size);
 MUST_USE Status line_keep(CommandLine *line, const char *text, const char **copy);
+
+static inline const void *line_setting(const CommandLine *line, const Flag *flag) {
+    return (const char *)&line->settings + flag->offset;
+}
 
 /* In each of these, `setting` points into the line's own settings. */
 Origin line_origin(const CommandLine *line, const void *setting);

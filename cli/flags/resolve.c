@@ -118,7 +118,7 @@ bool list_recipes_if_asked(const CommandLine *line) {
     return true;
 }
 
-static Status write_flag(Text *json, const CommandLine *line, const Flag *flag) {
+Status write_resolved_flag(Text *json, const CommandLine *line, const Flag *flag) {
     const void *setting = (const char *)&line->settings + flag->offset;
     char *word = (char *)line->unneeded[flag - flags];
     Value given;
@@ -155,7 +155,7 @@ Status print_resolved_flags(const CommandLine *line) {
     text_printf(&json, "{\"command\": \"%s\"", command_info(line->command)->name);
     for (const Flag *flag = flags; flag < flags + flag_count; flag++)
         if (flag->commands & line->command)
-            TRY_GOTO(write_flag(&json, line, flag));
+            TRY_GOTO(write_resolved_flag(&json, line, flag));
     write_optimizer(&json, line->command == PPO ? "actor_optimizer" : "optimizer",
                     settings->model.optimizer);
     if (line->command == PPO)

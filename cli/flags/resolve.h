@@ -13,3 +13,5 @@ bool list_recipes_if_asked(const CommandLine *line);
 /* One line of JSON, with a member for each flag of the command. Null is a value that the model or
  * the data will decide. A flag that is not needed appears only if it was given. */
 MUST_USE Status print_resolved_flags(const CommandLine *line);
+/* One of those members, after a comma. */
+MUST_USE Status write_resolved_flag(Text *json, const CommandLine *line, const Flag *flag);

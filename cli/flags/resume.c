@@ -17,10 +17,6 @@
 /* And what releases up to 0.2.0 did, which recorded no date. */
 #define CHAT_OF_0_2 "{\"--no_split_turns\": true, \"--chat_template_date\": \"2024-07-26\"}"
 
-static const void *setting_of(const CommandLine *line, const Flag *flag) {
-    return (const char *)&line->settings + flag->offset;
-}
-
 static bool is_recorded(Command command, const Flag *flag) {
     return (flag->commands & command) && flag_is_setting(flag) && flag->on_resume != PER_ATTEMPT;
 }
@@ -29,7 +25,7 @@ static void write_flags(Text *json, const CommandLine *line) {
     const char *separator = "";
     text_printf(json, "{");
     for (const Flag *flag = flags; flag < flags + flag_count; flag++) {
-        const void *setting = setting_of(line, flag);
+        const void *setting = line_setting(line, flag);
         Origin origin = line_origin(line, setting);
         if (!is_recorded(line->command, flag) || origin == FROM_DEFAULT ||
             origin == FROM_FINGERPRINT)
@@ -97,7 +93,7 @@ static const char *stored_value(const Flag *flag, const void *setting, Decimal *
 }
 
 static Status keep_value(CommandLine *line, const Flag *flag, const char **kept) {
-    const void *setting = setting_of(line, flag);
+    const void *setting = line_setting(line, flag);
     Decimal room;
     if (flag->kind != FLAG_LIST)
         return line_keep(line, stored_value(flag, setting, &room), kept);
@@ -198,7 +194,7 @@ static Status inherit_flags(CommandLine *line, Command command, const cJSON *rec
     bool new_epochs = is_changed(line, &settings->batch.num_train_epochs, recorded);
     for (const cJSON *value = recorded ? recorded->child : NULL; value; value = value->next) {
         const Flag *flag = recorded_flag(command, value->string);
-        if (flag && !(new_epochs && setting_of(line, flag) == &settings->batch.max_steps))
+        if (flag && !(new_epochs && line_setting(line, flag) == &settings->batch.max_steps))
             TRY(inherit(line, flag, value, FROM_CHECKPOINT));
     }
     return OK;
@@ -210,7 +206,7 @@ static Status inherit_flags(CommandLine *line, Command command, const cJSON *rec
 static bool entry_gives_value(const CommandLine *line, const Flag *flag, const cJSON *fingerprint,
                               const char *value) {
     const Settings *settings = &line->settings;
-    const void *setting = setting_of(line, flag);
+    const void *setting = line_setting(line, flag);
     for (int critic = 0; critic < 2; critic++) {
         const ModelOptions *model = critic ? &settings->critic : &settings->model;
         if (setting == &model->dropout)

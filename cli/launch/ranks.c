@@ -17,7 +17,7 @@ static const char *const exported[] = {
     "HF_*",     "HUGGING*FACE_*",  "TRANSFORMERS_*", "QUARTET_*",  "CUDA_*",
     "CUBLAS_*", "NCCL_*",          "UCX_*",          "FI_*",       "OMP_*",
     "GOMP_*",   "ONEDNN_*",        "DNNL_*",         "SSL_CERT_*", "*_CA_BUNDLE",
-    "*_PROXY",  "LD_LIBRARY_PATH", "XDG_CACHE_HOME", "*_proxy"};
+    "*_PROXY",  "LD_LIBRARY_PATH", "XDG_CACHE_HOME", "*_proxy",    "MLFLOW_*"};
 
 /* By name, which keeps tokens out of the process list. */
 static void add_environment(Argv *argv) {

@@ -7,6 +7,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "cli/config/read.h"
 #include "cli/flags/manual.h"
 #include "cli/launch/ranks.h"
 
@@ -175,8 +176,9 @@ static Status add_models(Argv *defaults, const CommandLine *line, const Argument
 static void add_stages(Launch *launch, const CommandLine *line, const Arguments *arguments,
                        bool resumed) {
     const Settings *given = &line->settings;
-    bool open = !launch_is_single(launch) || resumed || given->recipe || given->deepspeed_config ||
-                given->model.deepspeed_config || given->critic.deepspeed_config;
+    bool open = !launch_is_single(launch) || resumed || given->recipe || given->config ||
+                given->deepspeed_config || given->model.deepspeed_config ||
+                given->critic.deepspeed_config;
     const char *actor = arguments->positional[ACTOR_STAGE];
     const char *critic = arguments->positional[CRITIC_STAGE];
     if (actor || !open)
@@ -207,7 +209,12 @@ static Status run(Launch *launch, CommandLine *line, const Arguments *arguments,
 
     log_mute(true); /* the trainer prints the notes */
     Status status = line_parse(line, launch->flags, FROM_USER);
-    output_dir = given->output.no_save ? NULL : given->output.dir ? given->output.dir : output_dir;
+    if (status == OK)
+        status = config_file_read(line);
+    bool has_folder = arguments->positional[OUTPUT]
+                          ? line_origin(line, &given->output.dir) == FROM_USER
+                          : given->output.dir != NULL;
+    output_dir = given->output.no_save ? NULL : has_folder ? given->output.dir : output_dir;
     if (status == OK)
         status = launch_finds_record(line, launch->trainer, output_dir, &resumed);
     log_mute(false);
@@ -221,7 +228,7 @@ static Status run(Launch *launch, CommandLine *line, const Arguments *arguments,
     if (arguments->count_flag)
         argv_add(&launch->defaults, "--device=%s",
                  strcmp(arguments->count_flag, "--num_gpus") == 0 ? "cuda" : "cpu");
-    if (output_dir && !given->output.dir)
+    if (output_dir && !has_folder)
         argv_add(&launch->defaults, "--output_dir=%s", output_dir);
 
     launch->plan_only = given->run.dry_run;

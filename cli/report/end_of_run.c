@@ -3,10 +3,12 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdio_ext.h>
+#include <string.h>
 #include <sys/stat.h>
 
 #include "base/log.h"
 #include "cli/report/page.h"
+#include "cli/report/sections.h"
 #include "orchestrator/commands.h"
 #include "orchestrator/setup/data_sources.h"
 #include "orchestrator/setup/run.h"
@@ -45,13 +47,54 @@ done:
     return status;
 }
 
-static void write_report(const char *folder, const Settings *steps, int count) {
+/* `is_main` unless it is that of a pipeline's step. */
+static void write_report(const char *folder, const Settings *steps, int count, bool is_main) {
     Path path = {""};
     Status status = save(folder, steps, count, &path);
     if (AT(status, "the run is saved, but not its report") != OK)
         log_warning("%s; then run `quartet report %s`", status_message(), folder);
     else if (*path.text)
-        log_note("the report is in %s", path.text);
+        (is_main ? log_note : log_detail)("the report is in %s", path.text);
+}
+
+/* A failure is left for the report to tell. */
+static void print_summary(const char *folder) {
+    RunLog run = {0};
+    if (run_log_read(&run, folder) == OK && run.finished)
+        summary_print(&run);
+    run_log_free(&run);
+}
+
+/* After a space, and quoted if a shell needs that. */
+static void add_word(Text *command, const char *word) {
+    bool plain = !strpbrk(word, " \t\n!\"#$&'()*;<>?[\\]`{|}~");
+    text_printf(command, plain ? " " : " '");
+    for (; *word; word++)
+        text_printf(command, *word == '\'' ? "%c\\''" : "%c", *word);
+    text_printf(command, "%s", plain ? "" : "'");
+}
+
+/* A policy can be tried, and a reward model used on its start. */
+static void suggest_next(const Settings *settings, bool trains_scorer) {
+    const char *folder = settings->output.dir;
+    Text command = {0};
+    Path actor;
+    if (trains_scorer) {
+        text_printf(&command, "ppo%s --actor_model_name_or_path",
+                    settings->load.random_init ? " --random_init" : "");
+        add_word(&command, settings->model.name_or_path);
+        text_printf(&command, " --critic_model_name_or_path");
+        add_word(&command, folder);
+        text_printf(&command, " --data_path");
+        for (int i = 0; i < settings->data.data_path.count; i++)
+            add_word(&command, settings->data.data_path.items[i]);
+    } else if (saved_model_path(&actor, folder, SAVED_ACTOR) == OK) {
+        text_printf(&command, "chat --model_name_or_path");
+        add_word(&command, folder_has(folder, "config.json") ? folder : actor.text);
+    }
+    if (command.length > 0 && !command.failed)
+        log_note("next: quartet %s", command.bytes);
+    text_free(&command);
 }
 
 /* A trainer's result is its folder. What it prints is a log, whose reader may leave. */
@@ -73,8 +116,11 @@ Status train_and_report(Status (*train)(const Settings *), const Settings *setti
     ignore_sigpipe(settings);
     TRY(train(settings));
     clear_stdout_error(settings);
-    if (has_recorded(settings, &before))
-        write_report(settings->output.dir, settings, 1);
+    if (!has_recorded(settings, &before))
+        return OK;
+    print_summary(settings->output.dir);
+    write_report(settings->output.dir, settings, 1, true);
+    suggest_next(settings, train == reward_run);
     return OK;
 }
 
@@ -95,10 +141,15 @@ Status pipeline_and_report(const Settings *settings, Settings stages[3]) {
         any |= recorded[stage] = has_recorded(&stages[stage], &before[stage]);
     for (Stage stage = 0; stage < STAGE_COUNT && any; stage++) /* a kill leaves steps without one */
         if (recorded[stage] || !folder_has(stages[stage].output.dir, PAGE_FILE))
-            write_report(stages[stage].output.dir, &stages[stage], 1);
+            write_report(stages[stage].output.dir, &stages[stage], 1, false);
     if (status != OK)
         return FAIL(status, "%s", message);
+    for (Stage stage = 0; stage < STAGE_COUNT; stage++)
+        if (recorded[stage])
+            print_summary(stages[stage].output.dir);
     if (any)
-        write_report(settings->output.dir, stages, STAGE_COUNT);
+        write_report(settings->output.dir, stages, STAGE_COUNT, true);
+    if (recorded[STAGE_PPO])
+        suggest_next(&stages[STAGE_PPO], false);
     return OK;
 }

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "cli/flags/manual.h"
+#include "cli/flags/parse.h"
 #include "cli/report/page.h"
 
 /* Flags may stand anywhere among the folders. `folders` has room for all the words. */

@@ -10,6 +10,11 @@ extern const char style_sheet[];
 /* The main figures of all trainers, before and after. */
 void summary_draw(Text *html, const Runs *runs);
 
+/* A finished run's main figure, as a line on stderr. */
+void summary_print(const RunLog *run);
+
+void settings_draw(Text *html, RunGroup group);
+
 /* The charts of one trainer's runs, overlaid. */
 MUST_USE Status panels_draw(Text *html, RunGroup group);
 

@@ -46,6 +46,14 @@ const char style_sheet[] =
     "color:var(--soft)}\n"
     ".strokes svg{width:22px;height:14px;margin-right:5px;vertical-align:middle}\n"
 
+    ".settings{margin-bottom:12px}.settings>div{overflow-x:auto}\n"
+    "table{border-collapse:collapse;font-variant-numeric:tabular-nums}\n"
+    "th,td{min-width:6.5em;padding:5px 16px 5px 0;text-align:left;vertical-align:top;"
+    "font-weight:400}\n"
+    "tr+tr>*{border-top:1px solid var(--rule)}\n"
+    "tr>:first-child{position:sticky;left:0;background:var(--card);color:var(--soft);"
+    "overflow-wrap:normal}th small{display:block}\n"
+
     ".charts{display:grid;gap:12px;"
     "grid-template-columns:repeat(auto-fill,minmax(min(310px,100%),1fr))}\n"
     "figure{padding-bottom:6px}.chart{display:block;width:100%;margin-top:4px;overflow:visible}\n"

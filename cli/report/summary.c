@@ -1,6 +1,7 @@
 /* The figures at the top of the page: how each run began, and how it ended. */
 #include <string.h>
 
+#include "base/log.h"
 #include "base/memory.h"
 #include "cli/report/sections.h"
 
@@ -111,4 +112,29 @@ void summary_draw(Text *html, const Runs *runs) {
         }
     }
     html_raw(html, "</div>\n");
+}
+
+void summary_print(const RunLog *run) {
+    const Figure *figure = figures;
+    while (figure < figures + COUNT_OF(figures) - 1 &&
+           (figure->kind != run->kind || !run_log_has(run, figure->key)))
+        figure++;
+    const char *key = figure->key;
+    const char *trainer = cJSON_GetStringValue(json_member(run->manifest, "trainer"));
+    const Curve *curve = run_log_curve(run, EVAL_EVENT, key);
+    bool held_out = curve->count > 1;
+    if (!held_out)
+        curve = run_log_curve(run, TRAIN_EVENT, key);
+    if (curve->count == 0)
+        return;
+    const Curve *times = run_log_curve(run, TRAIN_EVENT, "seconds"); /* of earlier attempts too */
+    double seconds = run_log_summary(run, "seconds");
+    if (times->count > 0)
+        seconds = fmax(seconds, curve_mean(times, 0, times->count).y * (double)times->count);
+    size_t part = held_out ? 1 : CEIL_DIV(curve->count, 10);
+    log_note("%s took %.15g step%s in %s; the %s %s went from %s to %s",
+             trainer ? trainer : "the run", run->steps, run->steps == 1 ? "" : "s",
+             duration(seconds).text, held_out ? "held-out" : "training", key,
+             label_of(key, curve_mean(curve, 0, part).y).text,
+             label_of(key, curve_mean(curve, curve->count - part, curve->count).y).text);
 }

@@ -1,9 +1,13 @@
 #include "orchestrator/metrics/manifest.h"
 
+#include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
+#include <sys/random.h>
 
 #include "base/log.h"
+#include "orchestrator/metrics/provenance.h"
 
 const char *const manifest_tiers[TIER_COUNT] = {"device", "host", "swap"};
 
@@ -48,6 +52,60 @@ static Status write_model(Text *json, const TrainingRun *run, Role role,
     return OK;
 }
 
+/* What a default came to, if the fingerprint has that as a number or a word; otherwise null. */
+static void write_choice(Text *json, const Fingerprint *fingerprint, const char *flag) {
+    const char *value = "unset";
+    char *end;
+    for (size_t i = 0; i < fingerprint->count; i++) {
+        const FingerprintEntry *entry = &fingerprint->items[i];
+        if (strncmp(entry->name, "--", 2) == 0 && strcmp(entry->name + 2, flag) == 0)
+            value = entry->value;
+    }
+    double number = strtod(value, &end);
+    if (!*end && number >= 0 && number < 0x1p53 && number == floor(number))
+        text_printf(json, "%.0f", number);
+    else if (!*end && number >= 0)
+        json_write_number(json, number);
+    else if (!*end || strpbrk(value, "# ") || strstr("|auto|unset|off|", value))
+        text_printf(json, "null");
+    else
+        json_write_string(json, str_from(value));
+}
+
+/* Of a flag that names a model, which a pipeline may have chosen. NULL for any other. */
+static const char *model_named_by(const TrainingRun *run, const char *flag) {
+    for (const Role *role = run->base.roles; role < run->base.roles + run->base.role_count; role++)
+        if (str_starts_with(str_from(flag), str_from(role->prefix)) &&
+            strcmp(flag + strlen(role->prefix), "model_name_or_path") == 0)
+            return role->model->name_or_path;
+    return NULL;
+}
+
+static Status write_settings(Text *json, const TrainingRun *run) {
+    cJSON *settings;
+    if (!run->options.flags->settings)
+        return OK;
+    TRY(json_parse(str_from(run->options.flags->settings), "the settings", 1, &settings));
+    text_printf(json, " \"settings\": {");
+    for (const cJSON *setting = settings->child; setting; setting = setting->next) {
+        text_printf(json, "\n    ");
+        json_write_key(json, setting);
+        const char *model = model_named_by(run, setting->string);
+        Path final;
+        if (model && output_final_path(model, &final) == OK)
+            json_write_string(json, str_from(final.text));
+        else if (strcmp(setting->string, "threads") == 0)
+            text_printf(json, "%d", cpu_threads());
+        else if (cJSON_IsNull(setting))
+            write_choice(json, &run->fingerprint, setting->string);
+        else
+            json_write_value(json, setting);
+        text_printf(json, "%s", setting->next ? "," : "},\n");
+    }
+    cJSON_Delete(settings);
+    return OK;
+}
+
 static Status write_run(Text *json, const TrainingRun *run, bool finished) {
     PlanInput problem = {.runtime = run->base.runtime, .count = run->base.role_count};
     for (int i = 0; i < run->base.role_count; i++)
@@ -67,6 +125,8 @@ static Status write_run(Text *json, const TrainingRun *run, bool finished) {
     text_printf(json, "]");
     write_sizes(json, "activations", inventory.working);
     text_printf(json, ",\n");
+    text_append(json, text_str(&run->provenance));
+    TRY(write_settings(json, run));
     run_state_write_job(run, json);
     if (finished) {
         text_printf(json, ",\n  ");
@@ -76,9 +136,57 @@ static Status write_run(Text *json, const TrainingRun *run, bool finished) {
     return text_status(json);
 }
 
-Status manifest_save(const TrainingRun *run, bool finished) {
+/* By which a tracker's server knows the run. A resumed run keeps it, tracked or not. */
+static Status write_tracking_id(Text *json, const TrainingRun *run) {
+    cJSON *earlier = NULL;
+    uint64_t random[2];
+    if (run->options.output->resume && folder_has(run->output.folder.text, MANIFEST_FILE) &&
+        json_load(run->output.folder.text, MANIFEST_FILE, &earlier) == ERR_SYSTEM)
+        return ERR_SYSTEM;
+    const char *id = cJSON_GetStringValue(json_member(earlier, "tracking_id"));
+    bool inherited = id && id[strspn(id, "0123456789abcdef")] == '\0';
+    if (inherited)
+        text_printf(json, " \"tracking_id\": \"%s\",\n", id);
+    cJSON_Delete(earlier);
+    if (inherited || !run->options.log->tracker)
+        return OK;
+    if (getrandom(random, sizeof random, 0) != sizeof random)
+        return FAIL(ERR_SYSTEM, "cannot draw an id for the run: %s", strerror(errno));
+    text_printf(json, " \"tracking_id\": \"%016" PRIx64 "%016" PRIx64 "\",\n", random[0],
+                random[1]);
+    return OK;
+}
+
+Status manifest_prepare(TrainingRun *run) {
+    double timeout = run_lift_timeout(&run->base);
+    if (run->base.world->rank == 0 && run->output.target)
+        TRY(provenance_write(&run->provenance, &run->base, run->data_files));
+    if (run->base.world->rank == 0)
+        TRY(write_tracking_id(&run->provenance, run));
+    run_restore_timeout(&run->base, timeout);
+    return text_status(&run->provenance);
+}
+
+Status manifest_publish(const TrainingRun *run) {
+    const FlagRecord *flags = run->options.flags;
+    const char *folder = run->output.folder.text;
     Text json = {0};
-    Status status = write_run(&json, run, finished);
+    Status status;
+    TRY_GOTO(write_run(&json, run, false));
+    if (run->output.target)
+        TRY_GOTO(file_write(folder, MANIFEST_FILE, text_str(&json)));
+    if (run->output.target && flags->save_config)
+        TRY_GOTO(flags->save_config(flags->context, folder));
+    tracker_begin(run->options.log->tracker, text_str(&json),
+                  run->options.output->resume ? folder : NULL);
+done:
+    text_free(&json);
+    return status;
+}
+
+Status manifest_finish(const TrainingRun *run) {
+    Text json = {0};
+    Status status = write_run(&json, run, true);
     if (status == OK)
         status = file_write(run->output.folder.text, MANIFEST_FILE, text_str(&json));
     text_free(&json);

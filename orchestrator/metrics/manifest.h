@@ -7,8 +7,15 @@
 /* The keys of sizes by tier. */
 extern const char *const manifest_tiers[TIER_COUNT];
 
-/* For the first rank. Once the run has finished, it also lists the files of its models. */
-MUST_USE Status manifest_save(const TrainingRun *run, bool finished);
+/* On every rank, before the models load: takes the digests of the run's files. */
+MUST_USE Status manifest_prepare(TrainingRun *run);
+
+/* On the first rank, once the metrics are open: writes run.json and config.yaml, unless nothing is
+ * saved, and begins the tracker's record. */
+MUST_USE Status manifest_publish(const TrainingRun *run);
+
+/* On the first rank: adds the files of the models that the run has saved. */
+MUST_USE Status manifest_finish(const TrainingRun *run);
 
 /* For one that has no fingerprint: fails if it is of another job. */
 MUST_USE Status manifest_compare(const TrainingRun *run, const cJSON *manifest);

@@ -22,6 +22,10 @@ typedef struct {
     const char *json;        /* members of an object: the flags that a resumed run inherits */
     const FlagValue *values; /* of each flag that decides results, set or not */
     int count;
+    const char *settings; /* an object with every flag's value, or null where the run chooses */
+    /* Writes config.yaml, into a folder that has the run's run.json. */
+    Status (*save_config)(void *context, const char *folder);
+    void *context;
 } FlagRecord;
 
 typedef struct {

@@ -391,6 +391,7 @@ Status run_files_remove_partial(const char *folder) {
     TRY(files_remove(folder, METRICS_FILE ".[0-9]*.partial"));
     TRY(files_remove(folder, MANIFEST_FILE ".[0-9]*.partial"));
     TRY(files_remove(folder, GROUPS_FILE ".[0-9]*.partial"));
+    TRY(files_remove(folder, "*" CONFIG_FILE ".[0-9]*.partial"));
     return files_remove(folder, SAMPLES_FILE ".[0-9]*.partial");
 }
 

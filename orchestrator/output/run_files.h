@@ -10,6 +10,9 @@
 #define METRICS_START "{\"event\": \""
 #define MANIFEST_FILE "run.json"
 #define MANIFEST_START "{\"trainer\": "
+#define CONFIG_FILE "config.yaml"
+#define SPARE_CONFIG_FILE "quartet-config.yaml" /* where the user has a CONFIG_FILE */
+#define CONFIG_START "# Written by quartet "
 #define SAMPLES_FILE "samples.jsonl"
 #define GROUPS_FILE "groups.jsonl" /* its lines start alike */
 #define SAMPLES_START "{\"step\": "

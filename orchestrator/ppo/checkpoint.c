@@ -4,6 +4,7 @@
 static void fill_fingerprint(PpoTrainer *trainer) {
     const Ppo *ppo = &trainer->ppo;
     Fingerprint *fingerprint = &trainer->run.fingerprint;
+    trainer->run.data_files = &trainer->data.rows.store.files;
     fingerprint_add_run(fingerprint, &trainer->run.base, &trainer->data, &trainer->sampler);
     fingerprint_add_number(fingerprint, "--max_answer_seq_len",
                            trainer->rollout.limits.answer_length);

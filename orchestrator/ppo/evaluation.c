@@ -121,7 +121,8 @@ Status ppo_evaluate(PpoTrainer *trainer, int step) {
         snprintf(kl, sizeof kl, ", KL %.4f", means.kl);
     log_script("Evaluation after %d steps: reward %.4f%s, answer length %.1f", step, means.reward,
                kl, means.answer_length);
-    for (int i = 0; i < MIN(PRINTED_ANSWERS, trainer->rollout.count); i++) {
+    for (int i = 0; i < MIN(PRINTED_ANSWERS, trainer->rollout.count) && log_prints_script_lines();
+         i++) {
         TRY(episode_print_prompt("  ", &trainer->rollout.episodes[i]));
         TRY(episode_print_answer("", &trainer->actor, &trainer->rollout.episodes[i]));
     }

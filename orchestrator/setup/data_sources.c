@@ -48,6 +48,10 @@ static const NamedSet *set_named_by(const char *word) {
     return path_is_file(word) ? NULL : named_set_find(word);
 }
 
+bool data_sources_read_alike(const char *word, const char *other) {
+    return set_named_by(word) == set_named_by(other);
+}
+
 /* DeepSpeed-Chat's scripts run two folders below the one that holds data/. */
 static Status find_json_files(DataFiles *files) {
     static const char *const folders[] = {"data", "../data", "../../data"};

@@ -30,4 +30,7 @@ MUST_USE Status data_sources_read(DataSources *sources, const DataOptions *optio
 MUST_USE Status data_sources_read_all(DataSources *sources, const DataOptions *options,
                                       Fields fields);
 
+/* Whether both words select the same one of DeepSpeed-Chat's data sets, or none. */
+bool data_sources_read_alike(const char *word, const char *other);
+
 void data_sources_free(DataSources *sources);

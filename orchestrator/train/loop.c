@@ -95,6 +95,7 @@ Status loop_begin(TrainingRun *run) {
     }
     if (run->output.target && run->base.world->rank == 0)
         TRY(create_folder(run));
+    TRY(manifest_prepare(run));
     if (keeps_checkpoints(run)) {
         interrupt_catch(SIGINT);
         interrupt_catch(SIGTERM);
@@ -195,11 +196,10 @@ static Status take_steps(Loop *loop, Sampler *sampler, LoopCallbacks callbacks) 
 }
 
 static Status open_logs(TrainingRun *run) {
-    if (run->output.target) {
+    if (run->output.target)
         TRY(metrics_file_open(&run->metrics, run->output.folder.text,
                               run->steps > 0 ? run->saved_folder.text : NULL));
-        TRY(manifest_save(run, false));
-    }
+    TRY(manifest_publish(run));
     const LogOptions *log = run->options.log;
     if (!log->enable_tensorboard)
         return OK;
@@ -234,7 +234,7 @@ Status loop_run(TrainingRun *run, Sampler *sampler, LoopCallbacks callbacks) {
 
 Status loop_finish(TrainingRun *run, const BestModel *best) {
     if (run->output.target && run->base.world->rank == 0)
-        TRY(manifest_save(run, true));
+        TRY(manifest_finish(run));
     TRY(training_run_summarize(run, best));
     return run->output.target ? output_finish(&run->output) : OK;
 }

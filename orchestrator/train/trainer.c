@@ -87,6 +87,7 @@ static Status plan_memory(Trainer *trainer, const Settings *settings) {
 
 static void describe_for_checkpoints(Trainer *trainer) {
     Fingerprint *fingerprint = &trainer->run.fingerprint;
+    trainer->run.data_files = &trainer->data.rows.store.files;
     fingerprint_add_run(fingerprint, &trainer->run.base, &trainer->data, &trainer->sampler);
     fingerprint_add_number(fingerprint, "--max_seq_len", trainer->limit);
     fingerprint_add_chat(fingerprint, "chat template", &trainer->model.encoder.chat);

@@ -10,6 +10,7 @@ void training_run_close(TrainingRun *run) {
     metrics_file_close(&run->metrics);
     disk_space_close(&run->space);
     output_close(&run->output);
+    text_free(&run->provenance);
     fingerprint_free(&run->fingerprint);
     cJSON_Delete(run->saved);
     run_close(&run->base);
@@ -60,6 +61,7 @@ Status training_run_record(TrainingRun *run, const char *event, int step, const 
             run->eval_loss = metric->value;
     TRY(metrics_file_write(&run->metrics, event, step, metrics));
     TRY(tensorboard_record(&run->tensorboard, event, step, run->rows, metrics));
+    tracker_record(run->options.log->tracker, event, step, metrics);
     world_barrier_untimed(run->base.world);
     return OK;
 }
@@ -91,5 +93,7 @@ Status training_run_summarize(TrainingRun *run, const BestModel *best) {
         {0},
     };
     TRY(metrics_file_write(&run->metrics, "summary", run->steps, metrics));
-    return metrics_file_sync(&run->metrics);
+    TRY(metrics_file_sync(&run->metrics));
+    tracker_record(run->options.log->tracker, "summary", run->steps, metrics);
+    return OK;
 }

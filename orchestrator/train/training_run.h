@@ -4,6 +4,7 @@
 
 #include "orchestrator/metrics/metrics_file.h"
 #include "orchestrator/metrics/tensorboard.h"
+#include "orchestrator/metrics/tracker.h"
 #include "orchestrator/output/disk_space.h"
 #include "orchestrator/output/fingerprint.h"
 #include "orchestrator/output/output.h"
@@ -28,6 +29,9 @@ typedef struct {
 } CheckpointOptions;
 
 typedef struct {
+    Words report_to;
+    const char *run_name; /* or NULL */
+    Tracker *tracker;     /* NULL, or what the command has opened for `report_to` */
     bool enable_tensorboard;
     const char *tensorboard_path; /* NULL for DeepSpeed-Chat's folder for the step */
     bool print_loss, print_answers, verbose;
@@ -69,9 +73,11 @@ typedef struct {
     DiskSpace space;
     MetricsFile metrics;
     TensorBoard tensorboard;
+    Text provenance; /* members of run.json, on the first rank */
 
     /* The trainer fills these in before loop_begin(). */
     Fingerprint fingerprint;
+    const FileList *data_files;
     CheckpointEntry entries[24]; /* until a NULL name */
     const int *warned_at; /* NULL, or the step of the first warning of collapse; 0 before it */
 

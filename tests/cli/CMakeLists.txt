@@ -1,2 +1,3 @@
 quartet_test(report/test_report_charts LIBRARIES quartet_cli)
 quartet_test(flags/test_flag_table LIBRARIES test_program quartet_cli)
+quartet_test(config/test_config_files LIBRARIES quartet_cli)

@@ -1,11 +1,13 @@
 # These run the program, as a user would.
 foreach(name bad_input chat chat_data data escape_codes estimate eval flags grpo_rloo lengths
-             memory_budget model_folders peft ppo report report_endings scores scripts supervised
+             memory_budget model_folders peft ppo report report_endings scores scripts supervised terminal
              training_options)
   quartet_test(test_${name} LIBRARIES test_program)
 endforeach()
 quartet_test(test_export LIBRARIES test_program quartet_files)
 quartet_test(test_checked_answers LIBRARIES test_program quartet_orchestrator)
+quartet_test(test_config LIBRARIES test_program)
+quartet_test(test_tracking SOURCES mock_mlflow.c LIBRARIES test_program)
 quartet_test(test_reward_programs SOURCES mock_reward_server.c LIBRARIES test_program)
 
 # The launcher, with a shell script for each rank.

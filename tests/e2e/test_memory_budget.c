@@ -63,8 +63,8 @@ TEST(two_jobs_share_a_folder_leave_nothing_and_save_what_a_resident_run_does) {
     succeed("%s --overwrite --output_dir a & job=$!; %s --output_dir b --aio_config aio.json && "
             "wait $job",
             line, line);
-    succeed("diff -r -x metrics.jsonl -x run.json -x report.html resident a && diff -r -x "
-            "metrics.jsonl -x run.json -x report.html resident b && rmdir "
+    succeed("diff -r -x metrics.jsonl -x run.json -x config.yaml -x report.html resident a && diff -r -x "
+            "metrics.jsonl -x run.json -x config.yaml -x report.html resident b && rmdir "
             "shared");
     assert_below(0, number_at(events("a", "summary"), 0, "swap_read_bytes"));
     assert_below(0, number_at(events("a", "summary"), 0, "swap_written_bytes"));

@@ -182,7 +182,7 @@ TEST(a_run_that_diverges_fails_and_saves_no_model) {
     assert_int_equal(run.exit, 1);
     assert_contains(run.err, "has diverged");
     assert_string_equal(succeed("find wreck -type f -printf '%%f\\n' | sort -u").out,
-                        "metrics.jsonl\nrun.json\n");
+                        "config.yaml\nmetrics.jsonl\nrun.json\n");
 }
 
 TEST(a_save_replaces_an_earlier_model_whole_or_not_at_all) {
@@ -195,7 +195,7 @@ TEST(a_save_replaces_an_earlier_model_whole_or_not_at_all) {
     succeed("diff -r -x .new-run kept copy");
     assert_string_equal(
         succeed(SFT "--data_path eight --output_dir kept >/dev/null && LC_ALL=C ls -A kept").out,
-        "config.json\ngeneration_config.json\nmerges.txt.kept\nmetrics.jsonl\nmodel."
+        "config.json\nconfig.yaml\ngeneration_config.json\nmerges.txt.kept\nmetrics.jsonl\nmodel."
         "safetensors\nreport.html\n"
         "run.json\ntokenizer.json\ntokenizer_config.json\n");
 }

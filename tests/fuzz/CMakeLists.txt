@@ -29,6 +29,7 @@ fuzz_target(rows JSON quartet_rows quartet_chat)
 fuzz_target(safetensors JSON quartet_files)
 fuzz_target(tokenizer JSON quartet_chat)
 fuzz_target(xlsx target_records)
+fuzz_target(yaml quartet_cli)
 target_compile_definitions(target_rows PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_options(target_checkpoint INTERFACE LINKER:--wrap=device_check)
 

@@ -26,7 +26,7 @@ trap 'rm -rf "$TMPDIR"' EXIT
 export TMPDIR OMP_NUM_THREADS=1 UBSAN_OPTIONS=print_stacktrace=1 ASAN_OPTIONS=allocator_may_return_null=1
 
 declare -A PARSERS=(
-    [arrow]='data/formats/arrow/*.c' [xlsx]='data/formats/xlsx/*.c'
+    [arrow]='data/formats/arrow/*.c' [xlsx]='data/formats/xlsx/*.c' [yaml]='cli/config/*.c'
     [checkpoint]='orchestrator/*/*state.c' [config]='engine/*/config.c engine/model/family.c cli/deepspeed/config*.c'
     [jinja]='data/jinja/*.c'
     [parquet]='data/formats/parquet/footer.c' [pickle]='engine/weights/formats/*.c' [safetensors]='engine/weights/formats/safetensors.c'

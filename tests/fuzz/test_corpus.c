@@ -54,6 +54,7 @@ REPLAY(rows)
 REPLAY(safetensors)
 REPLAY(tokenizer)
 REPLAY(xlsx)
+REPLAY(yaml)
 
 int main(void) {
     const struct CMUnitTest tests[] = {
@@ -62,6 +63,7 @@ int main(void) {
         cmocka_unit_test(parquet_corpus),   cmocka_unit_test(pickle_corpus),
         cmocka_unit_test(rows_corpus),      cmocka_unit_test(safetensors_corpus),
         cmocka_unit_test(tokenizer_corpus), cmocka_unit_test(xlsx_corpus),
+        cmocka_unit_test(yaml_corpus),
     };
     if (access("/dev/shm", W_OK) == 0) /* where the many syncs cost nothing */
         setenv("TMPDIR", "/dev/shm", true);

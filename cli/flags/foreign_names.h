@@ -1,0 +1,13 @@
+/* What TRL, transformers and OpenRLHF call our flags, for the message about an unknown one. */
+#pragma once
+
+#include "base/text.h"
+
+typedef struct {
+    const char *theirs; /* a pattern for fnmatch(), with FNM_EXTMATCH */
+    const char *ours;   /* names with spaces between, of which the command's first counts; or "" */
+    const char *advice; /* follows that name, or stands alone; or NULL */
+} ForeignName;
+
+/* NULL if the name is not known. */
+const ForeignName *foreign_name_find(Str name);
