@@ -7,18 +7,28 @@ import platform
 import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, astuple, dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import contenders
+import generation
 import llamacpp
 import report
 from floors import Machine, Shape, Tokens, floors
 from process import OFFLINE, Result, execute, measure, run
-from targets import TARGETS, Line, judge
-from workloads import BATCH, MODEL, Job, read_rows
+from targets import TARGETS, Line, judge, runs_named
+from workloads import (
+    BATCH,
+    GENERATIONS,
+    LONG_ROWS,
+    LONG_TOKENS,
+    MODEL,
+    Job,
+    read_rows,
+    write_long_rows,
+)
 
 BENCH = Path(__file__).resolve().parent
 DEFAULT_ROWS = BENCH.parent.parent / "shared" / "data" / "bench" / "workload.jsonl"
@@ -35,17 +45,23 @@ class Bench:
     args: argparse.Namespace
     work: Path
     tokens: Tokens
-    versions: dict[str, str]
 
-    def train(self, workload: str, who: str) -> Iterator[Result]:
+    def train(self, workload: str, who: str, dtype: str) -> Iterator[Result]:
         args = self.args
         job = Job(workload, args.workload, self.work / "reward", args.threads, args.model)
-        settings = {
-            "Quartet": [contenders.quartet(args.quartet, job)],
-            "NVMe": [contenders.quartet_on_nvme(args.quartet, job)],
-            "TRL": contenders.trl(job, args.all_settings),
-        }[who]
-        planned = (self.tokens.steps, self.tokens.trained(workload))
+        if workload == "long":
+            job = replace(job, workload="sft", rows=self.work / "long.jsonl", batch=1)
+            write_long_rows(job.rows)
+            planned = (LONG_ROWS, LONG_ROWS * LONG_TOKENS)
+        else:
+            planned = (self.tokens.steps, self.tokens.trained(workload))
+        if who == "TRL":
+            settings = contenders.trl(job, args.all_settings, dtype, compiled=workload != "ppo")
+        elif who == "NVMe":
+            settings = [contenders.quartet_on_nvme(args.quartet, job)]
+        else:
+            settings = [contenders.quartet(args.quartet, job, dtype)]
+            settings[0].command.extend(["--profile"] * (workload == "long"))
         for contender in settings:
             result = measure(contender, self.work)
             if (result.updates, result.tokens) != planned:
@@ -55,22 +71,27 @@ class Bench:
                 )
             yield result
 
-    def decode(self) -> Iterator[Result]:
-        """Yields nothing if there is no llama.cpp."""
-        args, model = self.args, self.work / "model.gguf"
-        if not (program := args.llamacpp or llamacpp.find()):
+    def generate(self, workload: str, who: str, dtype: str) -> Iterator[Result]:
+        args, work = self.args, GENERATIONS[workload]
+        model, file = f"--model_name_or_path={args.model}", self.work / f"{dtype}.gguf"
+        if who == "Quartet":
+            own = contenders.flags(device="cpu", dtype=dtype, threads=args.threads)
+            yield generation.measure([str(args.quartet), "generate", model, *own], self.work, work)
             return
-        self.versions["llama.cpp"] = llamacpp.version(program)
-        run([sys.executable, str(BENCH / "make_gguf.py"), args.model, str(model)], OFFLINE)
-        for setting in llamacpp.SETTINGS | (llamacpp.MORE_SETTINGS if args.all_settings else {}):
-            yield llamacpp.measure(program, model, args.threads, self.tokens, setting)
+        if not file.exists():
+            own = contenders.flags(output=file, outtype=llamacpp.TYPES[dtype])
+            run([str(args.quartet), "export", model, *own], OFFLINE)
+        yield from llamacpp.measure(args.llamacpp, file, args.threads, work, args.all_settings)
 
     def results(self, name: str) -> list[Result]:
-        workload, _, who = name.partition("/")
+        workload, _, contender = name.partition("/")
+        who, _, dtype = contender.partition(" in ")
         results = []
-        for result in self.decode() if who == "llama.cpp" else self.train(workload, who):
+        for result in (self.generate if workload in GENERATIONS else self.train)(
+            workload, who, dtype
+        ):
             figures = f"{result.seconds:8.2f}{result.peak_gib:10.2f}{result.tokens:8}"
-            print(f"{workload:8}{result.name:40}{figures}")
+            print(f"{workload:10}{result.name:38}{figures}")
             results.append(result)
         return results
 
@@ -105,7 +126,7 @@ def read_peers(path: Path, setup: dict[str, Any]) -> tuple[dict[str, list[Result
         runs = {
             name: [Result(**result) for result in results]
             for name, results in earlier["runs"].items()
-            if results and name.endswith(PEERS)
+            if name.partition("/")[2].startswith(PEERS)
         }
         return runs, earlier["versions"]
     except (OSError, ValueError, KeyError, TypeError) as error:
@@ -148,7 +169,6 @@ def parse_arguments() -> argparse.Namespace:
     add("--threads", type=int, default=len(os.sched_getaffinity(0)), metavar="N")
     add("--model", default=MODEL, help="a Llama with the tokenizer of the default, %(default)s")
     add("--workload", type=Path, default=DEFAULT_ROWS, metavar="FILE", help="the rows")
-    add("--llamacpp", type=Path, metavar="PROGRAM", help=f"default: {llamacpp.PROGRAM} on PATH")
     add(
         "--work_dir",
         type=Path,
@@ -158,12 +178,13 @@ def parse_arguments() -> argparse.Namespace:
     )
     for name in ("--quartet", "--bench_machine"):
         add(name, type=Path, required=True, help=argparse.SUPPRESS)
+    add("--llamacpp", type=Path, metavar="PROGRAM", help="another llama-batched-bench")
     args = parser.parse_intermixed_args()
     if unknown := set(args.names) - set(ROW_NAMES):
         parser.error(f"unknown row: {', '.join(sorted(unknown))}; try {', '.join(ROW_NAMES)}")
     if args.threads < 1:
         parser.error("--threads must be at least 1")
-    if args.llamacpp and not (args.llamacpp.is_file() and os.access(args.llamacpp, os.X_OK)):
+    if not (args.llamacpp.is_file() and os.access(args.llamacpp, os.X_OK)):
         parser.error(f"--llamacpp is {args.llamacpp}, which is not a program")
     for folder in filter(None, (args.output, args.work_dir)):
         try:
@@ -178,7 +199,7 @@ def caption(results: dict[str, Any]) -> str:
     peers = ", ".join(f"{name} {number}" for name, number in results["versions"].items())
     warning = "" if results["one_run"] else "**Not from one run:** the peers ran earlier.\n"
     return (
-        f"{warning}{results['model']} in fp32 on {results['processor']}, threads:"
+        f"{warning}{results['model']} on {results['processor']}, threads:"
         f" {results['threads']}.\nPeaks: {machine['flops'] / 1e9:.0f} GFLOP/s and"
         f" {machine['bytes_per_second'] / 1e9:.1f} GB/s. Peers: {peers}.\n"
     )
@@ -197,7 +218,11 @@ def main() -> int:
     args = parse_arguments()
     check_rows(args.workload)
     targets = [target for target in TARGETS if target.row in (args.names or ROW_NAMES)]
-    names = list(dict.fromkeys(name for target in targets for name in (target.ours, target.peer)))
+    names = list(
+        dict.fromkeys(
+            name for target in targets for name in (target.ours, *runs_named(target.peer))
+        )
+    )
     tokens = count_tokens(args.quartet, args.model, args.workload)
     setup = {
         "model": args.model,
@@ -215,7 +240,7 @@ def main() -> int:
         run([*script, str(reward), f"--model={args.model}"], {})
         shape = Shape.read(reward)
         before = measure_machine(args.bench_machine, args.threads)
-        bench = Bench(args, Path(work), tokens, versions)
+        bench = Bench(args, Path(work), tokens)
         print(f"{'':48}{'s/step':>8}{'peak GiB':>10}{'tokens':>8}")
         runs = {name: earlier.get(name) or bench.results(name) for name in names}
     after = measure_machine(args.bench_machine, args.threads)
@@ -223,7 +248,7 @@ def main() -> int:
     machine = Machine(*map(max, astuple(before), astuple(after)))
 
     least = floors(machine, shape, tokens)
-    lines = [judge(target, runs, least) for target in targets if runs[target.peer]]
+    lines = [judge(target, runs, least) for target in targets]
     results = setup | {
         "one_run": not any(name in earlier for name in names),
         "versions": versions,
@@ -232,9 +257,8 @@ def main() -> int:
         "runs": {name: [asdict(result) for result in runs[name]] for name in names},
     }
     publish(results, lines, args.output)
-    failed, skipped = sum(bool(line.misses) for line in lines), len(targets) - len(lines)
-    reason = f": there is no {llamacpp.PROGRAM}, nor micromamba to install it" if skipped else ""
-    print(f"{len(lines) - failed} passed, {failed} failed, {skipped} skipped{reason}")
+    failed = sum(bool(line.misses) for line in lines)
+    print(f"{len(lines) - failed} passed, {failed} failed, 0 skipped")
     return 1 if failed else 0
 
 

@@ -1,7 +1,8 @@
 """How to start Quartet and TRL on a job.
 
 A contender is a command that takes --output_dir and writes a metrics.jsonl there. As each update
-ends, it flushes a "train" line with `seconds`, `tokens` and, in PPO, `generate_seconds`.
+ends, it flushes a "train" line with `seconds`, `tokens` and, in PPO, `generate_seconds`. A line
+with `warm_up` does not count.
 """
 
 import sys
@@ -29,11 +30,11 @@ def flags(**values: object) -> list[str]:
     return [f"--{name}={value}" for name, value in values.items()]
 
 
-def quartet(program: Path, job: Job) -> Contender:
+def quartet(program: Path, job: Job, dtype: str = "fp32") -> Contender:
     shared = flags(
         data_path=job.rows,
         device="cpu",
-        dtype="fp32",
+        dtype=dtype,
         threads=job.threads,
         seed=workloads.SEED,
         num_train_epochs=1,
@@ -43,7 +44,7 @@ def quartet(program: Path, job: Job) -> Contender:
     sft = flags(
         model_name_or_path=job.model,
         train_on="all",
-        per_device_train_batch_size=BATCH,
+        per_device_train_batch_size=job.batch,
         learning_rate=LEARNING_RATE,
     )
     reward = flags(
@@ -64,7 +65,7 @@ def quartet(program: Path, job: Job) -> Contender:
         critic_learning_rate=LEARNING_RATE,
     )
     own = {"sft": sft, "reward": reward, "ppo": [*ppo, "--ignore_eos"]}[job.workload]
-    return Contender("Quartet", [str(program), job.workload, *shared, *own])
+    return Contender(f"Quartet in {dtype}", [str(program), job.workload, *shared, *own])
 
 
 def quartet_on_nvme(program: Path, job: Job) -> Contender:
@@ -75,16 +76,34 @@ def quartet_on_nvme(program: Path, job: Job) -> Contender:
     return Contender("Quartet on NVMe", [*quartet(program, job).command, *own])
 
 
-def trl(job: Job, all_settings: bool) -> list[Contender]:
+def trl(
+    job: Job, all_settings: bool, dtype: str = "fp32", compiled: bool = False
+) -> list[Contender]:
+    """With `compiled`, also under torch.compile."""
     command = [sys.executable, str(Path(__file__).with_name("train_trl.py")), job.workload]
     command += flags(
-        model=job.model, rows=job.rows, reward_model=job.reward_model, threads=job.threads
+        model=job.model,
+        rows=job.rows,
+        reward_model=job.reward_model,
+        threads=job.threads,
+        batch=job.batch,
+        dtype=dtype,
     )
     sizes = (BATCH, 2, 1) if all_settings else TRL_MICRO_BATCHES[job.workload]
     settings = [
-        Contender(f"TRL, micro-batch {size}", command + flags(micro_batch=size), KEEP_FREED_MEMORY)
+        Contender(
+            f"TRL in {dtype}, micro-batch {size}",
+            command + flags(micro_batch=size),
+            KEEP_FREED_MEMORY,
+        )
         for size in sizes
+        if size <= job.batch
     ]
+    last = settings[-1]
+    if compiled:
+        settings.append(
+            Contender(f"{last.name}, compiled", [*last.command, "--compile"], last.environment)
+        )
     if all_settings:
-        settings.append(Contender(f"{settings[-1].name}, plain malloc", settings[-1].command))
+        settings.append(Contender(f"{last.name}, plain malloc", last.command))
     return settings

@@ -1,16 +1,25 @@
 """The least time that a step can take: matrix products at the machine's peak arithmetic, and Adam
-and decoding at the speed of its memory. All in fp32, for a model of the Llama family."""
+and decoding at the speed of its memory. For a model of the Llama family."""
 
 import json
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from workloads import ANSWER_TOKENS, BATCH
+from workloads import ANSWER_TOKENS, BATCH, GENERATIONS, LONG_TOKENS, Generation
 
 WEIGHT_BYTES = 4
 ADAM_BYTES = 7 * WEIGHT_BYTES  # reads weight, gradient and two moments; writes all but the gradient
+ATTENTION_PASSES = 3.5  # backward has five products for forward's two
 TRAINING_PASSES = 3  # backward costs twice as much as forward
+
+
+def has_feature(name: str) -> bool:
+    return name in Path("/proc/cpuinfo").read_text().split()
+
+
+def has_bf16() -> bool:
+    return has_feature("avx512_bf16")
 
 
 @dataclass(frozen=True)
@@ -70,6 +79,19 @@ class Tokens:
         }[workload]
 
 
+def causal_pairs(length: int) -> int:
+    return length * (length + 1) // 2
+
+
+def generation_floor(
+    machine: Machine, shape: Shape, work: Generation, weight_bytes: int, flops: float
+) -> float:
+    if not work.decoded:
+        return work.batch * shape.operations(work.prompt, 1, causal_pairs(work.prompt)) / flops
+    reading = weight_bytes * (shape.blocks + shape.head) / machine.bytes_per_second
+    return work.decoded * max(reading, shape.operations(work.batch, work.batch) / flops)
+
+
 def floors(machine: Machine, shape: Shape, tokens: Tokens) -> dict[str, float]:
     """Seconds for the mean step of each workload, and for the generation within PPO's."""
 
@@ -92,7 +114,16 @@ def floors(machine: Machine, shape: Shape, tokens: Tokens) -> dict[str, float]:
     policy, critic = forward(prompt + answers - BATCH, answers), forward(prompt + answers - BATCH)
     scoring = policy + forward(prompt + answers)  # the reference and the reward model
     update = TRAINING_PASSES * (policy + critic) + policy_adam + scorer_adam
+    attention = shape.operations(0, 0, causal_pairs(LONG_TOKENS - 1)) / machine.flops
+    types = {"fp32": (4, machine.flops), "bf16": (2, machine.flops * (2 if has_bf16() else 1))}
     return {
+        f"{name} in {dtype}": generation_floor(machine, shape, work, *types[dtype])
+        for name, work in GENERATIONS.items()
+        for dtype in types
+    } | {
+        "long": TRAINING_PASSES * (forward(LONG_TOKENS - 1, LONG_TOKENS - 1) + attention)
+        + policy_adam,
+        "attention": ATTENTION_PASSES * attention,
         "sft": TRAINING_PASSES * forward(chosen - BATCH, chosen - BATCH) + policy_adam,
         "reward": TRAINING_PASSES * forward(chosen + rejected - prompt) + scorer_adam,
         "ppo": generation + scoring + update,

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from compare import processor
 from contenders import flags
-from floors import TRAINING_PASSES, Shape
+from floors import TRAINING_PASSES, Shape, causal_pairs
 from huggingface_hub import hf_hub_download
 from process import execute, steps_of
 from workloads import MODEL, read_rows
@@ -84,10 +84,6 @@ class Bench:
         seconds, peak_mib = self.generate(batch, length // 2, batches)
         forward = self.shape.operations(length - 1, length // 2, causal_pairs(length - 1))
         return Cost(batch * forward, (seconds - start) / batches, peak_mib)
-
-
-def causal_pairs(length: int) -> int:
-    return length * (length + 1) // 2
 
 
 def make_weightless_model(folder: Path) -> Shape:

@@ -5,6 +5,7 @@ A child's peak memory starts from its parent's, so whatever imports this must no
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -37,11 +38,12 @@ class Result:
 
     name: str
     seconds: float
-    generate_seconds: float
-    launch_seconds: float  # from the start of the process to the start of its first step
     peak_gib: float
-    updates: int
     tokens: int
+    updates: int = 0
+    generate_seconds: float = 0
+    attention_seconds: float = 0  # only under --profile
+    launch_seconds: float = 0  # from the start of the process to the start of its first step
 
 
 def execute(
@@ -116,11 +118,13 @@ def measure(contender: Contender, work: Path) -> Result:
         finished = execute(command, contender.environment | OFFLINE, watch=clock.look)
         if clock.seconds is None:
             sys.exit(f"{finished.stderr}\nerror: {contender.name} took no step")
-        steps = steps_of(read_rows(clock.metrics))
+        steps = [step for step in steps_of(read_rows(clock.metrics)) if not step.get("warm_up")]
+    attention = re.findall(r"^  attention(?:_backward)? +(\S+)", finished.stdout, re.MULTILINE)
     return Result(
         name=contender.name,
         seconds=fmean(step["seconds"] for step in steps),
         generate_seconds=fmean(step.get("generate_seconds", 0) for step in steps),
+        attention_seconds=sum(map(float, attention)),
         launch_seconds=clock.seconds,
         peak_gib=finished.peak_gib,
         updates=len(steps),

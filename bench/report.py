@@ -9,7 +9,7 @@ COLUMNS += ["Peak GiB", "Peer's", "Memory (target)", "Verdict"]
 
 # A page's theme does not reach into an image, so each colour suits both white and near black.
 INK, MET, MISSED = "#747c86", "#2f81f7", "#d1700a"
-WIDTH, LABELS, BARS, TOP, PITCH, THICKNESS = 680, 205, 300, 36, 26, 14
+WIDTH, LABELS, BARS, TOP, PITCH, THICKNESS = 760, 285, 300, 36, 26, 14
 
 
 def cells(line: Line) -> list[str]:
@@ -17,12 +17,15 @@ def cells(line: Line) -> list[str]:
     speed = f"{line.speed:.2f}×" + (f" ({target.speed:g}×)" if target.speed else "")
     floor = ""
     if line.floor_seconds:
-        floor = f"{line.floor_seconds:.2f} ({line.floor_seconds / line.seconds:.0%})"
+        floor = f"{line.floor_seconds:.2f} ({line.share:.0%}"
+        floor += f", target {target.share:.0%})" if target.share else ")"
     memory = ["", "", ""]
     if target.memory:
         memory = [f"{line.peak_gib:.2f}", f"{line.peer_peak_gib:.2f}"]
         memory += [f"{line.memory:.0%} ({target.memory:.0%})"]
     times = [f"{line.seconds:.2f}", f"{line.peer_seconds:.2f}"]
+    if not line.peer:
+        speed = times[1] = ""
     verdict = f"MISSED: {', '.join(line.misses)}" if line.misses else "met"
     return [target.title, line.peer, *times, speed, floor, *memory, verdict]
 
@@ -45,7 +48,7 @@ def box(x: float, y: float, width: float, height: float, colour: str) -> str:
 
 def chart(lines: list[Line], one_run: bool) -> str:
     """The speed ratios of the steps. Those of the launch would dwarf them, and are left out."""
-    lines = [line for line in lines if line.floor_seconds] or lines
+    lines = [line for line in lines if line.peer and line.target.row != "launch"] or lines
     scale = BARS / max(max(line.speed, line.target.speed or 1) for line in lines)
     title = "Quartet's speed as a multiple of the peer's; ticks mark the targets"
     title += "" if one_run else " (not from one run)"

@@ -23,7 +23,7 @@ from transformers import (
 from trl import RewardConfig, RewardTrainer, SFTConfig, SFTTrainer
 from trl.experimental.ppo import PPOConfig, PPOTrainer
 from trl.experimental.ppo import ppo_trainer as ppo_module
-from workloads import BATCH, Job, read_rows
+from workloads import Job, read_rows
 
 Generate = Callable[..., object]
 
@@ -33,7 +33,7 @@ class Meter:
 
     def __init__(self, model: PreTrainedModel, metrics: TextIO) -> None:
         self.metrics = metrics
-        self.tokens = 0
+        self.tokens = self.updates = 0
         self.generate_seconds = 0.0
         self.started: float | None = None
         model.base_model.register_forward_pre_hook(self.on_forward, with_kwargs=True)
@@ -49,7 +49,8 @@ class Meter:
         assert self.started is not None
         now = time.perf_counter()
         event = {"event": "train", "seconds": now - self.started, "tokens": self.tokens}
-        event["generate_seconds"] = self.generate_seconds
+        event |= {"generate_seconds": self.generate_seconds, "warm_up": self.updates == 0}
+        self.updates += 1
         print(json.dumps(event), file=self.metrics, flush=True)
         self.started, self.tokens, self.generate_seconds = now, 0, 0.0
 
@@ -63,6 +64,12 @@ class Meter:
         return timed_generate
 
 
+def rows_of(job: Job) -> list[dict[str, Any]]:
+    """The first batch comes twice: once to warm up, which compiles and faults the memory in."""
+    rows = read_rows(job.rows)
+    return rows[: job.batch] + rows
+
+
 def load(kind: Any, name_or_path: str | Path) -> PreTrainedModel:
     return kind.from_pretrained(name_or_path, dtype=torch.float32)
 
@@ -70,10 +77,10 @@ def load(kind: Any, name_or_path: str | Path) -> PreTrainedModel:
 def sft_trainer(
     job: Job, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, settings: dict[str, Any]
 ) -> Trainer:
-    texts = [{"text": row["prompt"] + row["chosen"]} for row in read_rows(job.rows)]
+    texts = [{"text": row["prompt"] + row["chosen"]} for row in rows_of(job)]
     return SFTTrainer(
         model=model,
-        args=SFTConfig(**settings),
+        args=SFTConfig(**settings, max_length=None),
         train_dataset=Dataset.from_list(texts),
         processing_class=tokenizer,
     )
@@ -85,7 +92,7 @@ def reward_trainer(
     return RewardTrainer(
         model=model,
         args=RewardConfig(**settings),
-        train_dataset=Dataset.from_list(read_rows(job.rows)),
+        train_dataset=Dataset.from_list(rows_of(job)),
         processing_class=tokenizer,
     )
 
@@ -94,7 +101,7 @@ def ppo_trainer(
     job: Job, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, settings: dict[str, Any]
 ) -> Trainer:
     tokenizer.padding_side = "left"
-    prompts = [{"input_ids": tokenizer.encode(row["prompt"])} for row in read_rows(job.rows)]
+    prompts = [{"input_ids": tokenizer.encode(row["prompt"])} for row in rows_of(job)]
     config = PPOConfig(
         **settings,
         num_ppo_epochs=1,
@@ -113,7 +120,7 @@ def ppo_trainer(
         train_dataset=Dataset.from_list(prompts),
     )
     # On the last batch of its own loader, TRL stops accumulating and updates on every micro-batch.
-    trainer.dataloader = DataLoader(prompts, BATCH, shuffle=True, collate_fn=trainer.data_collator)
+    trainer.dataloader = DataLoader(prompts, job.batch, collate_fn=trainer.data_collator)
     return trainer
 
 
@@ -126,20 +133,23 @@ def main() -> None:
     parser.add_argument("--model", required=True)
     for name in ("--rows", "--reward_model", "--output_dir"):
         parser.add_argument(name, type=Path, required=True)
-    for name in ("--threads", "--micro_batch"):
+    for name in ("--threads", "--batch", "--micro_batch"):
         parser.add_argument(name, type=int, required=True)
+    parser.add_argument("--dtype", choices=("fp32", "bf16"), required=True)
+    parser.add_argument("--compile", action="store_true")
     args = parser.parse_args()
-    job = Job(args.workload, args.rows, args.reward_model, args.threads, args.model)
+    job = Job(args.workload, args.rows, args.reward_model, args.threads, args.model, args.batch)
     torch.set_num_threads(job.threads)
 
     settings = {
         "output_dir": str(args.output_dir),
         "use_cpu": True,
-        "bf16": False,
+        "bf16": args.dtype == "bf16",
+        "train_sampling_strategy": "sequential",
         "optim": "adamw_torch_fused",
         "gradient_checkpointing": False,
         "per_device_train_batch_size": args.micro_batch,
-        "gradient_accumulation_steps": BATCH // args.micro_batch,
+        "gradient_accumulation_steps": job.batch // args.micro_batch,
         "num_train_epochs": 1,
         "learning_rate": workloads.LEARNING_RATE,
         "lr_scheduler_type": "constant",
@@ -153,6 +163,9 @@ def main() -> None:
         model = load(AutoModelForSequenceClassification, job.reward_model)
     else:
         model = load(AutoModelForCausalLM, job.model)
+    if args.compile:  # layer by layer, since they share one graph; the whole takes many minutes
+        for layer in model.base_model.layers:
+            layer.compile(dynamic=job.batch > 1)
     trainer = TRAINERS[job.workload](job, model, tokenizer, settings)
     with (args.output_dir / "metrics.jsonl").open("w") as metrics:
         meter = Meter(model, metrics)

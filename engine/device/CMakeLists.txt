@@ -13,7 +13,7 @@ function(quartet_vector_kernels variant lanes)
   target_link_libraries(kernels_${variant} PRIVATE OpenMP::OpenMP_C m)
 endfunction()
 
-add_library(quartet_device cases.c check.c compare.c cost.c cpu/cpu.c cpu/reference.c
+add_library(quartet_device cases.c check.c compare.c cost.c cpu/cpu.c cpu/threaded.c cpu/reference.c
   cpu/reference_attention.c cuda/cards.c cuda/load.c full_size/build.c full_size/check.c
   full_size/runs.c full_size/timing.c full_size/workloads.c profile.c trial.c trial_ops.c)
 target_sources(quartet_device PRIVATE cpu/reference_mixture.c mixture_cases.c

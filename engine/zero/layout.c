@@ -231,7 +231,8 @@ StoreNeeds store_needs(const Store *store, Placement placement) {
     return needs;
 }
 
-/* Loading would fault the pages in one at a time, which takes longer than reading the files. */
+/* Otherwise loading and the first step would fault the pages in, on one thread or a few. This way
+ * they also spread over the memories of all sockets, as each op's work does over their cores. */
 static void touch_pages(char *memory, size_t bytes) {
     enum { PAGE = 4096, WORTH_THREADS = 8 << 20 };
 #pragma omp parallel for schedule(static) if (bytes >= WORTH_THREADS)
@@ -261,9 +262,9 @@ Status store_reserve(Store *store, Placement placement) {
             view->offset += swap_offset;
         else
             view->memory = store->blocks[view->tier].memory;
-    Region weights = store->views[VIEW_WEIGHTS];
-    if (device->shares_host_memory && weights.tier == TIER_DEVICE)
-        touch_pages(resident(weights), weights.bytes);
+    for (StoreView view = 0; view < VIEW_COUNT && device->shares_host_memory; view++)
+        if (store->views[view].tier != TIER_SWAP)
+            touch_pages(resident(store->views[view]), store->views[view].bytes);
     store->squares = (double *)((char *)store->blocks[TIER_DEVICE].memory + totals[TIER_DEVICE]);
     store->host_squares = (double *)((char *)store->blocks[TIER_HOST].memory + totals[TIER_HOST]);
     store->host_starts = (int32_t *)(store->host_squares + store->piece_count);

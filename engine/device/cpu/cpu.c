@@ -119,6 +119,8 @@ static void install(CpuKernels kernels, Device *device) {
 #define X(name, Op) device->ops.name = reference_##name;
     DEVICE_OPS(X)
 #undef X
+    if (kernels != KERNELS_REFERENCE)
+        install_threaded(device);
 #ifdef __x86_64__
     if (kernels == KERNELS_AVX512)
         install_avx512(device);

@@ -23,6 +23,9 @@ static inline float *floats(Buf buf) {
     return buf.data;
 }
 
+/* Replaces the ops that vector/ leaves. */
+void install_threaded(Device *device);
+
 /* The plain twin of every op: scalar, on one thread, with sums in double. Never optimised. */
 #define X(name, Op) void reference_##name(Stream *stream, const Op *op);
 DEVICE_OPS(X)

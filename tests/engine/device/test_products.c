@@ -93,7 +93,7 @@ static void check_products(CpuStream *stream, bool in_bf16) {
                        .allows_bf16 = in_bf16};
         op.b.type = op.form == MATMUL_TN ? TYPE_F32 : in_bf16 ? TYPE_BF16 : (DataType)(i % 3);
         cpu_use_threads(threads[i % COUNT_OF(threads)]);
-        check_product(stream, op, i / 2 % 3, op.m * op.n > 1 << 16 ? 7 : 1);
+        check_product(stream, op, i / 2 % 3, op.m * op.n > 1 << 14 ? 7 : 1);
     }
     close_cpu(stream);
 }

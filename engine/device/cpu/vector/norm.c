@@ -1,8 +1,6 @@
 /* LayerNorm and RMSNorm. */
 #include "engine/device/cpu/vector/simd.h"
 
-enum { STRIPE = 128 }; /* columns */
-
 /* A norm maps x to (x - mean) * scale. */
 typedef struct {
     float mean, scale;
@@ -70,9 +68,8 @@ static Moments row_backward(const NormBackwardOp *op, size_t r) {
     return row;
 }
 
-static void stripe_backward(const NormBackwardOp *op, const Moments *rows, int first) {
-    int width = op->forward.width, count = MIN(STRIPE, width - first);
-    float d_gain[STRIPE] = {0}, d_bias[STRIPE] = {0};
+static void stripe_backward(const NormBackwardOp *op, const Moments *rows, int first, int count) {
+    float d_gain[WIDEST_STRIPE] = {0}, d_bias[WIDEST_STRIPE] = {0};
     for (size_t r = 0; r < (size_t)op->forward.rows; r++) {
         const float *x = floats(op->forward.in) + norm_row(&op->forward, r) + first;
         const float *d_out = floats(op->d_out) + norm_row(&op->forward, r) + first;
@@ -89,14 +86,14 @@ static void stripe_backward(const NormBackwardOp *op, const Moments *rows, int f
 
 void KERNEL(norm_backward)(Stream *stream UNUSED, const NormBackwardOp *op) {
     Moments *rows = (Moments *)op->scratch;
-    int summed = op->d_gain ? op->forward.width : 0;
+    int summed = op->d_gain ? op->forward.width : 0, stripe = stripe_width(op->forward.width);
 #pragma omp parallel if (WORTH_THREADS((size_t)op->forward.rows * op->forward.width))
     {
 #pragma omp for schedule(static)
         for (int r = 0; r < op->forward.rows; r++)
             rows[r] = row_backward(op, r);
 #pragma omp for schedule(static)
-        for (int first = 0; first < summed; first += STRIPE)
-            stripe_backward(op, rows, first);
+        for (int first = 0; first < summed; first += stripe)
+            stripe_backward(op, rows, first, MIN(stripe, summed - first));
     }
 }

@@ -2,8 +2,6 @@
  * that the order of the sum is fixed. */
 #include "engine/device/cpu/vector/simd.h"
 
-enum { STRIPE = 128 }; /* columns */
-
 void KERNEL(blend)(Stream *stream UNUSED, const BlendOp *op) {
     float *out = floats(op->out);
     float take = op->factor.data ? op->take * load_weights(op->factor, 0, 1)[0] : op->take;
@@ -30,10 +28,11 @@ void KERNEL(copy_heads)(Stream *stream UNUSED, const CopyHeadsOp *op) {
 }
 
 void KERNEL(column_sum)(Stream *stream UNUSED, const ColumnSumOp *op) {
+    int stripe = stripe_width(op->width);
 #pragma omp parallel for schedule(static) if (WORTH_THREADS((size_t)op->rows * op->width))
-    for (int first = 0; first < op->width; first += STRIPE) {
-        int count = MIN(STRIPE, op->width - first);
-        float sums[STRIPE] = {0};
+    for (int first = 0; first < op->width; first += stripe) {
+        int count = MIN(stripe, op->width - first);
+        float sums[WIDEST_STRIPE] = {0};
         for (size_t r = 0; r < (size_t)op->rows; r++)
             add_scaled(sums, 1, floats(op->in) + r * op->width + first, count);
         add_scaled(op->sums + first, 1, sums, count);
@@ -56,13 +55,14 @@ void KERNEL(gather)(Stream *stream UNUSED, const LookupOp *op) {
 }
 
 void KERNEL(scatter_add)(Stream *stream UNUSED, const LookupOp *op) {
+    int stripe = stripe_width(op->width);
 #pragma omp parallel for schedule(static) if (WORTH_THREADS((size_t)op->count * op->width))
-    for (int first = 0; first < op->width; first += STRIPE)
+    for (int first = 0; first < op->width; first += stripe)
         for (int i = 0; i < op->count; i++) {
             int row = op->ids[i] - op->first_id;
             if (row >= 0 && row < op->table_rows)
                 add_scaled(floats(op->table) + (size_t)row * op->width + first, 1,
                            floats(op->rows) + (size_t)i * op->width + first,
-                           MIN(STRIPE, op->width - first));
+                           MIN(stripe, op->width - first));
         }
 }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <math.h>
+#include <omp.h>
 #include <string.h>
 
 #include "engine/device/cpu/kernels.h"
@@ -41,6 +42,14 @@ void KERNEL(install)(Device *device);
 
 /* Whether a loop over this many elements repays waking the other threads. */
 #define WORTH_THREADS(elements) ((elements) >= 1 << 14)
+
+/* Where rows meet in one sum, threads divide the columns, into stripes of at most WIDEST_STRIPE. */
+enum { WIDEST_STRIPE = 128 };
+
+static inline int stripe_width(int columns) {
+    int threads = omp_get_max_threads(), line = CACHE_LINE / sizeof(float);
+    return CEIL_DIV(columns, CEIL_DIV(columns, WIDEST_STRIPE * threads) * threads * line) * line;
+}
 
 typedef float Vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t Mask __attribute__((vector_size(4 * LANES))); /* what a comparison gives */
