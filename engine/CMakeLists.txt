@@ -4,7 +4,8 @@ add_subdirectory(weights/formats)
 add_subdirectory(swap)
 
 add_library(quartet_engine
-  checkpoint.c ema.c forward.c lifecycle.c micro_batch.c runtime.c stored_model.c
+  checkpoint.c ema.c forward.c layer_major.c lifecycle.c micro_batch.c pass_set.c pass_setup.c
+  runtime.c stored_model.c
   decode/decoder.c decode/generate.c decode/pages.c decode/prefill.c decode/scheduler.c decode/stop_strings.c
   optim/adamw.c optim/loss_scale.c optim/schedule.c
   plan/plan.c plan/print.c
@@ -13,7 +14,8 @@ add_library(quartet_engine
   weights/pieces.c weights/rounding.c weights/towers.c weights/weights.c
   weights/gguf/architectures.c weights/gguf/metadata.c weights/gguf/rotary.c
   weights/gguf/tensor_names.c weights/gguf/write.c
-  zero/collectives.c zero/layout.c zero/lease.c zero/staging.c zero/transfer.c zero/update.c)
+  zero/collectives.c zero/hold.c zero/layout.c zero/lease.c zero/staging.c zero/transfer.c
+  zero/update.c)
 target_link_libraries(quartet_engine PUBLIC quartet_comm quartet_files quartet_swap PRIVATE OpenMP::OpenMP_C)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 target_link_libraries(quartet_engine PRIVATE PkgConfig::PCRE2)

@@ -37,12 +37,25 @@ typedef struct {
     bool is_eos;  /* of the tokenizer */
 } EndRow;
 
+/* While weights or gradients are offloaded, micro-batches go through the model together, so that a
+ * unit is fetched once for all of them. Each of the first four makes that take less memory. */
+typedef struct {
+    int room_halvings; /* of the device's room for their activations; the last leaves none */
+    bool swaps;        /* beside a GPU, the rest of those go to the swap and not to the host */
+    int halvings;      /* of the micro-batches that go together */
+    bool rereads;      /* the head's table and the experts are fetched for each use */
+    bool fills_budget; /* that room may be larger than what offloading has freed */
+} LayerMajor;
+
+enum { ROOM_HALVINGS = 4, LAYER_MAJOR_HALVINGS = 5 };
+
 /* What trades memory for time, and never changes a result. */
 typedef struct {
     Placement placement;
     bool recompute;          /* activation checkpointing */
     bool streams_generation; /* offloaded weights are read for each token, not pinned for a rollout
                               */
+    LayerMajor layer_major;
 } MemoryOptions;
 
 /* The largest calls that an engine must serve. */
@@ -68,6 +81,7 @@ typedef struct {
     double temperature; /* of log-probabilities and sampling; 0 is greedy, with log-probs at 1 */
 
     CallSizes calls;
+    int64_t update_tokens;    /* of one call that trains, if that is fewer; otherwise 0 */
     RolloutLimits samples;    /* of a call's neighbours that answer one prompt; zeroed if none do */
     RolloutLimits generation; /* a rank decodes `episodes` together; 0 if it never generates */
     TokenCallback callback;   /* optional, and only if that is 1 */
@@ -111,13 +125,16 @@ typedef struct {
     StoreNeeds store;
     ArenaSizes inference, training; /* the first covers evaluation and generation */
     size_t file_piece_bytes;        /* on the host, to load and to save */
-    /* For the estimates of traffic: a training pass of the longest groups, on all ranks. */
-    int groups_per_pass;
-    uint64_t written_by_pass;
+    uint64_t swapped_activations;
+    int groups_per_pass; /* of the longest, in a micro-batch on each rank */
+    int train_together;  /* micro-batches */
 } EngineNeeds;
 
 EngineNeeds engine_needs(const Engine *engine);
 SharedNeeds engine_shared_needs(EngineNeeds needs);
+/* Of one rank, for a call of so many full micro-batches that trains, or else evaluates. The
+ * update's own is left out. */
+SwapTraffic engine_traffic(const Engine *engine, bool trains, int micro_batches);
 /* Until it is reserved. */
 void engine_set_memory_options(Engine *engine, MemoryOptions memory);
 /* Likewise: changes generation.episodes. */

@@ -26,6 +26,10 @@ struct Engine {
 /* A pass that lacks only its batch and its arrays. */
 Pass engine_pass(const Engine *engine, PassKind kind);
 
+/* Such a pass routes every token of every sequence, the last too, as transformers does. */
+bool engine_balances(const Engine *engine, PassKind kind);
+Packing engine_packing(const Engine *engine, PassKind kind);
+
 static inline World *engine_world(const Engine *engine) {
     return engine->runtime->options.world;
 }
@@ -57,12 +61,13 @@ bool engine_weights_offloaded(const Engine *engine);
 BatchSize engine_largest_batch(const Engine *engine, CallSizes calls);
 /* And one of this rank's part of the engine's own calls. */
 BatchSize engine_largest_part(const Engine *engine);
+/* The most tokens in that part of a call; 0 for any number. */
+int64_t engine_own_tokens(const Engine *engine, PassKind kind);
 
 /* Packs the sequences in `pinned`, and queues the copy to a batch in `device`. Arenas that only
  * count need no sequences. */
 Batch engine_send_batch(const Engine *engine, BatchSize size, Sequences sequences, Packing packing,
                         Arena *pinned, Arena *device);
 
-ArenaSizes engine_pass_needs(const Engine *engine, PassKind kind);
 ArenaSizes engine_generation_needs(const Engine *engine);
 ArenaSizes engine_ema_needs(const Engine *engine);

@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 #include "base/random.h"
-#include "engine/internal.h"
+#include "engine/pass_set.h"
 
 enum { MAX_SKIPPED_IN_A_ROW = 3 };
 
@@ -119,21 +119,14 @@ bool engine_weights_offloaded(const Engine *engine) {
            (tier == TIER_HOST && !engine->runtime->device->shares_host_memory);
 }
 
-/* A table's gradient is written for each chunk of logits, and a tied one once more. */
-static uint64_t repeated_gradient_bytes(const Engine *engine, int tokens) {
-    Table table = engine->model.vocabulary;
-    if (engine->model.head != HEAD_TOKENS || engine->model.lora.only)
-        return 0;
-    size_t chunks = CEIL_DIV(tokens, runtime_logit_rows(engine->runtime, table.rows));
-    return (chunks - !engine->model.config.tied) * table.rows * table.width * sizeof(float);
-}
-
 EngineNeeds engine_needs(const Engine *engine) {
+    PassPlan evaluation = pass_plan(engine, PASS_EVALUATE),
+             training = pass_plan(engine, PASS_TRAIN);
     EngineNeeds needs = {
-        .inference = arena_sizes_join(engine_pass_needs(engine, PASS_EVALUATE),
-                                      engine_generation_needs(engine)),
-        .training =
-            arena_sizes_join(engine_pass_needs(engine, PASS_TRAIN), engine_ema_needs(engine)),
+        .inference = arena_sizes_join(evaluation.arenas, engine_generation_needs(engine)),
+        .training = arena_sizes_join(training.arenas, engine_ema_needs(engine)),
+        .swapped_activations = training.overflow_tier == TIER_SWAP ? training.overflow_bytes : 0,
+        .train_together = training.together,
         .file_piece_bytes = transfer_bytes(&engine->model),
     };
     needs.store = store_needs(engine->store, engine_placement(engine));
@@ -143,15 +136,16 @@ EngineNeeds engine_needs(const Engine *engine) {
     int tokens = engine_largest_part(engine).tokens;
     if (engine->options.training && longest > 0)
         needs.groups_per_pass = tokens / longest * engine_world(engine)->size;
-    needs.written_by_pass = needs.store.swapped_gradient_bytes;
-    if (needs.written_by_pass > 0 && needs.store.placement.stage < 2)
-        needs.written_by_pass += repeated_gradient_bytes(engine, tokens);
+    StagingNeeds *staging = &needs.store.staging;
+    staging->slot_bytes[POOL_ACTIVATIONS] = training.slot_bytes;
+    if (training.slot_bytes > 0)
+        staging->fetches = MAX(staging->fetches, MOST_TOGETHER * engine->model.config.layers);
     return needs;
 }
 
 SharedNeeds engine_shared_needs(EngineNeeds needs) {
     return (SharedNeeds){arena_sizes_join(needs.inference, needs.training), needs.store.staging,
-                         needs.store.exchange};
+                         needs.store.exchange, needs.swapped_activations};
 }
 
 void engine_set_memory_options(Engine *engine, MemoryOptions memory) {

@@ -169,6 +169,7 @@ SharedNeeds shared_needs_join(SharedNeeds a, SharedNeeds b) {
                     .window_bytes = MAX(x.window_bytes, y.window_bytes),
                     .windows = MAX(x.windows, y.windows)},
         .exchange.collective_bytes = MAX(a.exchange.collective_bytes, b.exchange.collective_bytes),
+        .swapped_activations = MAX(a.swapped_activations, b.swapped_activations),
     };
     for (PoolKind pool = 0; pool < POOL_COUNT; pool++) {
         both.staging.slot_bytes[pool] = MAX(x.slot_bytes[pool], y.slot_bytes[pool]);
@@ -182,7 +183,8 @@ SharedNeeds shared_needs_join(SharedNeeds a, SharedNeeds b) {
 static size_t extent_of(SharedNeeds needs) {
     StagingNeeds staging = needs.staging;
     size_t extent = needs.arenas.device + needs.arenas.pinned + staging.depth + staging.fetches +
-                    staging.window_bytes + staging.windows + needs.exchange.collective_bytes;
+                    staging.window_bytes + staging.windows + needs.exchange.collective_bytes +
+                    needs.swapped_activations;
     for (PoolKind pool = 0; pool < POOL_COUNT; pool++)
         extent += staging.slot_bytes[pool] + needs.exchange.slot_bytes[pool];
     return extent;
@@ -198,6 +200,15 @@ static Status allocate_shared(Runtime *runtime) {
     return device->allocate(device, MEMORY_PINNED, needs.arenas.pinned, &runtime->pinned_block);
 }
 
+static Status reserve_swapped_activations(Runtime *runtime) {
+    Region region = {TIER_SWAP, .bytes = runtime->reserved.swapped_activations};
+    if (region.bytes <= runtime->swapped_activations.bytes)
+        return OK;
+    TRY(runtime_reserve_swap(runtime, region.bytes, &region.offset));
+    runtime->swapped_activations = region;
+    return OK;
+}
+
 Status runtime_reserve(Runtime *runtime, SharedNeeds needs) {
     needs = shared_needs_join(needs, runtime->reserved);
     if (runtime->pinned_block && extent_of(needs) == extent_of(runtime->reserved))
@@ -206,6 +217,8 @@ Status runtime_reserve(Runtime *runtime, SharedNeeds needs) {
     release_shared(runtime);
     runtime->reserved = needs;
     Status status = allocate_shared(runtime);
+    if (status == OK)
+        status = reserve_swapped_activations(runtime);
     return AT(status, "activations do not fit");
 }
 

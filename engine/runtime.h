@@ -52,6 +52,7 @@ typedef struct {
     ArenaSizes arenas;
     StagingNeeds staging;
     ExchangeNeeds exchange;
+    uint64_t swapped_activations; /* in bytes */
 } SharedNeeds;
 
 SharedNeeds shared_needs_join(SharedNeeds a, SharedNeeds b);
@@ -78,6 +79,7 @@ typedef struct {
 
     SharedNeeds reserved;
     void *device_block, *pinned_block;
+    Region swapped_activations;
     Event uploaded; /* after the last copy out of the pinned block */
 } Runtime;
 

@@ -87,8 +87,8 @@ BlockBytes block_bytes(const Pass *pass, int layer) {
 static Block block_of(const Unit *unit) {
     const Pass *pass = unit->pass;
     Arena tape = pass_tape(pass, unit->layer), scratch = pass->block_scratch;
-    Block block = carve_block(unit, pass_hidden(pass, unit->layer),
-                              pass_hidden(pass, unit->layer + 1), &tape, &scratch);
+    Buf input = pass->stash ? pass->block_input : pass_hidden(pass, unit->layer);
+    Block block = carve_block(unit, input, pass_hidden(pass, unit->layer + 1), &tape, &scratch);
     block.narrows = is_last(pass, unit->layer) && pass_narrows(pass);
     if (block.narrows) {
         block.feed_forward.unit.rows = pass->batch.size.picks;
@@ -265,7 +265,7 @@ void block_backward(Pass *pass, const Unit *unit) {
     const BlockConfig *config = block.config;
     const Unit *onward = &block.feed_forward.unit;
     const Branch *mixing = &block.mixing, *feeding = &block.feeding;
-    if (pass->recompute && !is_last(pass, unit->layer))
+    if (pass_recomputes(pass, unit->layer))
         run_forward(&block, false);
 
     multiply_by_scalar(&block, pass->d_hidden);

@@ -43,6 +43,11 @@ static void tail_backward(const Pass *pass) {
     const Model *model = pass->model;
     Unit tail = unit_fetch(pass, model->tail, ACCESS_BOTH, pass->batch.size.picks);
     Buf d_out = pass->d_features;
+    if (pass->defers_table)
+        op_copy(pass_stream(pass),
+                (CopyOp){WITHIN_DEVICE, pass->deferred_features.data, features_of(pass).data,
+                         (size_t)pass->batch.size.picks * model->vocabulary.width *
+                             type_size(pass->type)});
     if (model->head == HEAD_SCALAR)
         linear_backward(&tail, &model->score, features_of(pass), buf_f32(pass->derivatives), d_out,
                         false);
@@ -126,6 +131,26 @@ static void end_row_backward(const Pass *pass, Chunk chunk, Buf d_features) {
                                  .out_stride = width});
 }
 
+/* Spends the chunk's logits on their gradient. */
+static void logits_backward(const Pass *pass, Chunk chunk) {
+    op_logprob_backward(pass_stream(pass),
+                        (LogprobBackwardOp){logprob_op(pass, chunk),
+                                            pass->derivatives + chunk.first, pass->d_logits});
+}
+
+static void add_table_gradient(const Pass *pass, Chunk chunk, Piece piece) {
+    int width = pass->model->vocabulary.width;
+    Buf d_table = buf_f32(piece.lease.gradients);
+    pass_matmul(pass, (MatmulOp){MATMUL_TN, piece.rows, width, chunk.rows,
+                                 .a = buf_at(pass->d_logits, piece.first), .b = chunk.features,
+                                 .out = d_table, .addend = d_table, .a_stride = pass->logits.stride,
+                                 .out_stride = width});
+}
+
+static Access table_access(const Pass *pass) {
+    return pass->defers_table ? ACCESS_WEIGHTS : ACCESS_BOTH;
+}
+
 /* From the chunk's logits, which it spends, to its rows of d_features. */
 static void chunk_backward(const Pass *pass, Chunk chunk) {
     Stream *stream = pass_stream(pass);
@@ -133,17 +158,11 @@ static void chunk_backward(const Pass *pass, Chunk chunk) {
     Buf d_features = buf_at(pass->d_features, (size_t)chunk.first * table.width);
     Buf sum = pass->d_features_sum ? buf_f32(pass->d_features_sum) : d_features;
     int stride = pass->logits.stride;
-    op_logprob_backward(stream,
-                        (LogprobBackwardOp){logprob_op(pass, chunk),
-                                            pass->derivatives + chunk.first, pass->d_logits});
-    for (Piece piece = {0}; table_next(pass, table.segment, ACCESS_BOTH, &piece);) {
-        Buf d_logits = buf_at(pass->d_logits, piece.first),
-            d_table = buf_f32(piece.lease.gradients);
-        if (d_table.data)
-            pass_matmul(pass,
-                        (MatmulOp){MATMUL_TN, piece.rows, table.width, chunk.rows, .a = d_logits,
-                                   .b = chunk.features, .out = d_table, .addend = d_table,
-                                   .a_stride = stride, .out_stride = table.width});
+    logits_backward(pass, chunk);
+    for (Piece piece = {0}; table_next(pass, table.segment, table_access(pass), &piece);) {
+        Buf d_logits = buf_at(pass->d_logits, piece.first);
+        if (piece.lease.gradients)
+            add_table_gradient(pass, chunk, piece);
         pass_matmul(pass, (MatmulOp){MATMUL_NN, chunk.rows, table.width, piece.rows, .a = d_logits,
                                      .b = piece.lease.weights, .out = sum,
                                      .addend = piece.first > 0 ? sum : (Buf){0}, .a_stride = stride,
@@ -190,9 +209,29 @@ void head_prefetch(const Pass *pass, bool fused) {
     for (int i = 0; i < chunks; i++) {
         if (fused || i > 0)
             store_prefetch(pass->store, table, ACCESS_WEIGHTS);
-        store_prefetch(pass->store, table, ACCESS_BOTH);
+        store_prefetch(pass->store, table, table_access(pass));
     }
     unit_prefetch(pass, pass->model->tail, ACCESS_BOTH);
+}
+
+/* In the order of the chunks that head_both() or head_backward() has. */
+void head_table_gradient(const Pass *pass, bool fused) {
+    Table table = pass->model->vocabulary;
+    for (int i = 0, chunks = head_chunks(pass); i < chunks; i++) {
+        Chunk chunk = chunk_at(pass, fused ? i : chunks - 1 - i);
+        chunk.features = buf_at(pass->deferred_features, (size_t)chunk.first * table.width);
+        fill_logits(pass, chunk);
+        logits_backward(pass, chunk);
+        for (Piece piece = {0}; table_next(pass, table.segment, ACCESS_GRADIENTS, &piece);)
+            add_table_gradient(pass, chunk, piece);
+    }
+}
+
+void head_table_prefetch(const Pass *pass) {
+    for (int i = 0; i < head_chunks(pass); i++) {
+        store_prefetch(pass->store, pass->model->vocabulary.segment, ACCESS_WEIGHTS);
+        store_prefetch(pass->store, pass->model->vocabulary.segment, ACCESS_GRADIENTS);
+    }
 }
 
 void head_logits(const Pass *pass) {

@@ -228,6 +228,11 @@ static inline const Tensor *model_head(const Model *model) {
     return &model->tensors[model->config.tied ? 0 : model->tensor_count - 1];
 }
 
+static inline bool model_trains_tied_head(const Model *model) {
+    return model->head == HEAD_TOKENS && model->config.tied &&
+           !model->segments[model->vocabulary.segment].frozen;
+}
+
 static inline bool kind_is_factor(TensorKind kind) {
     return kind == TENSOR_DOWN || kind == TENSOR_UP || kind == TENSOR_END_ROW;
 }

@@ -26,16 +26,73 @@ static void take_lent_kv(const Pass *pass, Arena *arena, Buf arrays[MAX_ROTARIES
                                (size_t)2 * b->attention.heads.kv_heads * b->attention.heads.width);
 }
 
+static Buf take_gradient_rows(const Pass *pass, Arena *arena) {
+    const ModelConfig *config = &pass->model->config;
+    BatchSize size = pass->batch.size; /* a shared token may be picked several times */
+    return pass_take_rows(pass, arena, MAX(size.tokens, size.picks),
+                          MAX(config->width, config->embedding_width));
+}
+
+static bool keeps_embedded(const Model *model) {
+    return model->project_in.outputs || model->embedding_norm.width;
+}
+
+/* It takes the gradient of `embedded` to the table, and a sum's norm trades it for d_hidden. */
+static bool d_normed_lasts(const Model *model) {
+    bool lasts = keeps_embedded(model);
+    for (const BlockLayers *b = model->blocks; b < model->blocks + model->config.layers; b++)
+        lasts |= b->mixing.sum.width || b->feeding.sum.width || b->injecting.sum.width;
+    return lasts;
+}
+
+/* What only a backward pass needs beyond the unit that makes it. */
+static void carve_reread(Pass *pass, Arena *arena) {
+    const Model *model = pass->model;
+    size_t picks = pass->batch.size.picks;
+    pass->layer_projected = take_layer_inputs(pass, arena);
+    if (pass->kind == PASS_PREFILL)
+        return;
+    if (pass->kind != PASS_DECODE) {
+        pass->picked_input = pass_take_rows(pass, arena, picks, model->config.width);
+        pass->picked_mixed =
+            pass_take_rows(pass, arena, picks, model->blocks[model->config.layers - 1].out.inputs);
+    }
+    TAKE(arena, pass->outputs, picks);
+    if (model->head == HEAD_TOKENS)
+        TAKE(arena, pass->log_normalizers, picks);
+}
+
+static void carve_training_state(Pass *pass, Arena *arena) {
+    size_t picks = pass->batch.size.picks;
+    carve_reread(pass, arena);
+    TAKE(arena, pass->derivatives, picks);
+    pass->d_hidden = take_gradient_rows(pass, arena);
+    if (d_normed_lasts(pass->model))
+        pass->d_normed = take_gradient_rows(pass, arena);
+    pass->d_layer_inputs = take_layer_inputs(pass, arena);
+    take_lent_kv(pass, arena, pass->d_lent_kv);
+    if (pass->defers_table)
+        pass->deferred_features = pass_take_rows(pass, arena, picks, pass->model->vocabulary.width);
+}
+
+/* The blocks' own inputs read the first again. */
+static int last_hidden(const Pass *pass) {
+    const ModelConfig *config = &pass->model->config;
+    return pass->kind != PASS_TRAIN ? 0
+           : pass->stash            ? config->layer_input_width > 0
+                                    : config->layers;
+}
+
 void pass_carve_state(Pass *pass, Arena *arena) {
     const ModelConfig *config = &pass->model->config;
-    bool training = pass->kind == PASS_TRAIN;
     size_t tokens = pass->batch.size.tokens;
     size_t layer_elements = CEIL_DIV(tokens * config->width, ARENA_ALIGNMENT) * ARENA_ALIGNMENT;
-    pass->hidden_stride = training ? layer_elements : 0;
-    pass->hidden = pass_take_rows(pass, arena, training ? config->layers + 1 : 1, layer_elements);
+    pass->hidden_stride = layer_elements;
+    pass->last_hidden = last_hidden(pass);
+    pass->hidden = pass_take_rows(pass, arena, pass->last_hidden + 1, layer_elements);
     for (int i = 0; i < MAX_ROTARIES; i++)
         TAKE(arena, pass->angles[i], tokens * config->rotaries[i].width);
-    if (pass->model->project_in.outputs || pass->model->embedding_norm.width)
+    if (keeps_embedded(pass->model))
         pass->embedded = pass_take_rows(pass, arena, tokens, config->embedding_width);
     if (pass->balances)
         pass->balance = balance_carve(config, (int)tokens, arena);
@@ -47,10 +104,8 @@ void pass_carve_state(Pass *pass, Arena *arena) {
         pass->end_row = (Buf){arena_take(arena, config->embedding_width, type_size(type)), type};
         TAKE(arena, pass->d_end_row, config->embedding_width);
     }
-}
-
-static Arena take_arena(Arena *arena, size_t bytes) {
-    return (Arena){arena_take(arena, bytes, 1), .size = bytes};
+    if (pass->kind == PASS_TRAIN)
+        carve_training_state(pass, arena);
 }
 
 /* Gives the most scratch that a block needs. */
@@ -59,11 +114,11 @@ static size_t carve_tapes(Pass *pass, Arena *arena) {
     size_t tapes = 0, scratch = 0;
     for (int layer = 0; layer < pass->model->config.layers; layer++) {
         BlockBytes bytes = block_bytes(pass, layer);
-        pass->tape_starts[layer] = keeps_tapes ? tapes : 0;
+        pass->tape_starts[layer] = keeps_tapes && !pass->stash ? tapes : 0;
         tapes = MAX(tapes, size_add(pass->tape_starts[layer], bytes.tape));
         scratch = MAX(scratch, bytes.scratch);
     }
-    pass->tapes = take_arena(arena, tapes);
+    pass->tapes = arena_split(arena, keeps_tapes && pass->stash ? 0 : tapes);
     return scratch;
 }
 
@@ -80,7 +135,7 @@ static void carve_block_scratch(Pass *pass, Arena *arena, size_t bytes) {
     pass->normed = pass_take_rows(pass, arena, tokens, width);
     if (needs_d_result(pass))
         pass->d_result = pass_take_rows(pass, arena, tokens, width);
-    pass->block_scratch = take_arena(arena, bytes);
+    pass->block_scratch = arena_split(arena, bytes);
 }
 
 static void carve_adapters(Pass *pass, Arena *arena) {
@@ -107,12 +162,6 @@ static void carve_head(Pass *pass, Arena *arena) {
     pass->normed_picks = pass_take_rows(pass, arena, picks, config->width);
     if (pass->model->project_out.outputs)
         pass->projected_picks = pass_take_rows(pass, arena, picks, config->embedding_width);
-    if (pass->kind != PASS_DECODE) {
-        pass->picked_input = pass_take_rows(pass, arena, picks, config->width);
-        pass->picked_mixed =
-            pass_take_rows(pass, arena, picks, pass->model->blocks[config->layers - 1].out.inputs);
-    }
-    TAKE(arena, pass->outputs, picks);
 }
 
 static void carve_logits(Pass *pass, Arena *arena) {
@@ -126,7 +175,6 @@ static void carve_logits(Pass *pass, Arena *arena) {
     int stride = (CEIL_DIV(config->vocabulary, ROUND_STRIDE) | 1) * ROUND_STRIDE;
     pass->logits = (Logits){.vocabulary = config->vocabulary, stride, config->logit_cap};
     TAKE(arena, pass->logits.data, size_multiply(rows, stride));
-    TAKE(arena, pass->log_normalizers, picks);
     pass->d_logits = buf_f32(pass->logits.data);
     if (pass->kind == PASS_TRAIN && pass->type != TYPE_F32) {
         pass->d_logits = pass_take_rows(pass, arena, rows, stride);
@@ -137,14 +185,11 @@ static void carve_logits(Pass *pass, Arena *arena) {
 static void carve_gradients(Pass *pass, Arena *arena) {
     const Model *model = pass->model;
     BatchSize size = pass->batch.size;
-    size_t rows = MAX(size.tokens, size.picks); /* a shared token may be picked several times */
+    size_t rows = MAX(size.tokens, size.picks);
     int widest = MAX(model->config.width, model->config.embedding_width);
-    TAKE(arena, pass->derivatives, size.picks);
     pass->d_features = pass_take_rows(pass, arena, size.picks, widest);
-    pass->d_hidden = pass_take_rows(pass, arena, rows, widest);
-    pass->d_normed = pass_take_rows(pass, arena, rows, widest);
-    pass->d_layer_inputs = take_layer_inputs(pass, arena);
-    take_lent_kv(pass, arena, pass->d_lent_kv);
+    if (!d_normed_lasts(model))
+        pass->d_normed = take_gradient_rows(pass, arena);
     TAKE(arena, pass->row_scratch, 2 * rows * (model->layer_norm.width ? model->config.layers : 1));
 }
 
@@ -153,7 +198,8 @@ void pass_carve_scratch(Pass *pass, Arena *arena) {
     if (pass->model->lora.rank > 0 || pass->model->lora.only)
         carve_adapters(pass, arena);
     size_t block_scratch = carve_tapes(pass, arena);
-    pass->layer_projected = take_layer_inputs(pass, arena);
+    if (pass->kind != PASS_TRAIN)
+        carve_reread(pass, arena);
     if (pass->kind != PASS_PREFILL)
         carve_head(pass, arena);
     if (pass->kind == PASS_TRAIN)

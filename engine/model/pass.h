@@ -19,6 +19,8 @@ typedef struct {
     float *states; /* [slots, the model's per_state] */
 } Cache;
 
+typedef struct Stash Stash;
+
 typedef struct {
     /* The caller sets these, and then carves the rest. */
     const Model *model;
@@ -32,6 +34,9 @@ typedef struct {
     float logit_scale;
     Batch batch;         /* on the device */
     Unsharded unsharded; /* of the head's table, which each rank fetches for each of its chunks */
+    const Holds *holds;  /* optional */
+    const Stash *stash;  /* NULL, unless it may train together with others */
+    bool defers_table;   /* see head_table_gradient() */
 
     /* For the two kinds that generate. */
     Cache cache;
@@ -41,9 +46,11 @@ typedef struct {
     int32_t *state_slots; /* see Scan.slots */
 
     /* The residual stream before each block and after the last: [tokens, width] each. Unless
-     * training, all are the same array. */
+     * it trains alone, they are the same array from `last_hidden` on. */
     Buf hidden;
-    size_t hidden_stride;        /* in elements */
+    size_t hidden_stride; /* in elements */
+    int last_hidden;
+    Buf block_input;             /* with a stash, which has `tapes` too, of the block at hand */
     Buf embedded;                /* [tokens, embedding_width] before a projection or a norm */
     float *angles[MAX_ROTARIES]; /* [tokens, the table's width] */
     Buf layer_inputs;            /* [tokens, layers, layer_input_width] */
@@ -61,6 +68,7 @@ typedef struct {
     int chunk_rows;
     float *outputs, *log_normalizers;
     float *derivatives; /* of the loss by each output */
+    Buf deferred_features;
 
     /* The last block's rows at the picks: its input, and what its mixer gives. See block.c. */
     Buf picked_input, picked_mixed;
@@ -86,8 +94,8 @@ typedef struct {
     float *row_scratch; /* for norms */
 } Pass;
 
-/* The state lasts from the embedding to the head. The scratch is used within one stage, unless the
- * pass trains, so Passes that run together may share it. */
+/* The state lasts from one unit to another. Passes that run together take turns at each, so they
+ * share their scratch. */
 void pass_carve_state(Pass *pass, Arena *arena);
 void pass_carve_scratch(Pass *pass, Arena *arena);
 
@@ -106,7 +114,7 @@ BlockBytes block_bytes(const Pass *pass, int layer);
 /* Passes that go through the model together, so that each unit is fetched once for all of them. */
 typedef struct {
     Pass *items;
-    int count; /* 1 when training */
+    int count; /* in training, more than 1 needs a stash */
 } Passes;
 
 static inline Stream *pass_stream(const Pass *pass) {
@@ -122,7 +130,12 @@ static inline void pass_matmul(const Pass *pass, MatmulOp op) {
 }
 
 static inline Buf pass_hidden(const Pass *pass, int layer) {
-    return buf_at(pass->hidden, layer * pass->hidden_stride);
+    return buf_at(pass->hidden, MIN(layer, pass->last_hidden) * pass->hidden_stride);
+}
+
+/* Whether the block's forward pass is redone. A pass that is alone still has its last tape. */
+static inline bool pass_recomputes(const Pass *pass, int layer) {
+    return pass->recompute && (pass->stash || layer < pass->model->config.layers - 1);
 }
 
 /* Whether the residual stream after the last block, and its gradient, have a row for each pick
@@ -170,9 +183,13 @@ Dropout pass_dropout(const Pass *pass, DropoutPlace place, int site);
 /* trunk.c. Starts the store's pass, and has it prefetch all that the trunk and the head will fetch.
  * `fused` says that head_both() will run. */
 void passes_prefetch(Passes passes, bool fused);
-/* From the batch's tokens to the residual stream after the last block, and back from d_hidden. */
+/* From the batch's tokens to the residual stream after the last block. */
 void passes_forward(Passes passes);
-void pass_backward(Pass *pass);
+/* One of Model.trunk: of that, or of the way back from d_hidden. */
+void passes_forward_unit(Passes passes, int unit);
+void passes_backward_unit(Passes passes, int unit, bool fused);
+/* After the head's backward pass of each. */
+void passes_end_head(Passes passes, int index);
 
 /* head.c. Forward fills `outputs`; backward reads `derivatives` and fills d_hidden. Where the
  * derivatives are known beforehand, head_both() does the two with each logit computed once. */
@@ -180,5 +197,10 @@ void head_forward(const Pass *pass);
 void head_backward(const Pass *pass);
 void head_both(const Pass *pass);
 void head_prefetch(const Pass *pass, bool fused);
+/* A tied table's gradient sums each micro-batch's head and then its lookup. Passes that train
+ * together keep that order: all but the first leave the table out of their head's backward pass,
+ * and this computes their logits again for it. */
+void head_table_gradient(const Pass *pass, bool fused);
+void head_table_prefetch(const Pass *pass);
 /* For decoding: fills `logits` for every token. */
 void head_logits(const Pass *pass);

@@ -1,8 +1,10 @@
-/* The walk over a model's list of units: forward, backward, and ahead of both to prefetch.
+/* The walk over a model's list of units: forward, backward, and ahead of both to prefetch. A
+ * fetched unit serves all the passes in turn, so each gradient is summed in their order.
  *
  * They are fetched here, so a new kind of unit needs only its row below and its place in
  * Model.trunk. */
 #include "engine/model/layers.h"
+#include "engine/model/stash.h"
 
 /* A table has the first pair, which is called for each of its pieces. Any other unit has the
  * second.
@@ -49,53 +51,102 @@ static Unit fetch(const Pass *pass, TrunkUnit unit, Access access) {
     return fetched;
 }
 
+/* Whether the head adds to the unit's gradient too. */
+static bool is_heads_table(const Pass *pass, TrunkUnit unit) {
+    return unit.kind == UNIT_TOKENS && model_trains_tied_head(pass->model);
+}
+
+static void prefetch_backward(Passes passes, TrunkUnit unit) {
+    if (!is_heads_table(passes.items, unit)) {
+        prefetch(passes, unit, backward_access(unit));
+        return;
+    }
+    for (const Pass *pass = passes.items; pass < passes.items + passes.count; pass++) {
+        if (pass->defers_table)
+            head_table_prefetch(pass);
+        prefetch(passes, unit, backward_access(unit));
+        store_prefetch_reduction(pass->store);
+    }
+}
+
 void passes_prefetch(Passes passes, bool fused) {
     const Pass *pass = passes.items;
     const Model *model = pass->model;
     store_begin_pass(pass->store, pass->unsharded);
+    if (pass->holds)
+        store_hold(pass->store, pass->holds);
     for (int i = 0; i < model->trunk_count; i++)
         prefetch(passes, model->trunk[i], ACCESS_WEIGHTS);
-    for (int i = 0; i < passes.count && pass->kind != PASS_PREFILL; i++)
+    for (int i = 0; i < passes.count && pass->kind != PASS_PREFILL; i++) {
         head_prefetch(&passes.items[i], fused);
+        if (!model_trains_tied_head(model))
+            store_prefetch_reduction(pass->store);
+    }
     for (int i = model->trunk_count - 1; i >= 0 && pass->kind == PASS_TRAIN; i--)
-        prefetch(passes, model->trunk[i], backward_access(model->trunk[i]));
+        prefetch_backward(passes, model->trunk[i]);
 }
 
-static void forward(Passes passes, TrunkUnit unit) {
-    const Pass *first = passes.items, *end = first + passes.count;
-    if (is_table(unit)) {
-        for (Piece piece = {0}; table_next(first, unit.segment, ACCESS_WEIGHTS, &piece);)
-            for (const Pass *pass = first; pass < end; pass++)
-                kinds[unit.kind].piece_forward(pass, piece);
-        return;
-    }
-    Unit fetched = fetch(first, unit, ACCESS_WEIGHTS);
-    for (const Pass *pass = first; pass < end; pass++) {
+static void run_table(Passes passes, TrunkUnit unit, bool forward) {
+    const Pass *first = passes.items;
+    Access access = forward ? ACCESS_WEIGHTS : backward_access(unit);
+    for (Piece piece = {0}; table_next(first, unit.segment, access, &piece);)
+        for (const Pass *pass = first; pass < first + passes.count; pass++) {
+            if (pass > first)
+                store_renew(pass->store, &piece.lease);
+            (forward ? kinds[unit.kind].piece_forward : kinds[unit.kind].piece_backward)(pass,
+                                                                                         piece);
+        }
+}
+
+static void run_whole(Passes passes, TrunkUnit unit, bool forward) {
+    bool stashed = unit.kind == UNIT_BLOCK && passes.items->stash;
+    Unit fetched = fetch(passes.items, unit, forward ? ACCESS_WEIGHTS : backward_access(unit));
+    for (int i = 0; i < passes.count; i++) {
+        Pass *pass = &passes.items[i];
+        if (i > 0)
+            store_renew(pass->store, &fetched.trained);
+        if (stashed)
+            stash_open(passes, i, unit.layer, forward);
         Unit own = unit_for(&fetched, pass);
-        kinds[unit.kind].forward(&own);
+        if (forward)
+            kinds[unit.kind].forward(&own);
+        else
+            kinds[unit.kind].backward(pass, &own);
+        if (stashed)
+            stash_close(passes, i, unit.layer, forward);
     }
     unit_release(&fetched);
 }
 
-static void backward(Pass *pass, TrunkUnit unit) {
-    if (is_table(unit)) {
-        for (Piece piece = {0}; table_next(pass, unit.segment, backward_access(unit), &piece);)
-            kinds[unit.kind].piece_backward(pass, piece);
-        return;
-    }
-    Unit fetched = fetch(pass, unit, backward_access(unit));
-    kinds[unit.kind].backward(pass, &fetched);
-    unit_release(&fetched);
+void passes_forward_unit(Passes passes, int index) {
+    const Model *model = passes.items->model;
+    TrunkUnit unit = model->trunk[index];
+    (is_table(unit) ? run_table : run_whole)(passes, unit, true);
+    if (passes.items->stash && index == model->trunk_count - 1)
+        stash_prefetch(passes);
 }
 
 void passes_forward(Passes passes) {
-    const Model *model = passes.items->model;
-    for (int i = 0; i < model->trunk_count; i++)
-        forward(passes, model->trunk[i]);
+    for (int i = 0; i < passes.items->model->trunk_count; i++)
+        passes_forward_unit(passes, i);
 }
 
-void pass_backward(Pass *pass) {
-    for (int i = pass->model->trunk_count - 1; i >= 0; i--)
-        backward(pass, pass->model->trunk[i]);
-    store_end_pass(pass->store);
+void passes_end_head(Passes passes, int index) {
+    if (!model_trains_tied_head(passes.items->model))
+        store_reduce_unsharded(passes.items->store, index < passes.count - 1);
+}
+
+void passes_backward_unit(Passes passes, int index, bool fused) {
+    TrunkUnit unit = passes.items->model->trunk[index];
+    if (!is_heads_table(passes.items, unit)) {
+        (is_table(unit) ? run_table : run_whole)(passes, unit, false);
+        return;
+    }
+    for (int i = 0; i < passes.count; i++) {
+        Pass *pass = &passes.items[i];
+        if (pass->defers_table)
+            head_table_gradient(pass, fused);
+        run_table((Passes){pass, 1}, unit, false);
+        store_reduce_unsharded(pass->store, i < passes.count - 1);
+    }
 }

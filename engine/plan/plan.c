@@ -38,8 +38,9 @@ static Plan measure(const PlanInput *input) {
         file_piece = MAX(file_piece, needs.file_piece_bytes);
         uint64_t passes =
             needs.groups_per_pass ? CEIL_DIV(input->groups_per_update, needs.groups_per_pass) : 0;
+        SwapTraffic traffic = engine_traffic(member->engine, true, (int)passes);
         plan.written_per_step +=
-            input->updates_per_step * (passes * needs.written_by_pass + store.written_by_update);
+            input->updates_per_step * (traffic.written + store.written_by_update);
         plan.sent_per_step +=
             input->updates_per_step * (passes * store.sent_by_pass + store.sent_by_update);
     }
@@ -47,6 +48,7 @@ static Plan measure(const PlanInput *input) {
     ArenaSizes staging = staging_size(runtime->device, plan.shared.staging);
     ArenaSizes exchange = runtime_exchange_size(runtime, plan.shared.exchange);
     staging = (ArenaSizes){staging.device + exchange.device, staging.pinned + exchange.pinned};
+    add(&lasting[TIER_SWAP], plan.shared.swapped_activations);
     if (lasting[TIER_SWAP] > 0)
         staging.pinned += swap_host_bytes(runtime->options.aio);
     plan.staging = staging.device + staging.pinned;
@@ -105,11 +107,14 @@ typedef struct {
     enum {
         SHARD_GRADIENTS,
         SHARD_WEIGHTS,
+        OFFLOAD_ACTIVATIONS,
         RECOMPUTE,
         OFFLOAD_WEIGHTS,
         OFFLOAD_OPTIMIZER,
         OFFLOAD_GRADIENTS,
         SHALLOWER,
+        FEWER_TOGETHER,
+        REREAD,
         HALVE_MICRO_BATCH,
         HALVE_LANES,
         STREAM_GENERATION
@@ -123,7 +128,8 @@ enum {
     MOST_HALVINGS = 5,
     MOST_LANE_HALVINGS = 12,
     MOVES_PER_TIER =
-        (7 + MOST_LANE_HALVINGS) * MAX_PLANNED_ENGINES + DEEPEST_STAGING + MOST_HALVINGS
+        (9 + MOST_LANE_HALVINGS + ROOM_HALVINGS + LAYER_MAJOR_HALVINGS) * MAX_PLANNED_ENGINES +
+        DEEPEST_STAGING + MOST_HALVINGS
 };
 
 /* With this many lanes, a CPU spends a token on arithmetic and not on reading the weights. Waves of
@@ -158,6 +164,14 @@ static int cheap_lane_halvings(const Search *search, int member) {
                : 0;
 }
 
+/* Each halves the device's room for them. Beside a GPU, one takes them from the host to the swap.
+ */
+static int activation_moves(const PlanInput *input, int member, Tier tier, bool may_offload) {
+    if (!is_trained(&input->members[member]))
+        return 0;
+    return home_of(input->runtime, TIER_DEVICE) == tier ? ROOM_HALVINGS : may_offload;
+}
+
 /* With `overrule`, also the moves that flags forbid. */
 static void list_moves(Search *search, Tier tier, bool overrule) {
     const PlanInput *input = search->input;
@@ -176,6 +190,9 @@ static void list_moves(Search *search, Tier tier, bool overrule) {
         if (is_trained(&members[i]) && (overrule || !members[i].stage_fixed))
             *move++ = (Move){SHARD_WEIGHTS, tier, .member = i};
     for (int i = input->count - 1; i >= 0; i--)
+        for (int left = activation_moves(input, i, tier, may_offload); left > 0; left--)
+            *move++ = (Move){OFFLOAD_ACTIVATIONS, tier, .member = i};
+    for (int i = input->count - 1; i >= 0; i--)
         if (is_trained(&members[i]))
             *move++ = (Move){RECOMPUTE, tier, .member = i};
     for (int i = input->count - 1; i >= 0 && may_offload; i--)
@@ -192,6 +209,11 @@ static void list_moves(Search *search, Tier tier, bool overrule) {
             *move++ = (Move){OFFLOAD_WEIGHTS, tier, .member = i};
     for (int depth = search->given_options.staging_depth; depth > 1; depth--)
         *move++ = (Move){SHALLOWER, .relieves = tier};
+    for (int halving = 0; halving < LAYER_MAJOR_HALVINGS; halving++)
+        for (int i = input->count - 1; i >= 0; i--)
+            *move++ = (Move){FEWER_TOGETHER, tier, .member = i};
+    for (int i = input->count - 1; i >= 0; i--)
+        *move++ = (Move){REREAD, tier, .member = i};
     for (int i = 0; i < MOST_HALVINGS && (overrule || !input->micro_batch_fixed); i++)
         *move++ = (Move){HALVE_MICRO_BATCH, .relieves = tier};
     for (int i = 0; i < input->count; i++)
@@ -228,6 +250,18 @@ static uint64_t apply(const Search *search, Tier tier) {
             break;
         case SHARD_WEIGHTS:
             placement->stage = 3;
+            break;
+        case OFFLOAD_ACTIVATIONS:
+            if (move->relieves == home_of(input->runtime, TIER_DEVICE))
+                memory->layer_major.room_halvings++;
+            else
+                memory->layer_major.swaps = true;
+            break;
+        case FEWER_TOGETHER:
+            memory->layer_major.halvings++;
+            break;
+        case REREAD:
+            memory->layer_major.rereads = true;
             break;
         case RECOMPUTE:
             memory->recompute = true;

@@ -16,7 +16,8 @@ void plan_print_models(const PlanInput *input, const Plan *plan, Printer *print)
     for (int i = 0; i < input->count; i++) {
         const Engine *engine = input->members[i].engine;
         const EngineOptions *options = engine_options(engine);
-        StoreNeeds store = engine_needs(engine).store;
+        EngineNeeds needs = engine_needs(engine);
+        StoreNeeds store = needs.store;
         char optimizer[64] = "";
         if (options->training)
             snprintf(optimizer, sizeof optimizer, " %10s %s%s",
@@ -37,7 +38,10 @@ void plan_print_models(const PlanInput *input, const Plan *plan, Printer *print)
         if (store.placement.optimizer != TIER_DEVICE && !runtime->device->shares_host_memory)
             print(store.placement.gradients_stay
                       ? "  its gradients are summed on the device, and leave it once an update"
-                      : "  its gradients do not fit the device, and leave it in each micro-batch");
+                      : "  its gradients do not fit the device, and leave it layer by layer");
+        if (needs.train_together > 1)
+            print("  up to %d full micro-batches train together%s", needs.train_together,
+                  needs.swapped_activations > 0 ? ", with activations in the swap" : "");
         if (options->generation.episodes > 0)
             print("  its KV cache takes %s, for waves of %d answers",
                   size_text(decoder_cache_bytes(engine)).text, options->generation.episodes);

@@ -13,13 +13,12 @@ static size_t shard_bytes(const Store *store, const StoredPiece *piece) {
     return piece->shard * type_size(store->type);
 }
 
-CollectiveId start_gather(Store *store, const StoredPiece *piece, void *whole) {
-    Fetch fetch = fetch_of(store, piece, VIEW_WEIGHTS);
-    void *own = borrow(store, fetch);
+CollectiveId start_gather(Store *store, StoredPiece *piece, void *whole) {
+    void *own = borrow_piece(store, piece, VIEW_WEIGHTS);
     Buf to = buf_at((Buf){whole, store->type}, own_offset(store, piece));
     op_copy(compute_stream(store),
             (CopyOp){WITHIN_DEVICE, to.data, own, shard_bytes(store, piece)});
-    give_back(store, fetch, false);
+    return_piece(store, piece, VIEW_WEIGHTS, own);
     return comm_all_gather(comm_of(store), whole, shard_bytes(store, piece));
 }
 
@@ -34,7 +33,7 @@ void *lend_gathered(Store *store, int piece) {
     assert(turn < collectives->queued && collectives->gathers[turn] == piece);
     for (; collectives->started < MIN(collectives->queued, turn + EXCHANGE_SLOTS);
          collectives->started++) {
-        const StoredPiece *next = &store->pieces[collectives->gathers[collectives->started]];
+        StoredPiece *next = &store->pieces[collectives->gathers[collectives->started]];
         void *whole = next_slot(store, next, VIEW_WEIGHTS);
         collectives->gathering[collectives->started % EXCHANGE_SLOTS] =
             (Gather){whole, start_gather(store, next, whole)};
@@ -52,23 +51,27 @@ float *lend_zeros(Store *store, int piece) {
 }
 
 /* Starts on this piece, if `whole` is not NULL, and adds the sum of the one before to its shard. */
-void reduce_gradient(Store *store, int index, float *whole) {
+void reduce_gradient(Store *store, int index, float *whole, bool renewed) {
     PassCollectives *collectives = &store->collectives;
     CollectiveId id =
         whole ? comm_reduce_scatter(comm_of(store), whole, store->pieces[index].shard) : 0;
     if (collectives->reducing.whole) {
         StoredPiece *piece = &store->pieces[collectives->reducing.piece];
-        float *own = borrow(store, fetch_of(store, piece, VIEW_GRADIENTS));
+        float *own = collectives->renewed_shard ? collectives->renewed_shard
+                                                : borrow_piece(store, piece, VIEW_GRADIENTS);
         comm_await(comm_of(store), collectives->reducing.id);
         op_blend(compute_stream(store),
                  (BlendOp){piece->shard,
                            buf_f32(collectives->reducing.whole + own_offset(store, piece)),
                            buf_f32(own), .take = 1, .keep = 1});
-        give_back_gradient(store, piece, own);
+        collectives->renewed_shard = collectives->reducing.renewed ? own : NULL;
+        if (!collectives->reducing.renewed)
+            return_piece(store, piece, VIEW_GRADIENTS, own);
     }
     collectives->reducing.piece = index;
     collectives->reducing.whole = whole;
     collectives->reducing.id = id;
+    collectives->reducing.renewed = renewed;
 }
 
 static void prefetch_trained(Store *store, StoreView view) {

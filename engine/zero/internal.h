@@ -12,8 +12,19 @@ typedef struct {
     size_t start;         /* the shards of the pieces before it */
     size_t trained_start; /* of those that are trained */
     bool trained;
-    bool blank; /* its offloaded gradient is zero, whatever its home holds */
+    bool blank;             /* its offloaded gradient is zero, whatever its home holds */
+    void *held[HELD_VIEWS]; /* see hold.c */
+    bool listed[HELD_VIEWS];
 } StoredPiece;
+
+typedef struct {
+    int first, end;
+} PieceRun;
+
+typedef struct {
+    Arena room;
+    PieceRun run, listed;
+} Hold;
 
 /* Elements of one piece. */
 typedef struct {
@@ -35,7 +46,7 @@ typedef struct {
     size_t opened, done;
 } Sweep;
 
-enum { GATHERS_PER_PIECE = 34 }; /* in one pass; the tail is fetched for each micro-batch */
+enum { GATHERS_PER_PIECE = 66 }; /* in one pass; the tail is fetched twice for each micro-batch */
 
 typedef struct {
     void *whole;
@@ -53,7 +64,9 @@ typedef struct {
         int piece;
         float *whole; /* NULL if there is none */
         CollectiveId id;
-    } reducing; /* the one whose sum is yet to be added to its shard */
+        bool renewed;     /* so more sums of this piece follow */
+    } reducing;           /* the one whose sum is yet to be added to its shard */
+    float *renewed_shard; /* stays borrowed until the last of them */
 
     Unsharded unsharded;
 } PassCollectives;
@@ -61,6 +74,7 @@ typedef struct {
 struct Store {
     Runtime *runtime;
     const Segment *segments;
+    int segment_count;
     int *first_piece; /* [segments + 1] */
     StoredPiece *pieces;
     int piece_count;
@@ -85,6 +99,8 @@ struct Store {
     Sweep sweep;
     bool weights_unshared; /* this rank has updated its shard of them, and the others lack that */
     PassCollectives collectives;
+    Hold holds[HOLD_KINDS][HELD_VIEWS];
+    int held_table;
 };
 
 static inline StoredPiece *next_trained(const Store *store, StoredPiece *piece) {
@@ -171,12 +187,22 @@ void give_back(const Store *store, Fetch fetch, bool changed);
 /* For a borrowed gradient that has been added to. */
 void give_back_gradient(Store *store, StoredPiece *piece, const float *held);
 
+/* layout.c: what the weights or the gradients would hold of a piece, unless that is on the device.
+ */
+size_t offloaded_bytes(const Store *store, Placement placement, const StoredPiece *piece,
+                       StoreView view);
+
+/* hold.c: as the above, for a pass, which may hold the piece. */
+void list_piece(Store *store, StoredPiece *piece, StoreView view);
+void *borrow_piece(Store *store, StoredPiece *piece, StoreView view);
+void return_piece(Store *store, StoredPiece *piece, StoreView view, const void *borrowed);
+
 /* collectives.c: leases of sharded views. */
 void *lend_gathered(Store *store, int piece);
 float *lend_zeros(Store *store, int piece);
-void reduce_gradient(Store *store, int piece, float *whole);
+void reduce_gradient(Store *store, int piece, float *whole, bool renewed);
 /* Starts gathering a piece's weights into `whole`. */
-CollectiveId start_gather(Store *store, const StoredPiece *piece, void *whole);
+CollectiveId start_gather(Store *store, StoredPiece *piece, void *whole);
 /* For views that are not sharded, in an update. */
 void reduce_whole_gradients(Store *store);
 void share_weights(Store *store);

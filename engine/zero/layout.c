@@ -26,7 +26,7 @@ Status store_create(Runtime *runtime, const Segment *segments, int count, DataTy
     Store *store;
     TRY(ALLOC(store, 1));
     *created = store;
-    *store = (Store){runtime, segments, .type = type, .trained = trained};
+    *store = (Store){runtime, segments, count, .type = type, .trained = trained};
     TRY(ALLOC(store->first_piece, count + 1));
     size_t capacity = 0;
     for (int i = 0; i < count; store->first_piece[++i] = store->piece_count) {
@@ -98,6 +98,20 @@ static size_t held_bytes(const Store *store, Placement placement, StoreView view
     return size_multiply(shard, shards * type_size(view_type(store, view)));
 }
 
+static Tier view_tier(Placement placement, StoreView view) {
+    if (view == VIEW_WEIGHTS)
+        return placement.weights;
+    return view == VIEW_GRADIENTS && placement.gradients_stay ? TIER_DEVICE : placement.optimizer;
+}
+
+size_t offloaded_bytes(const Store *store, Placement placement, const StoredPiece *piece,
+                       StoreView view) {
+    placement = in_effect(store, placement);
+    if (view_tier(placement, view) == TIER_DEVICE || (view != VIEW_WEIGHTS && !piece->trained))
+        return 0;
+    return held_bytes(store, placement, view, piece->shard);
+}
+
 /* Sets each view's tier, size and offset within its tier, and gives each tier's total. */
 static void lay_out(const Store *store, Placement placement, Region *views, size_t *totals) {
     for (StoreView view = 0; view < (store->trained ? VIEW_COUNT : VIEW_MASTERS); view++) {
@@ -105,9 +119,7 @@ static void lay_out(const Store *store, Placement placement, Region *views, size
             views[view] = views[VIEW_WEIGHTS];
             continue;
         }
-        Tier tier = view == VIEW_WEIGHTS ? placement.weights : placement.optimizer;
-        if (view == VIEW_GRADIENTS && placement.gradients_stay)
-            tier = TIER_DEVICE;
+        Tier tier = view_tier(placement, view);
         size_t bytes = held_bytes(store, placement, view,
                                   view == VIEW_WEIGHTS ? store->elements : store->trained_elements);
         if (view != VIEW_WEIGHTS && tier != TIER_SWAP)
@@ -224,7 +236,7 @@ StoreNeeds store_needs(const Store *store, Placement placement) {
                        size_add(totals[TIER_HOST], extra_bytes(store, TIER_HOST)),
                        totals[TIER_SWAP]},
         .staging = staging_needs(store, placement, views),
-        .swapped_gradient_bytes = swapped_gradients,
+        .offloaded_gradient_bytes = gradients.tier == TIER_DEVICE ? 0 : gradients.bytes,
         .written_by_update = totals[TIER_SWAP] - swapped_gradients - swapped_frozen,
     };
     add_exchange_needs(store, &needs);

@@ -9,7 +9,7 @@ Fetch fetch_of(const Store *store, const StoredPiece *piece, StoreView view) {
     if (store->sharded[view])
         held = (Range){own_offset(store, piece), piece->shard};
     return (Fetch){locate(store, view, piece, held), view == VIEW_GRADIENTS ? &piece->blank : NULL,
-                   pool_of(store, piece, view)};
+                   .pool = pool_of(store, piece, view)};
 }
 
 void prefetch(const Store *store, Fetch fetch) {
@@ -55,9 +55,9 @@ static void *unsharded_piece(const Store *store, const StoredPiece *piece, Store
     return buf_at(memory, before * store_world(store)->size).data;
 }
 
-static void prefetch_segment(const Store *store, int segment, StoreView view) {
+static void prefetch_segment(Store *store, int segment, StoreView view) {
     for (int i = store->first_piece[segment]; i < store->first_piece[segment + 1]; i++)
-        prefetch(store, fetch_of(store, &store->pieces[i], view));
+        list_piece(store, &store->pieces[i], view);
 }
 
 Unsharded store_carve_unsharded(const Store *store, Placement placement, int segment, Access access,
@@ -75,6 +75,15 @@ Unsharded store_carve_unsharded(const Store *store, Placement placement, int seg
     return unsharded;
 }
 
+static void clear_unsharded(Store *store) {
+    Unsharded unsharded = store->collectives.unsharded;
+    for (int i = store->first_piece[unsharded.segment];
+         unsharded.gradients && i < store->first_piece[unsharded.segment + 1]; i++)
+        op_zero(compute_stream(store),
+                (ZeroOp){unsharded_piece(store, &store->pieces[i], VIEW_GRADIENTS),
+                         store_world(store)->size * store->pieces[i].shard * sizeof(float)});
+}
+
 void store_begin_pass(Store *store, Unsharded unsharded) {
     store_settle(store);
     staging_cancel_prefetch(store->runtime->staging);
@@ -84,27 +93,22 @@ void store_begin_pass(Store *store, Unsharded unsharded) {
         store_begin_pass(store->lender, unsharded);
         return;
     }
-    if (unsharded.weights)
-        prefetch_segment(store, unsharded.segment, VIEW_WEIGHTS);
+    clear_unsharded(store);
+    if (!unsharded.weights)
+        return;
+    prefetch_segment(store, unsharded.segment, VIEW_WEIGHTS);
     for (int i = store->first_piece[unsharded.segment];
-         i < store->first_piece[unsharded.segment + 1]; i++) {
-        const StoredPiece *piece = &store->pieces[i];
-        if (unsharded.weights)
-            start_gather(store, piece, unsharded_piece(store, piece, VIEW_WEIGHTS));
-        if (unsharded.gradients)
-            op_zero(compute_stream(store),
-                    (ZeroOp){unsharded_piece(store, piece, VIEW_GRADIENTS),
-                             store_world(store)->size * piece->shard * sizeof(float)});
-    }
-    if (unsharded.weights)
-        comm_await_all(store->runtime->exchange.comm);
+         i < store->first_piece[unsharded.segment + 1]; i++)
+        start_gather(store, &store->pieces[i],
+                     unsharded_piece(store, &store->pieces[i], VIEW_WEIGHTS));
+    comm_await_all(store->runtime->exchange.comm);
 }
 
 static void list_fetch(Store *store, int index, StoreView view) {
     PassCollectives *collectives = &store->collectives;
     if (unsharded_piece(store, &store->pieces[index], view))
         return;
-    prefetch(store, fetch_of(store, &store->pieces[index], view));
+    list_piece(store, &store->pieces[index], view);
     if (view == VIEW_WEIGHTS && store->sharded[view]) {
         assert(collectives->queued < GATHERS_PER_PIECE * store->piece_count);
         collectives->gathers[collectives->queued++] = index;
@@ -127,12 +131,12 @@ void store_prefetch(Store *store, int segment, Access access) {
 }
 
 static void *lend(Store *store, int index, StoreView view) {
-    const StoredPiece *piece = &store->pieces[index];
+    StoredPiece *piece = &store->pieces[index];
     void *whole = unsharded_piece(store, piece, view);
     if (whole)
         return whole;
     if (!store->sharded[view])
-        return borrow(store, fetch_of(store, piece, view));
+        return borrow_piece(store, piece, view);
     return view == VIEW_WEIGHTS ? lend_gathered(store, index) : lend_zeros(store, index);
 }
 
@@ -150,17 +154,25 @@ Lease store_fetch(Store *store, int segment, int piece, Access access) {
     return lease;
 }
 
+void store_renew(Store *store, Lease *lease) {
+    if (!lease->gradients || !store->sharded[VIEW_GRADIENTS])
+        return;
+    assert(!unsharded_piece(store, &store->pieces[lease->piece], VIEW_GRADIENTS));
+    reduce_gradient(store, lease->piece, lease->gradients, true);
+    lease->gradients = lend_zeros(store, lease->piece);
+}
+
 void store_release(Store *store, Lease lease) {
     store = is_borrowed(store, lease.extent.segment) ? store->lender : store;
     StoredPiece *piece = &store->pieces[lease.piece];
     if (lease.weights.data && !store->sharded[VIEW_WEIGHTS])
-        give_back(store, fetch_of(store, piece, VIEW_WEIGHTS), false);
+        return_piece(store, piece, VIEW_WEIGHTS, lease.weights.data);
     if (!lease.gradients || unsharded_piece(store, piece, VIEW_GRADIENTS))
         return;
     if (store->sharded[VIEW_GRADIENTS])
-        reduce_gradient(store, lease.piece, lease.gradients);
+        reduce_gradient(store, lease.piece, lease.gradients, false);
     else
-        give_back_gradient(store, piece, lease.gradients);
+        return_piece(store, piece, VIEW_GRADIENTS, lease.gradients);
 }
 
 bool store_shards(const Store *store, StoreView view) {
@@ -184,15 +196,30 @@ Buf store_resident_weights(const Store *store, int segment) {
     return (Buf){resident(fetch_of(store, piece, VIEW_WEIGHTS).region), store->type};
 }
 
-void store_end_pass(Store *store) {
+void store_prefetch_reduction(Store *store) {
+    if (store->collectives.unsharded.gradients)
+        prefetch_segment(store, store->collectives.unsharded.segment, VIEW_GRADIENTS);
+}
+
+void store_reduce_unsharded(Store *store, bool another) {
     Unsharded unsharded = store->collectives.unsharded;
-    if (unsharded.gradients) {
-        prefetch_segment(store, unsharded.segment, VIEW_GRADIENTS);
-        for (int i = store->first_piece[unsharded.segment];
-             i < store->first_piece[unsharded.segment + 1]; i++)
-            reduce_gradient(store, i, unsharded_piece(store, &store->pieces[i], VIEW_GRADIENTS));
+    if (!unsharded.gradients)
+        return;
+    for (int i = store->first_piece[unsharded.segment];
+         i < store->first_piece[unsharded.segment + 1]; i++)
+        reduce_gradient(store, i, unsharded_piece(store, &store->pieces[i], VIEW_GRADIENTS), false);
+    if (another) {
+        reduce_gradient(store, 0, NULL, false);
+        clear_unsharded(store);
     }
-    reduce_gradient(store, 0, NULL);
+}
+
+void store_end_pass(Store *store) {
+    reduce_gradient(store, 0, NULL, false);
+    store_hold(store, &(Holds){0});
+    const PassCollectives *gathers = &(store->lender ? store->lender : store)->collectives;
+    if (gathers->started > gathers->fetched)
+        comm_await_all(store->runtime->exchange.comm);
 }
 
 void store_serve_gathers(Store *store) {
@@ -221,7 +248,7 @@ void store_pin(Store *store, void *memory) {
     store_begin_pass(store, (Unsharded){0});
     for (const StoredPiece *piece = store->pieces; piece < end; piece++)
         prefetch(store, fetch_of(store, piece, VIEW_WEIGHTS));
-    for (const StoredPiece *piece = store->pieces; piece < end; piece++) {
+    for (StoredPiece *piece = store->pieces; piece < end; piece++) {
         Fetch fetch = fetch_of(store, piece, VIEW_WEIGHTS);
         void *to = buf_at((Buf){memory, store->type}, piece->start * store_world(store)->size).data;
         if (sharded) {

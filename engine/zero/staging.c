@@ -11,7 +11,7 @@ typedef struct {
     char *host;
     char *device; /* `host` itself, if the device shares the host's memory */
     Region holds; /* of no bytes when empty */
-    enum { ZEROS_DUE, UPLOAD_DUE, SENT } state;
+    enum { NOTHING_DUE, ZEROS_DUE, UPLOAD_DUE, SENT } state;
     bool write_due; /* to the swap, once it is downloaded */
 
     /* The last of each thing that can happen to it. */
@@ -180,7 +180,7 @@ static void write_behind(Staging *staging, SlotPool *pool) {
 }
 
 static bool needs_reading(Fetch fetch) {
-    return fetch.region.tier == TIER_SWAP && !(fetch.blank && *fetch.blank);
+    return fetch.region.tier == TIER_SWAP && !fetch.overwritten && !(fetch.blank && *fetch.blank);
 }
 
 static bool assigns_at_once(const Staging *staging, const Slot *slot, Fetch fetch) {
@@ -192,7 +192,9 @@ static void assign(Staging *staging, Slot *slot, Fetch fetch) {
     start_write(staging, slot);
     await_swap(staging, slot->ticket);
     slot->holds = fetch.region;
-    slot->state = fetch.blank && *fetch.blank ? ZEROS_DUE : UPLOAD_DUE;
+    slot->state = fetch.overwritten             ? NOTHING_DUE
+                  : fetch.blank && *fetch.blank ? ZEROS_DUE
+                                                : UPLOAD_DUE;
     slot->wanted = true;
     if (needs_reading(fetch)) {
         defer_failure(stream_wait(staging->streams.up, slot->uploaded));
@@ -213,7 +215,7 @@ static void send(Staging *staging, const SlotPool *pool, Slot *slot) {
             stream_follow(up, staging->streams.down, other->downloaded);
     if (slot->state == ZEROS_DUE)
         op_zero(up, (ZeroOp){slot->device, padded(slot->holds.bytes)});
-    else if (host_side(slot) != slot->device)
+    else if (slot->state == UPLOAD_DUE && host_side(slot) != slot->device)
         stream_upload(up, slot->device, host_side(slot), slot->holds.bytes);
     slot->uploaded = stream_mark(up);
     slot->state = SENT;
@@ -284,10 +286,11 @@ void *staging_borrow(Staging *staging, Fetch fetch) {
         assert(slot);
         assign(staging, slot, fetch);
     }
-    if (pool->next < pool->end && holder(pool, coming(staging, pool, 0).region) == slot)
-        pool->next++;
-    else
-        staging->misses++;
+    bool listed = pool->next < pool->end && holder(pool, coming(staging, pool, 0).region) == slot;
+    if (!fetch.overwritten) {
+        pool->next += listed;
+        staging->misses += !listed;
+    }
     pool->lent = slot;
     slot->last_used = ++staging->borrows;
 
@@ -318,6 +321,16 @@ void staging_return(Staging *staging, PoolKind kind, bool changed) {
     slot->destination = slot->holds;
     slot->write_due = slot->holds.tier == TIER_SWAP;
     write_behind(staging, pool);
+}
+
+void staging_discard(Staging *staging, PoolKind kind) {
+    SlotPool *pool = &staging->pools[kind];
+    pool->next = pool->end;
+    for (Slot *slot = pool->slots; slot < pool->slots + pool->count; slot++) {
+        stream_follow(staging->streams.compute, staging->streams.down, slot->downloaded);
+        slot->holds = (Region){0};
+        slot->write_due = false;
+    }
 }
 
 void staging_finish(Staging *staging) {

@@ -30,6 +30,7 @@ typedef enum {
     POOL_GRADIENTS,
     POOL_EXPERT_WEIGHTS,
     POOL_EXPERT_GRADIENTS,
+    POOL_ACTIVATIONS, /* see model/stash.h */
     POOL_COUNT,
 } PoolKind;
 
@@ -53,6 +54,11 @@ typedef struct {
 
 static inline ArenaSizes arena_sizes_join(ArenaSizes a, ArenaSizes b) {
     return (ArenaSizes){MAX(a.device, b.device), MAX(a.pinned, b.pinned)};
+}
+
+/* So many bytes, as an arena of their own. */
+static inline Arena arena_split(Arena *arena, size_t bytes) {
+    return (Arena){arena_take(arena, bytes, 1), .size = bytes};
 }
 
 /* Copies have streams of their own, so that they overlap the computation and each other. On a
@@ -79,6 +85,7 @@ typedef struct {
     Region region;
     const bool *blank;
     PoolKind pool;
+    bool overwritten; /* wholly, so it is neither read nor listed */
 } Fetch;
 
 /* Prefetching is only a hint: any other fetch waits for its read, and counts as a miss. */
@@ -89,6 +96,9 @@ uint64_t staging_prefetch_misses(const Staging *staging);
 /* Gives device memory, for the compute stream. Each pool lends one slot at a time. */
 void *staging_borrow(Staging *staging, Fetch fetch);
 void staging_return(Staging *staging, PoolKind kind, bool changed);
+/* For a pool whose regions will not be read again: empties its slots, and has the compute stream
+ * wait for their downloads. */
+void staging_discard(Staging *staging, PoolKind kind);
 /* Waits for all streams, and starts the writes that are due. Regions may then be read another way.
  */
 void staging_finish(Staging *staging);

@@ -77,7 +77,7 @@ typedef struct {
     StagingNeeds staging;
     ExchangeNeeds exchange;
     uint64_t sent_by_pass, sent_by_update; /* to other ranks, in training; a table counts once */
-    uint64_t swapped_gradient_bytes;
+    uint64_t offloaded_gradient_bytes;
     uint64_t written_by_update; /* to the swap */
 } StoreNeeds;
 
@@ -96,13 +96,37 @@ typedef struct {
 Unsharded store_carve_unsharded(const Store *store, Placement placement, int segment, Access access,
                                 Arena *arena);
 
+/* Likewise, room for offloaded pieces that a pass fetches many times, so that they cross once each
+ * way: the head's table, and one mixture's experts at a time. Zeroed, there is none. */
+typedef enum { HOLD_TABLE, HOLD_EXPERTS, HOLD_KINDS } HoldKind;
+enum { HELD_VIEWS = 2 }; /* the weights and the gradients */
+
+typedef struct {
+    int table;
+    Arena rooms[HOLD_KINDS][HELD_VIEWS];
+} Holds;
+
+typedef struct {
+    bool table, experts;
+    int table_segment;
+    Access access;
+} HoldRequest;
+
+Holds store_carve_holds(const Store *store, Placement placement, HoldRequest request, Arena *arena);
+
 /* A pass lists its fetches beforehand, each for all the pieces of a segment, to prefetch them.
  * Sharded weights must then be fetched in just that order. */
 void store_begin_pass(Store *store, Unsharded unsharded);
+/* Right after that, if at all. It first empties the holds that the store has. */
+void store_hold(Store *store, const Holds *holds);
 void store_prefetch(Store *store, int segment, Access access);
 /* For fetches that take turns with another store's. */
 void store_prefetch_piece(Store *store, int segment, int piece, Access access);
-/* For a pass that has added to gradients. */
+/* Ranks sum each micro-batch's gradient by itself. This does so for the Unsharded segment, and if
+ * `another` follows, clears it. The first lists it. */
+void store_prefetch_reduction(Store *store);
+void store_reduce_unsharded(Store *store, bool another);
+/* For a pass that has added to gradients or has holds, even if it is abandoned. */
 void store_end_pass(Store *store);
 /* For a rank with nothing to compute: serves the others' fetches of the listed weights. */
 void store_serve_gathers(Store *store);
@@ -111,6 +135,8 @@ int store_pieces(const Store *store, int segment);
 size_t store_largest_piece(const Store *store); /* in elements */
 /* One lease of weights at a time, and one of gradients; and as many again of experts. */
 Lease store_fetch(Store *store, int segment, int piece, Access access);
+/* Between two micro-batches that use the same lease. It may move lease->gradients. */
+void store_renew(Store *store, Lease *lease);
 void store_release(Store *store, Lease lease);
 
 /* Whether the ranks hold the view in shards. Otherwise each may fetch experts of its own choice,

@@ -34,6 +34,8 @@ static EngineOptions engine_for(const PpoTrainer *trainer, const ModelFolder *so
                                 (int64_t)longest * trainer->rollout.limits.episodes};
     options.samples = trainer->rollout.limits;
     options.samples.episodes = trainer->ppo.options.samples;
+    options.update_tokens =
+        (int64_t)longest * MIN(trainer->ppo.update_rows, trainer->rollout.limits.episodes);
     return options;
 }
 

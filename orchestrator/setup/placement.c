@@ -22,7 +22,10 @@ static int weights_asked(const Runtime *runtime, Role role, bool trained) {
                       role.offloaded && (!trained || role.model->zero_stage == 3));
 }
 
-static PlannedEngine place(const Runtime *runtime, Role role) {
+static PlannedEngine place(const Run *run, Role role) {
+    const Runtime *runtime = run->runtime;
+    const HardwareOptions *hardware = &run->options->hardware;
+    uint64_t budget = run->gpu ? hardware->gpu_memory_budget : hardware->memory_budget;
     const ModelOptions *model = role.model;
     bool trained = engine_options(role.engine)->training != NULL;
     int weights = weights_asked(runtime, role, trained);
@@ -30,9 +33,10 @@ static PlannedEngine place(const Runtime *runtime, Role role) {
     Placement placement = {
         weights == AUTO ? TIER_DEVICE : weights, optimizer == AUTO ? TIER_DEVICE : optimizer,
         .gradients_stay = !runtime->device->shares_host_memory, .stage = stage_of(role, trained)};
-    engine_set_memory_options(
-        role.engine,
-        (MemoryOptions){placement, .recompute = trained && model->gradient_checkpointing});
+    engine_set_memory_options(role.engine,
+                              (MemoryOptions){placement,
+                                              .recompute = trained && model->gradient_checkpointing,
+                                              .layer_major.fills_budget = budget > 0});
     return (PlannedEngine){role.engine, role.prefix, weights != AUTO, optimizer != AUTO,
                            model->zero_stage != AUTO};
 }
@@ -205,7 +209,7 @@ Status run_plan(Run *run, const Role *roles, int count, StepLoad load) {
     TRY(set_budgets(run, &input));
     for (run->role_count = 0; run->role_count < count; run->role_count++) {
         run->roles[run->role_count] = roles[run->role_count];
-        input.members[run->role_count] = place(run->runtime, roles[run->role_count]);
+        input.members[run->role_count] = place(run, roles[run->role_count]);
     }
 
     Plan plan;

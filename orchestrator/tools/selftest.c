@@ -50,6 +50,11 @@ static bool mix_of(const Selftest *test, TrialKind kind, DataType type, unsigned
     unsigned base = test->device ? 3 : 2;
     uint64_t bits = random_derive(random_derive(kind, type), number);
     *mix = (Mix){.recompute = bits & 1, bits & 2, bits & 4, 1 + (bits >> 3) % DEEPEST_STAGING};
+    bits = random_derive(bits, 0);
+    mix->layer_major = (LayerMajor){.room_halvings = bits & 1 ? ROOM_HALVINGS : (bits >> 1) % 2,
+                                    .swaps = bits & 4,
+                                    .halvings = (bits >> 8) % 3 ? 0 : LAYER_MAJOR_HALVINGS - 1,
+                                    .rereads = (bits >> 16) % 3 == 0};
     for (int i = 0; i < (kind >= TRIAL_PPO ? TENSOR_GROUPS : 2); i++, number /= base)
         mix->homes[i] = tiers[number % base];
     return number == 0;

@@ -60,7 +60,8 @@ static Status add_model(Trial *trial, int model, HeadKind head, DataType type) {
         .memory = {{homes[0], model <= CRITIC ? homes[1] : TIER_DEVICE, mix->gradients_stay,
                     mix->stages[like]},
                    mix->recompute,
-                   mix->streams_generation},
+                   mix->streams_generation,
+                   mix->layer_major},
         .base_owner = trial->kind == TRIAL_LORA && model == REWARD ? trial->engines[CRITIC] : NULL,
         .ema_source = model == EMA ? trial->engines[ACTOR] : NULL,
     };

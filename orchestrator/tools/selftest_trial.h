@@ -28,6 +28,7 @@ typedef struct {
     bool recompute, streams_generation, gradients_stay;
     int staging_depth;
     int stages[TRIAL_MODELS];
+    LayerMajor layer_major;
 } Mix;
 
 typedef struct {

@@ -68,6 +68,7 @@ static Status plan_memory(Trainer *trainer, const Settings *settings) {
         model_folder_engine(&trainer->model, run, name, scores ? HEAD_SCALAR : HEAD_TOKENS, 1);
     options.initialisation.new_score = NEW_SCORE_RANDOM;
     options.calls = calls;
+    options.update_tokens = calls.most_tokens / most_rows * trainer->sampler.per_step;
     options.training = &training;
     if (kind == TRAINER_SFT)
         options.end_row = model_folder_end_row(&trainer->model);

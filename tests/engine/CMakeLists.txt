@@ -38,6 +38,7 @@ quartet_test_tool(weights/copy_tensors LIBRARIES quartet_files)
 quartet_test(weights/test_torch_files LIBRARIES quartet_files)
 quartet_test(weights/test_weights LIBRARIES test_models)
 
+quartet_test(zero/test_layer_major LIBRARIES test_emulated quartet_actor)
 quartet_test(zero/test_offload_faults LIBRARIES swap_faults quartet_cli)
 quartet_test(zero/test_offload_traffic LIBRARIES test_models quartet_actor)
 quartet_test(zero/test_placements LIBRARIES test_models quartet_orchestrator)

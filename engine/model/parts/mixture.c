@@ -51,7 +51,7 @@ static void lay_out_experts(Layout *layout, const BlockConfig *block, void *own)
                             .out = config->out,
                             .in_bias = config->has_biases,
                             .out_bias = config->has_biases};
-    assert(!block->feeding.output_norm && !block->feeding.sum_norm); /* see recomputes() */
+    assert(!block->feeding.output_norm && !block->feeding.sum_norm); /* see expert_backward() */
     weights->first_segment = layout->model->segment_count;
     for (int expert = 0; expert < config->experts; expert++) {
         layout_open_expert(layout, (Stacking){expert, config->experts}, config->transposed);
@@ -179,13 +179,9 @@ static void expert_forward(const Mixture *m, const Unit *expert, size_t first) {
 }
 
 /* An expert's forward pass is redone here and not with its block's, to fetch it only once. */
-static bool recomputes(const Unit *block) {
-    return block->pass->recompute && block->layer < block->pass->model->config.layers - 1;
-}
-
 static void expert_backward(const Mixture *m, const Unit *expert, size_t first) {
     Buf rows = results_from(m, first);
-    if (recomputes(&m->block))
+    if (pass_recomputes(expert->pass, m->block.layer))
         expert_forward(m, expert, first);
     else
         gather_rows(m, first, expert->rows);

@@ -136,7 +136,8 @@ TEST(on_emulated_cuda_streamed_experts_give_the_bits_of_resident_ones) {
     EngineOptions options = options_for(write_config("streamed", families[1], 16, 4));
     options.type = TYPE_BF16;
     Outcome resident = answer_and_learn(gpu, options, loras[0]);
-    options.memory = (MemoryOptions){{TIER_HOST, .optimizer = TIER_HOST}, true, true};
+    options.memory =
+        (MemoryOptions){{TIER_HOST, .optimizer = TIER_HOST}, true, .streams_generation = true};
     Outcome streamed = answer_and_learn(gpu, options, loras[0]);
     assert_memory_equal(&streamed, &resident, sizeof resident);
     close_runtime(gpu);
