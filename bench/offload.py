@@ -159,8 +159,91 @@ def capacity(bench: Bench) -> None:
         bench.judge("plan at most 15% plus 64 MiB above", slack <= 0.15 * result.peak + 64 * MIB)
 
 
+def reshaped_model(bench: Bench, source: str, name: str, **changes: object) -> Path:
+    """The config of a model of the test data, with changes, and OPT's tokenizer."""
+    folder = weightless_model(bench, source).rename(bench.work / name)
+    config = json.loads((folder / "config.json").read_text()) | changes
+    (folder / "config.json").unlink()
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def swap_bytes(result: Measured) -> int:
+    return int(result.summary["swap_read_bytes"] + result.summary["swap_written_bytes"])
+
+
+def accumulation(bench: Bench) -> None:
+    """SFT of OPT-125M's shape all in the swap, with 8 micro-batches of 1,024 tokens an update."""
+    rows = bench.work / "long_rows.jsonl"  # with BOS and EOS, 512 tokens
+    rows.write_text(32 * (json.dumps({"prompt": " a" * 127, "chosen": " b" * 383}) + "\n"))
+    for tied in (True, False):
+        print(f"  with {'a tied' if tied else 'its own'} head")
+        model = reshaped_model(bench, "opt-125m", f"tied-{tied}", tie_word_embeddings=tied)
+        sft = [str(bench.quartet), "sft", "--random_init", "--dtype=fp32", "--train_on=all"]
+        sft += contenders.flags(
+            model_name_or_path=model,
+            data_path=rows,
+            threads=bench.threads,
+            per_device_train_batch_size=2,
+        )
+        swapped = [*sft, "--offload_param=nvme", "--offload_optimizer=nvme", "--memory_budget=6G"]
+        swapped += [f"--nvme_path={bench.work}"]
+        eight = ["--gradient_accumulation_steps=8", "--max_steps=2"]
+        resident = bench.measure("8, nothing offloaded", [*sft, *eight])
+        many = bench.measure("8, in the swap", [*swapped, *eight])
+        one = bench.measure("1, in the swap", [*swapped, "--max_steps=2"])
+        step = swap_bytes(one) - swap_bytes(bench.measure("once", [*swapped, "--max_steps=1"]))
+        traffic = 1 + (swap_bytes(many) - swap_bytes(one)) / 2 / step
+        slowdown = many.mean("seconds") / resident.mean("seconds")
+        figures = [[(s["loss"], s["grad_norm"]) for s in each.steps] for each in (resident, many)]
+        bench.judge("losses and norms have the same bits", figures[0] == figures[1])
+        bench.judge(f"{traffic:.2f} times the traffic of 1; target at most 1.2", traffic <= 1.2)
+        bench.judge(
+            f"{slowdown:.2f} times the resident step; target at most 1.15", slowdown <= 1.15
+        )
+
+
+def large_actor(bench: Bench) -> None:
+    """Full-parameter PPO of Qwen2.5-3B's shape, or as many of its layers as the disk holds, with
+    Qwen2.5-0.5B's as critic and reward model, in 4 GiB."""
+    layers, layer_parameters, table_parameters, critic_parameters = 36, 77.1e6, 311.2e6, 494e6
+    disk_per_parameter = 22  # 18 to train in bf16, 2 for the frozen twin, and 2 to save
+    room = (shutil.disk_usage(bench.work).free - 3 * GIB) / disk_per_parameter
+    fitting = min(layers, int((room - table_parameters - critic_parameters) / layer_parameters))
+    if fitting < 1:
+        sys.exit(f"error: large_actor needs 21 GiB free in {bench.work}")
+    critic = reshaped_model(bench, "qwen2.5-0.5b", "critic", bos_token_id=2, eos_token_id=2)
+    rows = bench.work / "prompts.jsonl"
+    rows.write_text(2 * (json.dumps({"prompt": " a" * 239, "chosen": " b"}) + "\n"))
+
+    def ppo(name: str, depth: int) -> list[str]:
+        shape = {"hidden_size": 2048, "intermediate_size": 11008, "num_attention_heads": 16}
+        shape |= {"num_hidden_layers": depth, "bos_token_id": 2, "eos_token_id": 2}
+        flags = contenders.flags(
+            actor_model_name_or_path=reshaped_model(bench, "qwen2.5-0.5b", name, **shape),
+            critic_model_name_or_path=critic,
+            data_path=rows,
+            per_device_generation_batch_size=2,
+            per_device_training_batch_size=2,
+            max_prompt_seq_len=240,
+            max_answer_seq_len=16,
+            max_steps=1,
+            dtype="bf16",
+            memory_budget="4G",
+            nvme_path=bench.work,
+            threads=bench.threads,
+        )
+        return [str(bench.quartet), "ppo", "--random_init", "--ignore_eos", *flags]
+
+    # It prints its plan before it finds the disk too small.
+    subprocess.run([*ppo("planned", layers), "--dry_run"], check=fitting == layers)
+    size = (table_parameters + fitting * layer_parameters) / 1e9
+    result = bench.measure(f"{fitting} of {layers} layers, {size:.2f}B", ppo("actor", fitting))
+    bench.judge("peak under 4 GiB", result.peak < 4 * GIB)
+
+
 PARTS: dict[str, Callable[[Bench], None]] = {
-    part.__name__: part for part in (frozen, lora, optimizer, capacity)
+    part.__name__: part for part in (frozen, lora, optimizer, capacity, accumulation, large_actor)
 }
 
 
