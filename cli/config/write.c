@@ -15,7 +15,7 @@
 #define OF_ONE_ATTEMPT                                                                             \
     "@(output[_-]dir|tensorboard_path|run_name|no_save|overwrite|resume|max_minutes|dry_run|"      \
     "print_settings|profile|verbose|config|recipe|step[123]_args)"
-#define MAY_NAME_A_FILE "@(*_path|*_config|*chat_template|reward_base|unsupervised_dataset_name)"
+#define MAY_NAME_A_FILE "@(*_path|*_config|reward_base|unsupervised_dataset_name)"
 
 static bool is_named(const char *pattern, const char *name) {
     return fnmatch(pattern, name, FNM_EXTMATCH) == 0;
@@ -78,7 +78,8 @@ static void write_word(Text *yaml, const Flag *flag, const char *word) {
     if (flag->secret) {
         credentials_withhold(&shown, flag->name, word);
         word = text_str(&shown).bytes;
-    } else if (is_named(MAY_NAME_A_FILE, flag->name)) {
+    } else if (is_named(MAY_NAME_A_FILE, flag->name) ||
+               (is_named("*chat_template", flag->name) && path_is_file(word))) {
         word = made_absolute(word, &absolute);
     }
     write_string(yaml, word);

@@ -128,6 +128,14 @@ done:
     return status;
 }
 
+static Status write_checkpoint(Text *json, const EngineOptions *options) {
+    const char *file = options->initialisation.checkpoint.file;
+    if (!file)
+        return OK;
+    text_printf(json, ",\n  {\"of\": \"%s\", ", options->name);
+    return write_files(json, &(FileList){.paths = (char *[]){(char *)file}, .count = 1}, true);
+}
+
 /* Each folder comes once, under the first model that reads it. */
 static Status write_models(Text *json, const Run *run) {
     const char *folders[2 * MAX_PLANNED_ENGINES];
@@ -140,6 +148,8 @@ static Status write_models(Text *json, const Run *run) {
             known = paths_are_same(folders[j], folder);
         if (!known)
             TRY(write_folder(json, options->name, folders[count++] = folder));
+        if (i % 2)
+            TRY(write_checkpoint(json, options));
     }
     return OK;
 }

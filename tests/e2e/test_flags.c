@@ -97,7 +97,7 @@ TEST(the_manual_comes_from_the_table) {
     if (shell("quartet manual markdown | cmp - '" SOURCE_DIR "/docs/flags.md'").exit != 0)
         FAIL_TEST("docs/flags.md is stale; run: build/quartet manual markdown >docs/flags.md");
     assert_contains(succeed("quartet manual man").out, ".TP\n\\fB\\-\\-kl_coef X\\fR\n");
-    assert_contains(succeed("quartet sft --hel").out, "\nLoRA:\n  --lora_dim N\n");
+    assert_contains(succeed("quartet sft --hel").out, "\nLoRA:\n  --use_peft\n");
     assert_refused(shell("quartet manual pdf"), 2, "markdown, man and bash");
 
     static const char *const completions[][2] = {
