@@ -55,8 +55,8 @@ static void draw_legend(Text *html, RunGroup group) {
 
 static Status draw_section(Text *html, RunGroup group) {
     text_printf(html, "<section>\n<h2>%s</h2>\n", headings[group.items->kind]);
-    draw_legend(html, group);
     settings_draw(html, group);
+    draw_legend(html, group);
     TRY(panels_draw(html, group));
     for (size_t i = 0; i < group.count; i++)
         samples_draw(html, &group.items[i], i);

@@ -46,9 +46,10 @@ const char style_sheet[] =
     "color:var(--soft)}\n"
     ".strokes svg{width:22px;height:14px;margin-right:5px;vertical-align:middle}\n"
 
-    ".settings{margin-bottom:12px}.settings>div{overflow-x:auto}\n"
+    ".settings{margin:8px 0 12px}.settings>div{overflow-x:auto}\n"
     "table{border-collapse:collapse;font-variant-numeric:tabular-nums}\n"
-    "th,td{min-width:6.5em;padding:5px 16px 5px 0;text-align:left;vertical-align:top;"
+    "th,td{min-width:5.4em;padding:5px clamp(6px,2vw,24px) 5px "
+    "0;text-align:left;vertical-align:top;"
     "font-weight:400}\n"
     "tr+tr>*{border-top:1px solid var(--rule)}\n"
     "tr>:first-child{position:sticky;left:0;background:var(--card);color:var(--soft);"

@@ -51,7 +51,7 @@ struct Tracker {
     pthread_cond_t changed;
     Goal goal;
     Problem failure; /* of the latest round, or empty */
-    bool ended;
+    bool ended, complete;
 };
 
 static Problem last_message(void) {
@@ -122,6 +122,7 @@ static void *send_until_the_end(void *context) {
         pthread_mutex_lock(&tracker->lock);
         tracker->failure = tracker->attached ? (Problem){""} : last_message();
         tracker->ended = goal.is_last || tracker->abandon;
+        tracker->complete = goal.is_last && tracker->attached;
         if (!tracker->goal.is_last)
             wait_until(tracker, clock_seconds() + pause);
     }
@@ -283,7 +284,7 @@ static void join_sender(Tracker *tracker, double deadline) {
     pthread_join(tracker->thread, NULL);
     if (*tracker->refusal.text)
         log_warning("MLflow at %s refused a part of the run: %s", server, tracker->refusal.text);
-    if (*tracker->failure.text || tracker->sent < tracker->goal.points)
+    if (!tracker->complete)
         log_warning("MLflow at %s lacks some of the run: %s%s", server,
                     *tracker->failure.text ? tracker->failure.text : "it is too slow",
                     tracker->goal.folder ? "; --resume sends it, even once the run has finished"

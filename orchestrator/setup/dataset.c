@@ -95,7 +95,7 @@ static void report(const char *part, const Examples *examples, TokenLimit limit)
                  part, examples->count, examples->rows->count, examples->cut, limit.tokens,
                  examples->too_long, examples->equal, examples->ids.count);
     else
-        log_note("%s rows: %d, with %zu tokens", part, examples->count, examples->ids.count);
+        log_note("%s rows: %d, with %zu tokens in all", part, examples->count, examples->ids.count);
     if (examples->split > 0)
         log_note(
             "the chat template rewrites earlier turns, so %d %s rows become several sequences; "
