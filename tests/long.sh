@@ -56,6 +56,7 @@ stage verifiable paired example verifiable
 stage quickstart_1 paired example quickstart --seed 1
 stage quickstart_2 paired example quickstart --seed 2
 stage install paired tests/e2e/install.sh --full
+stage aarch64 paired tests/engine/device/aarch64.sh
 stage ppo_defaults paired built python3 bench/ppo_defaults.py --quartet "$QUARTET"
 stage cuda_streams paired in_full engine/device/cuda/test_cuda_streams every
 stage cuda_ops paired in_full engine/device/cuda/test_cuda_ops 20

@@ -23,6 +23,7 @@ enum {
     BLOCK_FLOATS = 64 << 10,
     LARGE_BLOCK_FLOATS = 256 << 10,
     SLAB = LANES == 16 ? 192 : 96,
+    GROUP = STRIP > LANES ? STRIP : LANES, /* rows of a transposed slab: whole strips and vectors */
     SLAB_PITCH = LONGEST_RUN + LINE,
 };
 
@@ -200,7 +201,11 @@ static void multiply_in_place(const Block *block, int row, int end) {
     }
 }
 
-/* From a[k, m] to slab[rows / LANES, SLAB_PITCH, LANES]. */
+static int group_start(int row) {
+    return row / GROUP * GROUP * SLAB_PITCH + row % GROUP;
+}
+
+/* From a[k, m] to slab[rows / GROUP, SLAB_PITCH, GROUP]. */
 static void pack_slab_transposed(float *slab, Block block, int row, int rows) {
     Buf a = buf_f32(block.op->a.data);
     size_t stride = block.op->a_stride;
@@ -208,7 +213,7 @@ static void pack_slab_transposed(float *slab, Block block, int row, int rows) {
         int p = step << block.pairs;
         size_t at = (block.first_k + p) * stride + row;
         for (int r = 0; r < rows; r += LANES)
-            store(slab + r * SLAB_PITCH + step * LANES, LANES,
+            store(slab + group_start(r) + step * GROUP, LANES,
                   load_step(a, at + r, stride, rows - r, block.depth - p, AVX512 && block.pairs));
     }
 }
@@ -228,8 +233,7 @@ static void pack_slab_straight(float *slab, Block block, int row, int rows) {
 }
 
 static Strip slab_strip(const float *slab, bool transposed, int r) {
-    return transposed ? (Strip){slab + r / LANES * LANES * SLAB_PITCH + r % LANES, .row_stride = 1,
-                                .k_stride = LANES}
+    return transposed ? (Strip){slab + group_start(r), .row_stride = 1, .k_stride = GROUP}
                       : (Strip){slab + r * SLAB_PITCH, .row_stride = SLAB_PITCH, .k_stride = 1};
 }
 
