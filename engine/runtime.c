@@ -209,6 +209,17 @@ static Status reserve_swapped_activations(Runtime *runtime) {
     return OK;
 }
 
+/* The pages also spread over the memories of all sockets, as each op's work does over their cores.
+ */
+void runtime_touch(const Runtime *runtime, void *memory, size_t bytes) {
+    enum { PAGE = 4096, WORTH_THREADS = 8 << 20 };
+    if (!runtime->device->shares_host_memory)
+        return;
+#pragma omp parallel for schedule(static) if (bytes >= WORTH_THREADS)
+    for (size_t at = 0; at < bytes; at += PAGE)
+        ((char *)memory)[at] = 0;
+}
+
 Status runtime_reserve(Runtime *runtime, SharedNeeds needs) {
     needs = shared_needs_join(needs, runtime->reserved);
     if (runtime->pinned_block && extent_of(needs) == extent_of(runtime->reserved))

@@ -96,6 +96,9 @@ ArenaSizes runtime_exchange_size(const Runtime *runtime, ExchangeNeeds needs);
 /* Between passes. It allocates only if it holds less, so a run that first reserves for all its
  * engines allocates once. */
 MUST_USE Status runtime_reserve(Runtime *runtime, SharedNeeds needs);
+
+/* Faults in memory that has just been allocated, so that loading and the first step need not. */
+void runtime_touch(const Runtime *runtime, void *memory, size_t bytes);
 MUST_USE Status runtime_reserve_swap(Runtime *runtime, uint64_t bytes, uint64_t *offset);
 
 /* As stream_wait() and stream_download(), but these also give the swap's failure, after which

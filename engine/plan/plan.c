@@ -401,7 +401,11 @@ Status plan_fit(const PlanInput *input, Plan *plan, Text *changes) {
 }
 
 static Status reserve(const PlanInput *input, const Plan *plan) {
-    TRY(runtime_reserve(input->runtime, plan->shared));
+    Runtime *runtime = input->runtime;
+    TRY(runtime_reserve(runtime, plan->shared));
+    /* Not the rest, which is a KV cache for answers that may never get so long. */
+    runtime_touch(runtime, runtime->device_block,
+                  MIN(plan->activations[PHASE_UPDATE], plan->shared.arenas.device));
     for (int i = 0; i < input->count; i++)
         TRY(engine_reserve(input->members[i].engine));
     return OK;

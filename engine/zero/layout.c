@@ -243,15 +243,6 @@ StoreNeeds store_needs(const Store *store, Placement placement) {
     return needs;
 }
 
-/* Otherwise loading and the first step would fault the pages in, on one thread or a few. This way
- * they also spread over the memories of all sockets, as each op's work does over their cores. */
-static void touch_pages(char *memory, size_t bytes) {
-    enum { PAGE = 4096, WORTH_THREADS = 8 << 20 };
-#pragma omp parallel for schedule(static) if (bytes >= WORTH_THREADS)
-    for (size_t at = 0; at < bytes; at += PAGE)
-        memory[at] = 0;
-}
-
 Status store_reserve(Store *store, Placement placement) {
     Device *device = store->runtime->device;
     size_t totals[TIER_COUNT] = {0};
@@ -274,9 +265,9 @@ Status store_reserve(Store *store, Placement placement) {
             view->offset += swap_offset;
         else
             view->memory = store->blocks[view->tier].memory;
-    for (StoreView view = 0; view < VIEW_COUNT && device->shares_host_memory; view++)
+    for (StoreView view = 0; view < VIEW_COUNT; view++)
         if (store->views[view].tier != TIER_SWAP)
-            touch_pages(resident(store->views[view]), store->views[view].bytes);
+            runtime_touch(store->runtime, resident(store->views[view]), store->views[view].bytes);
     store->squares = (double *)((char *)store->blocks[TIER_DEVICE].memory + totals[TIER_DEVICE]);
     store->host_squares = (double *)((char *)store->blocks[TIER_HOST].memory + totals[TIER_HOST]);
     store->host_starts = (int32_t *)(store->host_squares + store->piece_count);
