@@ -125,8 +125,9 @@ static void expect_each(CheckerPool *pool, const Rollout *rollout) {
             checker_pool_expect(pool, i, rollout->episodes[i].earlier_turns > 0);
 }
 
-void checker_begin_round(Checker *checker, const Rollout *rollout) {
+void checker_begin_round(Checker *checker, const Rollout *rollout, StopStrings stop_strings) {
     assert(rollout->count <= checker->capacity);
+    checker->stop_strings = stop_strings;
     checker->rollout = rollout;
     for (int i = 0; i < rollout->count; i++) {
         checker->verdicts[i] = (Verdict){0};
@@ -300,16 +301,45 @@ static Status observe(Checker *checker, Episode *episode, Str turns) {
     return text_status(&episode->history);
 }
 
-/* A call that got no result is no answer. Beside other sources, the grade is also the first part.
- */
+/* Sets checker->answer to the latest turn without the template's markup. A thought that the prompt
+ * has opened, and the turn has not closed, keeps its tag. */
+static Status read_answer(Checker *checker, const Episode *episode) {
+    enum { CUE_TOKENS = 12 };
+    int start = episode->prompt_length + episode->earlier_tokens, count = MIN(start, CUE_TOKENS);
+    text_clear(&checker->words);
+    text_clear(&checker->answer);
+    TRY(tokenizer_decode(checker->policy->tokenizer, (Tokens){episode->ids + start - count, count},
+                         (DecodeOptions){0}, &checker->words));
+    bool thinks = str_ends_with(str_trim_end(text_str(&checker->words)), str_from(THINK));
+    TRY(decode_turn(checker, episode));
+    if (thinks && !str_find(text_str(&checker->words), END_THINK))
+        text_add(&checker->answer, THINK);
+    chat_read_answer(&checker->policy->chat, episode->prompt, text_str(&checker->words), false,
+                     &checker->answer);
+    return text_status(&checker->answer);
+}
+
+/* A stop string may close the answer, as a brace does, or start what would follow it. */
+static Status judge(Checker *checker, const Episode *episode, const cJSON *row, bool *passes) {
+    const StopStrings *stops = &checker->stop_strings;
+    TRY(read_answer(checker, episode));
+    Str answer = text_str(&checker->answer), bare = answer;
+    for (int i = 0; i < stops->count && episode->at_stop_string; i++) {
+        const char *at = str_find(bare, stops->items[i]);
+        bare = at ? str_before(bare, at) : bare;
+    }
+    TRY(grader_judge(&checker->options, bare, row, passes));
+    if (*passes || bare.length == answer.length)
+        return OK;
+    return grader_judge(&checker->options, answer, row, passes);
+}
+
+/* A call that got no result is no answer. Beside other sources, the grade is the first part too. */
 static Status grade(Checker *checker, const Episode *episode, Verdict *verdict) {
     cJSON *row;
     bool passes = false;
-    TRY(decode_turn(checker, episode));
     TRY(row_parse(episode->columns, &row));
-    Status status = episode->unscored
-                        ? OK
-                        : grader_judge(&checker->options, text_str(&checker->words), row, &passes);
+    Status status = episode->unscored ? OK : judge(checker, episode, row, &passes);
     cJSON_Delete(row);
     verdict->score += passes;
     if (checker_is_external(&checker->options))
@@ -374,6 +404,7 @@ void checker_close(Checker *checker) {
     text_free(&checker->reader.scratch);
     text_free(&checker->words);
     text_free(&checker->between);
+    text_free(&checker->answer);
     token_list_free(&checker->ids);
     *checker = (Checker){0};
 }

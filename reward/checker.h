@@ -7,6 +7,7 @@
 
 #include "data/examples/examples.h"
 #include "engine/comm/world.h"
+#include "engine/decode/stop_strings.h"
 #include "reward/checker_pool.h"
 #include "reward/replies.h"
 
@@ -20,14 +21,15 @@ typedef struct {
     CheckerPool *program, *server;                                    /* each may be NULL */
     enum { BATCHES_UNTRIED, BATCHES_TAKEN, BATCHES_REFUSED } batches; /* by the server */
     ReplyReader reader;
-    const Rollout *rollout; /* of the round that is under way */
+    const Rollout *rollout;   /* of the round that is under way */
+    StopStrings stop_strings; /* likewise */
     int capacity;
     Verdict *verdicts;  /* [capacity] */
     Text *observations; /* [capacity] */
 
     /* Scratch. */
     Encoder encoder; /* a fork of the policy's, for observations */
-    Text words, between;
+    Text words, between, answer;
     TokenList ids;
 } Checker;
 
@@ -49,6 +51,6 @@ void checker_close(Checker *checker);
 /* A round is one turn of each of a rollout's open episodes. All ranks begin it, submit each episode
  * once its turn has ended, in any order, and end it. That adds to the scores, and either closes an
  * episode or appends an observation to it. */
-void checker_begin_round(Checker *checker, const Rollout *rollout);
+void checker_begin_round(Checker *checker, const Rollout *rollout, StopStrings stop_strings);
 MUST_USE Status checker_submit(Checker *checker, const Episode *episode);
 MUST_USE Status checker_end_round(Checker *checker, Rollout *rollout);

@@ -1,6 +1,7 @@
 #include "reward/final_answer.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <string.h>
 #include <strings.h>
 
@@ -56,8 +57,14 @@ static Str up_to_closing_brace(Str text) {
     return str_from("");
 }
 
+/* An empty box only repeats the question's words. */
 static Str boxed(Str text) {
-    Str rest = after_last(text, str_find(text, "\\boxed") ? "\\boxed" : "\\fbox");
+    const char *command = str_find(text, "\\boxed") ? "\\boxed" : "\\fbox";
+    Str rest = after_last(text, command);
+    while (str_starts_with(rest, str_from("{}"))) {
+        rest = after_last(str_before(text, rest.bytes - 1), command);
+        rest = rest.bytes ? str_onward(text, rest.bytes) : rest;
+    }
     if (!rest.bytes)
         return rest;
     rest = str_trim_start(rest);
@@ -209,9 +216,10 @@ bool final_number_of_label(Str label, Number *number) {
     Str words = answer_words(label);
     int marked = marked_number(words, number), letters = 0;
     if (marked)
-        return marked > 0;
+        return marked > 0 && isfinite(number->value);
     for (size_t i = 0; i < words.length; i++)
         letters += isalpha((unsigned char)words.bytes[i]) != 0;
     bool is_prose = letters >= FEWEST_LETTERS_OF_PROSE && !has_any(words, "\\^");
-    return is_prose ? count_numbers(words, number) > 0 : sole_number(words, number);
+    return (is_prose || sole_number(words, number)) && count_numbers(words, number) > 0 &&
+           isfinite(number->value);
 }

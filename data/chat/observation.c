@@ -5,6 +5,7 @@
 #include <string.h>
 
 #define STAND_IN "zqturn"
+#define OBSERVED "zqobserved"
 
 static Status parse_variables(Str prompt, cJSON **variables) {
     Str object = conversation_variables(prompt);
@@ -75,9 +76,12 @@ Status observation_read(const cJSON *value, Str prompt, Text *turns) {
 /* ---- To text ---- */
 
 typedef struct {
+    const Chat *chat;
     Observation observation;
+    Rendering *scratch;
     cJSON *variables;
-    Text calls;   /* of the stand-in, as its details; empty if no tool speaks */
+    bool stands_for_calls; /* the stand-in has them, and no words */
+    Text calls;            /* of the stand-in, as its details; empty if no tool speaks */
     Text results; /* the observation's turns, each tool's with the name and the id of its call */
     Text details, conversation;
 } Job;
@@ -119,7 +123,7 @@ static Status add_result(Job *job, Turn result, int index) {
     cJSON *given = NULL;
     if (result.details.bytes)
         TRY(json_parse(result.details, "the observation", 1, &given));
-    text_add(&job->calls, job->calls.length ? ", " : "{" NULL_CONTENT ", \"tool_calls\": [");
+    text_add(&job->calls, job->calls.length ? ", " : "{\"tool_calls\": [");
     text_add(&job->calls, "{\"id\": ");
     write_id(&job->calls, given, index);
     text_add(&job->calls, ", \"type\": \"function\", \"function\": {");
@@ -151,47 +155,74 @@ static Status describe_calls(Job *job) {
     return text_status(&job->results);
 }
 
-/* The row's variables and its system turn may decide how the next turn opens. */
-static Status write_conversation(Job *job, bool calls) {
+/* The row's variables and its system turn may decide how the next turn opens. With `marked`, the
+ * observation's first words are a mark. */
+static Status render_prompt(Job *job, bool marked, Str *text) {
     Str prompt = job->observation.prompt, variables = conversation_variables(prompt);
+    Str results = text_str(&job->results);
     Text *conversation = &job->conversation;
     Turn turn;
+    text_clear(conversation);
     if (variables.bytes)
         conversation_add_variables(conversation, variables);
     if (conversation_next(&prompt, &turn) && turn.speaker == SPEAKER_SYSTEM)
         conversation_add(conversation, turn);
     conversation_add(conversation, (Turn){SPEAKER_USER, .words = str_from("zqquestion")});
-    conversation_add(conversation, (Turn){SPEAKER_ASSISTANT, str_from(calls ? "" : STAND_IN),
-                                          .details = calls ? text_str(&job->calls) : (Str){0}});
-    text_append(conversation, text_str(&job->results));
-    return text_status(conversation);
+    conversation_add(conversation,
+                     (Turn){SPEAKER_ASSISTANT, str_from(job->stands_for_calls ? "" : STAND_IN),
+                            .details = job->stands_for_calls ? text_str(&job->calls) : (Str){0}});
+    if (marked && conversation_next(&results, &turn)) {
+        turn.words = str_from(OBSERVED);
+        conversation_add(conversation, turn);
+    }
+    text_append(conversation, results);
+    TRY(text_status(conversation));
+    TRY(chat_render(job->chat, text_str(conversation), (Str){0}, LEARN_WHOLE, job->scratch));
+    *text = text_str(&job->scratch->text);
+    return OK;
 }
 
-static Status render(Job *job, const Chat *chat, Rendering *scratch, Text *text) {
+/* Sets *start to where the observation's text begins, and *closed if the end of turn precedes it.
+ */
+static Status find_start(Job *job, const TurnEnd *end, size_t *start, bool *closed) {
+    Str text;
+    TRY(render_prompt(job, true, &text));
+    const char *observed = str_find(text, OBSERVED);
+    const char *at = observed ? str_find_last(str_before(text, observed), STAND_IN) : NULL;
+    if (!at)
+        return left_out_refuse(job->chat, observed ? "the turn before it" : "its words",
+                               "give it as a message with another \"role\"");
+    Str between = str_onward(str_before(text, observed), at + strlen(STAND_IN));
+    at = str_search(between, text_str(&end->earlier));
+    *closed = at && end->earlier.length > 0;
+    if (!*closed && job->stands_for_calls)
+        return left_out_refuse(job->chat, "any token that ends a call",
+                               "give it as a message with the \"role\" user");
+    *start = (size_t)((*closed ? at + end->earlier.length : between.bytes) - text.bytes);
+    return OK;
+}
+
+static Status render(Job *job, Text *text) {
+    const Chat *chat = job->chat;
     TRY(parse_variables(job->observation.prompt, &job->variables));
     TRY(describe_calls(job));
-    bool has_tools = json_member(job->variables, "tools");
+    bool has_tools = json_member(job->variables, "tools"), closed = false;
     const ChatTemplate *template =
         has_tools && chat->tool_use.jinja ? &chat->tool_use : &chat->standard;
-    bool calls = job->calls.length > 0 && !(template->left_out & PART_CALL) &&
-                 template->ends[1].earlier.length > 0;
-    TRY(write_conversation(job, calls));
-    TRY(chat_render(chat, text_str(&job->conversation), (Str){0}, LEARN_WHOLE, scratch));
+    job->stands_for_calls = job->calls.length > 0 && !(template->left_out & PART_CALL) &&
+                            template->ends[1].earlier.length > 0;
+    const TurnEnd *end = &template->ends[job->stands_for_calls];
+    size_t start = 0;
+    Str whole;
+    TRY(find_start(job, end, &start, &closed));
+    TRY(render_prompt(job, false, &whole));
 
-    const TurnEnd *end = &template->ends[calls];
-    Str rest = text_str(&scratch->text), closing = text_str(&end->earlier);
-    const char *at = str_find(rest, STAND_IN);
-    if (!at)
-        return FAIL(ERR_INPUT, "the chat template (%s) leaves out the turn before it",
-                    chat_name(chat));
-    rest = str_onward(rest, at + strlen(STAND_IN));
-    if ((at = str_search(rest, closing)))
-        rest = str_onward(rest, at + closing.length);
-    /* A token that opens the next turn says whose that is, so no other can stand for it. */
+    /* No other token can stand for one that says who speaks next. */
+    bool tells = end->opens_next || end->token != template->ends[0].token;
     int32_t stop = job->observation.stop;
-    if (at && (stop < 0 || (end->opens_next && stop != end->token)))
-        text_append(text, closing);
-    text_append(text, rest);
+    if (closed && (stop < 0 || (tells && stop != end->token)))
+        text_append(text, text_str(&end->earlier));
+    text_append(text, str_after(whole, MIN(start, whole.length)));
     return text_status(text);
 }
 
@@ -202,8 +233,8 @@ Status observation_render(const Chat *chat, Observation observation, Rendering *
             text_append(text, turn.words);
         return text_status(text);
     }
-    Job job = {.observation = observation};
-    Status status = render(&job, chat, scratch, text);
+    Job job = {chat, observation, .scratch = scratch};
+    Status status = render(&job, text);
     cJSON_Delete(job.variables);
     text_free(&job.calls);
     text_free(&job.results);

@@ -22,7 +22,7 @@ Status turns_play(Engine *policy, Rollout *rollout, StopTokens stops, Checker *c
     if (!checker)
         return engine_generate(policy, rollout, stops, NULL);
     for (Rollout turns; (turns = rollout_next_turns(rollout)).count > 0;) {
-        checker_begin_round(checker, rollout);
+        checker_begin_round(checker, rollout, engine_options(policy)->stop_strings);
         TRY(engine_generate(policy, &turns, stops, &(AnswerListener){submit, checker}));
         double generated = clock_seconds();
         TRY(checker_end_round(checker, rollout));
