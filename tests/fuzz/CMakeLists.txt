@@ -20,6 +20,7 @@ function(fuzz_target name)
 endfunction()
 
 fuzz_target(arrow target_records)
+fuzz_target(checker quartet_reward)
 fuzz_target(checkpoint JSON quartet_cli)
 fuzz_target(config JSON quartet_cli)
 fuzz_target(jinja quartet_jinja)

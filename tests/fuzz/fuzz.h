@@ -8,8 +8,8 @@
 /* Gives the parser's verdict. */
 typedef Status FuzzTarget(Str input);
 
-FuzzTarget fuzz_arrow, fuzz_checkpoint, fuzz_config, fuzz_jinja, fuzz_parquet, fuzz_pickle,
-    fuzz_rows, fuzz_safetensors, fuzz_tokenizer, fuzz_xlsx, fuzz_yaml;
+FuzzTarget fuzz_arrow, fuzz_checker, fuzz_checkpoint, fuzz_config, fuzz_jinja, fuzz_parquet,
+    fuzz_pickle, fuzz_rows, fuzz_safetensors, fuzz_tokenizer, fuzz_xlsx, fuzz_yaml;
 
 /* Also requires that a refusal comes with a message, and that no file is left open. */
 Status fuzz_run(FuzzTarget *target, Str input);

@@ -28,7 +28,7 @@ export TMPDIR OMP_NUM_THREADS=1 UBSAN_OPTIONS=print_stacktrace=1 ASAN_OPTIONS=al
 declare -A PARSERS=(
     [arrow]='data/formats/arrow/*.c' [xlsx]='data/formats/xlsx/*.c' [yaml]='cli/config/*.c'
     [checkpoint]='orchestrator/*/*state.c' [config]='engine/*/config.c engine/model/family.c cli/deepspeed/config*.c'
-    [jinja]='data/jinja/*.c'
+    [checker]='reward/replies.c reward/final_answer.c reward/numbers.c' [jinja]='data/jinja/*.c'
     [parquet]='data/formats/parquet/footer.c' [pickle]='engine/weights/formats/*.c' [safetensors]='engine/weights/formats/safetensors.c'
     [rows]='data/formats/*.c data/rows/*.c data/chat/*.[ch]' [tokenizer]='data/tokenizer/*.[ch]'
 )

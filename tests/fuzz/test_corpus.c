@@ -45,6 +45,7 @@ static void replay_found(const char *name, FuzzTarget *target) {
         replay_found(#target, fuzz_##target);                                                      \
     }
 REPLAY(arrow)
+REPLAY(checker)
 REPLAY(checkpoint)
 REPLAY(config)
 REPLAY(jinja)
@@ -58,12 +59,12 @@ REPLAY(yaml)
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(arrow_corpus),     cmocka_unit_test(checkpoint_corpus),
-        cmocka_unit_test(config_corpus),    cmocka_unit_test(jinja_corpus),
-        cmocka_unit_test(parquet_corpus),   cmocka_unit_test(pickle_corpus),
-        cmocka_unit_test(rows_corpus),      cmocka_unit_test(safetensors_corpus),
-        cmocka_unit_test(tokenizer_corpus), cmocka_unit_test(xlsx_corpus),
-        cmocka_unit_test(yaml_corpus),
+        cmocka_unit_test(arrow_corpus),       cmocka_unit_test(checker_corpus),
+        cmocka_unit_test(checkpoint_corpus),  cmocka_unit_test(config_corpus),
+        cmocka_unit_test(jinja_corpus),       cmocka_unit_test(parquet_corpus),
+        cmocka_unit_test(pickle_corpus),      cmocka_unit_test(rows_corpus),
+        cmocka_unit_test(safetensors_corpus), cmocka_unit_test(tokenizer_corpus),
+        cmocka_unit_test(xlsx_corpus),        cmocka_unit_test(yaml_corpus),
     };
     if (access("/dev/shm", W_OK) == 0) /* where the many syncs cost nothing */
         setenv("TMPDIR", "/dev/shm", true);
