@@ -53,6 +53,7 @@ stage sanitizers alone scripts/test.sh --sanitizers --slow # .ci/run has the oth
 stage sentiment_2_flipped paired sentiment_then_flipped --seed 2
 stage sentiment_1 paired example sentiment --seed 1
 stage verifiable paired example verifiable
+stage lookup paired example lookup
 stage quickstart_1 paired example quickstart --seed 1
 stage quickstart_2 paired example quickstart --seed 2
 stage install paired tests/e2e/install.sh --full
@@ -69,6 +70,7 @@ stage gguf paired llamacpp_reads_exported_files
 stage mixtures paired oracle mixtures --quartet "$QUARTET"
 stage tokenizers paired oracle tokenizers --quartet "$QUARTET" --data_dir "$TEST_DATA" --long
 stage tool_calls paired oracle tool_calls --quartet "$QUARTET"
+stage turns paired oracle turns --quartet "$QUARTET" --render_observations "$ROOT"/build/tests/reward/render_observations --long
 stage learned_tokens paired oracle learned_tokens --quartet "$QUARTET"
 stage templates paired oracle templates --quartet "$QUARTET" --long
 stage jinja paired oracle jinja --render_templates "$ROOT"/build/tests/data/jinja/render_templates --long
