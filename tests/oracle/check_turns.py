@@ -135,8 +135,7 @@ def check_observations(tally: Tally, renderer: Path, folder: Path, names: str) -
     for (name, kind, theirs, _), whole, rest in zip(cases, closed, stopped, strict=True):
         with tally.check(f"{name}, {kind}"):
             if isinstance(whole, str):
-                require(kind != "user" and "leaves out" in whole, whole)
-                print(whole)
+                require(bool(re.search('leaves out ("tools"|all "tool_calls")', whole)), whole)
                 counts["refused"] += 1
                 continue
             left = tokenizer.decode(theirs[: -len(whole)])

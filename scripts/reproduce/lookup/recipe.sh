@@ -12,7 +12,7 @@ read -ra step3_args <<<"$STEP3_ARGS"
     --reward_command "$EXAMPLE_DIR/tool.py" --reward_checker number --max_turns 2 --stop $'\n' \
     --data_path "$data/prompts.jsonl" --eval_data_path "$data/prompts_eval.jsonl" \
     --per_device_generation_batch_size 4 --per_device_training_batch_size 4 \
-    --max_answer_seq_len 12 --max_steps 16 \
+    --max_answer_seq_len 12 --temperature 0.7 --max_steps 12 \
     --seed "$SEED" --output_dir "$OUTPUT_DIR/step3" "${step3_args[@]}"
 
 "$QUARTET" generate --model_name_or_path "$OUTPUT_DIR/step3" --data_path "$data/unaided.jsonl" \
