@@ -162,7 +162,7 @@ static int count_items(const cJSON *list) {
 }
 
 static const cJSON *first_item(const cJSON *list) {
-    return cJSON_IsArray(list) ? list->child : list;
+    return list && cJSON_IsArray(list) ? list->child : list;
 }
 
 static Status check_count(int given, const char *what, int asked) {

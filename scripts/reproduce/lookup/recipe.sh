@@ -4,7 +4,7 @@
 set -euo pipefail
 
 data=$OUTPUT_DIR/data
-read -ra step3_args <<<"$STEP3_ARGS"
+read -ra more_flags <<<"$STEP3_ARGS"
 
 "$PYTHON" "$EXAMPLE_DIR/questions.py" "$data"
 
@@ -13,7 +13,7 @@ read -ra step3_args <<<"$STEP3_ARGS"
     --data_path "$data/prompts.jsonl" --eval_data_path "$data/prompts_eval.jsonl" \
     --per_device_generation_batch_size 4 --per_device_training_batch_size 4 \
     --max_answer_seq_len 12 --temperature 0.7 --max_steps 12 \
-    --seed "$SEED" --output_dir "$OUTPUT_DIR/step3" "${step3_args[@]}"
+    --seed "$SEED" --output_dir "$OUTPUT_DIR/step3" "${more_flags[@]}"
 
 "$QUARTET" generate --model_name_or_path "$OUTPUT_DIR/step3" --data_path "$data/unaided.jsonl" \
     --max_new_tokens 1 --temperature 0 >"$OUTPUT_DIR/unaided_samples.jsonl"
