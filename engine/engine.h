@@ -44,6 +44,7 @@ typedef struct {
     bool swaps;        /* beside a GPU, the rest of those go to the swap and not to the host */
     int halvings;      /* of the micro-batches that go together */
     bool rereads;      /* the head's table and the experts are fetched for each use */
+    bool spares_swap;  /* the drive has no room for activations */
     bool fills_budget; /* that room may be larger than what offloading has freed */
 } LayerMajor;
 

@@ -4,7 +4,6 @@
 
 /* What an engine's passes find outside the device, on one rank. */
 typedef struct {
-    Placement placement;
     size_t weights, gradients;
     size_t all; /* with the optimizer's state */
 } Offloaded;
@@ -13,8 +12,7 @@ static Offloaded offloaded(const Engine *engine) {
     const Engine *owner = engine->options.base_owner ? engine->options.base_owner : engine;
     StoreNeeds own = store_needs(engine->store, engine_placement(engine));
     StoreNeeds base = owner == engine ? own : store_needs(owner->store, engine_placement(engine));
-    Offloaded there = {own.placement, .gradients = own.offloaded_gradient_bytes};
-    there.placement.weights = base.placement.weights;
+    Offloaded there = {.gradients = own.offloaded_gradient_bytes};
     there.weights = base.placement.weights == TIER_DEVICE ? 0 : base.weight_bytes;
     there.all = there.weights + (own.placement.optimizer == TIER_DEVICE ? 0 : own.optimizer_bytes);
     return there;
@@ -54,7 +52,9 @@ static void plan_stash(PassSet *set) {
     if (!options.fills_budget)
         room = MIN(room, each + there.all);
     room = options.room_halvings < ROOM_HALVINGS ? room >> options.room_halvings : 0;
-    size_t overflow = each < there.weights + there.gradients ? there.all / 2 : 0;
+    bool swaps = options.swaps || engine->runtime->device->shares_host_memory;
+    bool overflows = each < there.weights + there.gradients && !(swaps && options.spares_swap);
+    size_t overflow = overflows ? there.all / 2 : 0;
     size_t together = MIN(wanted, (room + overflow) / each);
     if (together <= 1) {
         plan->stashes = false;
@@ -69,8 +69,7 @@ static void plan_stash(PassSet *set) {
         return;
     plan->slot_bytes = set->stash.largest_record;
     plan->overflow_bytes = needed - room + plan->slot_bytes;
-    plan->overflow_tier =
-        options.swaps || engine->runtime->device->shares_host_memory ? TIER_SWAP : TIER_HOST;
+    plan->overflow_tier = swaps ? TIER_SWAP : TIER_HOST;
 }
 
 static int logit_chunks(const Engine *engine) {
@@ -82,13 +81,16 @@ static int logit_chunks(const Engine *engine) {
 }
 
 PassPlan pass_plan(const Engine *engine, PassKind kind) {
-    bool trains = kind == PASS_TRAIN, holds = !engine->options.memory.layer_major.rereads;
+    LayerMajor options = engine->options.memory.layer_major;
+    bool trains = kind == PASS_TRAIN;
     if (engine->options.calls.longest_group == 0 || (trains && !engine->options.training))
         return (PassPlan){0};
     PassSet set = {engine, kind, .plan.together = trains ? 1 : evaluate_together(engine)};
     PassPlan *plan = &set.plan;
     if (trains)
         plan_stash(&set);
+    /* A lone micro-batch gains least by them, so there they are the first to go. */
+    bool holds = !options.rereads && (plan->together > 1 || options.room_halvings == 0);
     plan->holds = (HoldRequest){.table = holds && plan->together * logit_chunks(engine) > 1,
                                 .experts = holds && plan->together > 1,
                                 engine->model.vocabulary.segment,
@@ -110,7 +112,7 @@ static Fetches fetches_of(const Engine *engine, const PassPlan *plan, int segmen
     const Model *model = &engine->model;
     uint64_t sets = CEIL_DIV(passes, plan->together),
              ways = plan->holds.access == ACCESS_BOTH ? 2 : 1;
-    if (model->segments[segment].expert && !plan->holds.experts)
+    if (segment == model->tail || (model->segments[segment].expert && !plan->holds.experts))
         return (Fetches){ways * passes, passes};
     if (model->segments[segment].row == 0)
         return (Fetches){ways * sets, sets};
@@ -131,20 +133,17 @@ SwapTraffic engine_traffic(const Engine *engine, bool trains, int micro_batches)
     PassPlan plan = pass_plan(engine, trains ? PASS_TRAIN : PASS_EVALUATE);
     if (plan.together == 0 || micro_batches == 0)
         return (SwapTraffic){0};
-    Offloaded there = offloaded(engine);
-    int ranks = engine_world(engine)->size;
-    size_t weight = there.placement.weights == TIER_SWAP ? type_size(engine->options.type) : 0;
-    size_t gradient =
-        trains && there.gradients && there.placement.optimizer == TIER_SWAP ? sizeof(float) : 0;
+    Placement placement = engine_placement(engine);
     uint64_t activations = micro_batches / plan.together * overflow_of(&plan, plan.together) +
                            overflow_of(&plan, micro_batches % plan.together);
     SwapTraffic traffic = {activations, activations};
     for (int i = 0; i < model->segment_count; i++) {
-        Segment segment = model->segments[i];
         Fetches fetches = fetches_of(engine, &plan, i, micro_batches);
-        uint64_t weights = segment.size * weight / (engine_weights_sharded(engine) ? ranks : 1);
-        uint64_t gradients =
-            segment.frozen ? 0 : segment.size * gradient / (there.placement.stage >= 2 ? ranks : 1);
+        uint64_t weights = 0, gradients = 0;
+        if (placement.weights == TIER_SWAP)
+            weights = store_offloaded_bytes(engine->store, placement, i, VIEW_WEIGHTS);
+        if (placement.optimizer == TIER_SWAP && trains)
+            gradients = store_offloaded_bytes(engine->store, placement, i, VIEW_GRADIENTS);
         traffic.read += fetches.weights * weights + (fetches.gradients - 1) * gradients;
         traffic.written += fetches.gradients * gradients;
     }

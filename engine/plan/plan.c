@@ -167,9 +167,10 @@ static int cheap_lane_halvings(const Search *search, int member) {
 /* Each halves the device's room for them. Beside a GPU, one takes them from the host to the swap.
  */
 static int activation_moves(const PlanInput *input, int member, Tier tier, bool may_offload) {
-    if (!is_trained(&input->members[member]))
-        return 0;
-    return home_of(input->runtime, TIER_DEVICE) == tier ? ROOM_HALVINGS : may_offload;
+    bool trained = is_trained(&input->members[member]);
+    if (tier == home_of(input->runtime, TIER_DEVICE))
+        return trained ? ROOM_HALVINGS : 1;
+    return trained && may_offload;
 }
 
 /* With `overrule`, also the moves that flags forbid. */

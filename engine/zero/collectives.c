@@ -50,24 +50,27 @@ float *lend_zeros(Store *store, int piece) {
     return slot;
 }
 
+static void add_to_shard(Store *store) {
+    PassCollectives *collectives = &store->collectives;
+    StoredPiece *piece = &store->pieces[collectives->reducing.piece];
+    float *own = piece->renewed ? piece->renewed : borrow_piece(store, piece, VIEW_GRADIENTS);
+    comm_await(comm_of(store), collectives->reducing.id);
+    op_blend(compute_stream(store),
+             (BlendOp){piece->shard,
+                       buf_f32(collectives->reducing.whole + own_offset(store, piece)),
+                       buf_f32(own), .take = 1, .keep = 1});
+    piece->renewed = collectives->reducing.renewed ? own : NULL;
+    if (!piece->renewed)
+        return_piece(store, piece, VIEW_GRADIENTS, own);
+}
+
 /* Starts on this piece, if `whole` is not NULL, and adds the sum of the one before to its shard. */
 void reduce_gradient(Store *store, int index, float *whole, bool renewed) {
     PassCollectives *collectives = &store->collectives;
     CollectiveId id =
         whole ? comm_reduce_scatter(comm_of(store), whole, store->pieces[index].shard) : 0;
-    if (collectives->reducing.whole) {
-        StoredPiece *piece = &store->pieces[collectives->reducing.piece];
-        float *own = collectives->renewed_shard ? collectives->renewed_shard
-                                                : borrow_piece(store, piece, VIEW_GRADIENTS);
-        comm_await(comm_of(store), collectives->reducing.id);
-        op_blend(compute_stream(store),
-                 (BlendOp){piece->shard,
-                           buf_f32(collectives->reducing.whole + own_offset(store, piece)),
-                           buf_f32(own), .take = 1, .keep = 1});
-        collectives->renewed_shard = collectives->reducing.renewed ? own : NULL;
-        if (!collectives->reducing.renewed)
-            return_piece(store, piece, VIEW_GRADIENTS, own);
-    }
+    if (collectives->reducing.whole)
+        add_to_shard(store);
     collectives->reducing.piece = index;
     collectives->reducing.whole = whole;
     collectives->reducing.id = id;

@@ -54,6 +54,14 @@ Holds store_carve_holds(const Store *store, Placement placement, HoldRequest req
     return holds;
 }
 
+size_t store_offloaded_bytes(const Store *store, Placement placement, int segment, StoreView view) {
+    size_t bytes = 0;
+    store = is_borrowed(store, segment) ? store->lender : store;
+    for (int i = store->first_piece[segment]; i < store->first_piece[segment + 1]; i++)
+        bytes += offloaded_bytes(store, placement, &store->pieces[i], view);
+    return bytes;
+}
+
 static int side_of(StoreView view) {
     return view == VIEW_GRADIENTS;
 }

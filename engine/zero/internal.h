@@ -15,6 +15,7 @@ typedef struct {
     bool blank;             /* its offloaded gradient is zero, whatever its home holds */
     void *held[HELD_VIEWS]; /* see hold.c */
     bool listed[HELD_VIEWS];
+    float *renewed; /* its gradient's shard, borrowed until the last sum of a renewed lease */
 } StoredPiece;
 
 typedef struct {
@@ -64,9 +65,8 @@ typedef struct {
         int piece;
         float *whole; /* NULL if there is none */
         CollectiveId id;
-        bool renewed;     /* so more sums of this piece follow */
-    } reducing;           /* the one whose sum is yet to be added to its shard */
-    float *renewed_shard; /* stays borrowed until the last of them */
+        bool renewed; /* so more sums of this piece follow */
+    } reducing;       /* the one whose sum is yet to be added to its shard */
 
     Unsharded unsharded;
 } PassCollectives;

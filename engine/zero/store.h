@@ -82,6 +82,8 @@ typedef struct {
 } StoreNeeds;
 
 StoreNeeds store_needs(const Store *store, Placement placement);
+/* What this rank's fetches of a segment's weights or gradients would bring from another tier. */
+size_t store_offloaded_bytes(const Store *store, Placement placement, int segment, StoreView view);
 /* Allocates the tensors, all zero. The runtime must have reserved their staging. */
 MUST_USE Status store_reserve(Store *store, Placement placement);
 

@@ -1,6 +1,7 @@
 /* Micro-batches that go through an offloaded model together: they give the bits of those that go
  * through a resident one in turn, and the swap's traffic does not grow with their number. */
 #include "actor/actor.h"
+#include "base/interrupt.h"
 #include "base/random.h"
 #include "tests/engine/device/cuda/emulated.h"
 
@@ -162,6 +163,29 @@ TEST(so_does_emulated_cuda_under_each_schedule) {
     }
 }
 
+static void interrupt(void *context, GroupOutputs group) {
+    pull_to_zero(context, group);
+    interrupt_at(0);
+}
+
+TEST(a_set_is_abandoned_between_two_heads_and_leaves_the_engine_usable) {
+    Runtime *runtime = open_lazy_runtime(small_passes(DEEPEST_STAGING, FIXTURE_VOCABULARY));
+    Training training = training_at(1e-2);
+    EngineOptions options = model_at(MODELS - 2);
+    Engine *resident = open_for(runtime, options, &training, ROWS);
+    options.memory = placements[2];
+    Engine *offloaded = open_for(runtime, options, &training, ROWS);
+    runtime->may_give_up = true;
+    assert_fails(
+        engine_train(offloaded, texts(ROWS, false), (Objective){interrupt, &(uint64_t){0}, 0}, 1),
+        ERR_STOPPED, "interrupted");
+    interrupt_at(INFINITY);
+    engine_drop_gradient(offloaded);
+    assert_int_equal(digest_of_training(offloaded), digest_of_training(resident));
+    engine_destroy(resident), engine_destroy(offloaded);
+    close_runtime(runtime);
+}
+
 typedef struct {
     double step, predicted_step, evaluation; /* bytes, read and written */
 } Traffic;
@@ -213,7 +237,7 @@ TEST(eight_micro_batches_move_little_more_than_one) {
                       eight.step / eight.predicted_step);
         assert_below(eight.step, 1.2 * one.step);
         assert_below(eight.evaluation, 1.2 * one.evaluation);
-        /* The prediction leaves out padding, and what a slot still holds. */
+        /* The prediction leaves out what a slot still holds. */
         assert_near(eight.step / eight.predicted_step, 1, 0.1);
     }
 }
@@ -231,6 +255,7 @@ int main(void) {
         cmocka_unit_test(so_does_emulated_cuda_under_each_schedule),
         cmocka_unit_test(eight_micro_batches_move_little_more_than_one),
         cmocka_unit_test(in_the_least_memory_they_go_one_by_one_and_move_far_more),
+        cmocka_unit_test(a_set_is_abandoned_between_two_heads_and_leaves_the_engine_usable),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
