@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "data/hub/name.h"
-#include "orchestrator/output/run_files.h"
+#include "orchestrator/output/output.h"
 
 static const struct {
     const char *trainer, *words;
@@ -51,7 +51,7 @@ typedef struct {
 
 /* `local` says that it was a path here, whatever it looks like. */
 static PublicName public_name(const char *name, bool local) {
-    PublicName shown = {.on_hub = !local && strchr(name, '/') && name_is_repository(name)};
+    PublicName shown = {.on_hub = !local && name_is_repository(name)};
     size_t end = strcspn(name, "?#"), start;
     while (end > 1 && name[end - 1] == '/')
         end--;
@@ -69,8 +69,8 @@ static PublicName public_name(const char *name, bool local) {
 static PublicName data_name(const cJSON *item) {
     const char *name = cJSON_IsString(item) ? item->valuestring : "";
     const char *ending = strrchr(basename(name), '.');
-    bool local =
-        path_is_folder(name) || path_is_file(name) || (ending && isalpha((unsigned char)ending[1]));
+    bool local = !strchr(name, '/') || path_is_folder(name) || path_is_file(name) ||
+                 (ending && isalpha((unsigned char)ending[1]));
     return public_name(name, local);
 }
 
@@ -151,8 +151,9 @@ done:
 }
 
 static Status write_card(Text *card, CardFacts facts) {
-    const char *origin = facts.start->origin.text;
-    PublicName base = public_name(origin, *origin == '/');
+    Path origin;
+    TRY(output_final_path(facts.start->origin.text, &origin));
+    PublicName base = public_name(origin.text, *origin.text == '/');
     const char *named = cJSON_GetStringValue(json_member(facts.job, "trainer"));
     const cJSON *data = json_member(json_member(facts.job, "flags"), "--data_path"), *item;
     size_t method = 0;

@@ -1,5 +1,6 @@
 /* A tiny PPO run resumes from its own checkpoint, which the input has changed, and takes a step.
- * The checksums are made to fit the changes. The input holds files with these names:
+ * Its models are opened too. The checksums are made to fit the changes. The input holds files with
+ * these names:
  *
  *   state.json      members, which replace the checkpoint's; if it is no object, the whole file
  *   *.safetensors   an offset (from the end if negative), a newline, and bytes to put there
@@ -13,6 +14,8 @@
 #include "base/memory.h"
 #include "cli/cli.h"
 #include "engine/device/check.h"
+#include "engine/stored_model.h"
+#include "orchestrator/setup/model_folder.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { STATE, ACTOR, CRITIC, METRICS, SUMS, FILES = SUMS };
@@ -40,11 +43,15 @@ Status __wrap_device_check(Device *device, int first_round, int rounds) {
     return OK;
 }
 
+static void write_setting(const char *folder) {
+    for (size_t i = 0; i < COUNT_OF(SETTING); i++)
+        fuzz_put(folder, SETTING[i][0], str_from(SETTING[i][1]));
+}
+
 static Status train(const char *folder, const char *output) {
     Path rows;
     TRY(path_join(&rows, folder, "rows.jsonl"));
-    for (size_t i = 0; i < COUNT_OF(SETTING); i++)
-        fuzz_put(folder, SETTING[i][0], str_from(SETTING[i][1]));
+    write_setting(folder);
     /* clang-format off */
     const char *words[] = {
         "ppo", "--actor_model_name_or_path", folder, "--critic_model_name_or_path", folder,
@@ -137,11 +144,31 @@ static void write_checkpoint(const Text *sound, const char *changes, const char 
     text_free(&change);
 }
 
+/* The base is given, so that no name in the input is looked up. A refusal is no fault. */
+static void open_as_model(const char *base, const char *output, const char *part, HeadKind head) {
+    ModelFolder model = {0};
+    StoredModel stored = {0};
+    Path saved, name;
+    LoadOptions load = {.score_position = AUTO, .base = base};
+    REQUIRE(checkpoint_path(output, 1, &saved) == OK && path_join(&name, saved.text, part) == OK);
+    if (model_folder_open(&model, name.text, &load, false) == OK) {
+        EngineOptions options =
+            model_folder_engine(&model, &(Run){.options = &(RunOptions){.seed = 0}}, part, head, 1);
+        if (stored_model_open(&stored, &options) == OK)
+            REQUIRE(weights_type(&stored.source, &stored.model) < TYPE_COUNT);
+    }
+    stored_model_close(&stored);
+    model_folder_close(&model);
+}
+
 Status fuzz_checkpoint(Str input) {
     const Text *sound = sound_files();
     const char *folder = fuzz_folder(NAMES, input);
     Path output;
     TRY(path_join(&output, folder, "out"));
     write_checkpoint(sound, folder, output.text);
+    write_setting(folder);
+    open_as_model(folder, output.text, "actor", HEAD_TOKENS);
+    open_as_model(folder, output.text, "critic", HEAD_SCALAR);
     return train(folder, output.text);
 }

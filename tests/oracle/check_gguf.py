@@ -111,6 +111,68 @@ TEXTS = [
     " starts with a space",
 ]
 
+SMALL = {
+    "hidden_size": 4,
+    "intermediate_size": 4,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 1,
+    "num_key_value_heads": 1,
+    "hidden_size_per_layer_input": 0,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Variant:
+    """A published vocabulary under the rules of another family's tokenizer."""
+
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    pattern: str | None = None
+    stripping: bool = False  # it gets Phi-3's added tokens
+    model_type: str = "llama"
+
+    def apply(self, folder: Path) -> None:
+        settings, spec = folder / "tokenizer_config.json", folder / "tokenizer.json"
+        if self.stripping:
+            tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+            for text in ("</s>", "<|endoftext|>", "<|user|>", "<|end|>"):
+                token = transformers.AddedToken(
+                    text, rstrip=text != "<|endoftext|>", normalized=False
+                )
+                tokenizer.add_tokens([token], special_tokens=True)
+            tokenizer.save_pretrained(folder)
+        edits = dict(self.settings)
+        if self.pattern:
+            split = {"type": "Split", "pattern": {"Regex": self.pattern}, "behavior": "Isolated"}
+            spell = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
+            steps = [split | {"invert": False}, spell | {"use_regex": False}]
+            splitter = {"pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}}
+            spec.write_text(json.dumps(json.loads(spec.read_text()) | splitter))
+            edits["tokenizer_class"] = "TokenizersBackend"
+        settings.write_text(json.dumps(json.loads(settings.read_text()) | edits))
+
+
+def cased_words(ending: str, digits: str) -> str:
+    lead = r"[^\r\n\p{L}\p{N}]?"
+    upper, lower = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+    rest = r" ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    return f"{lead}{upper}*{lower}+{ending}|{lead}{upper}+{lower}*{ending}|{digits}|{rest}"
+
+
+ON_BYTES = {
+    "Qwen3.5": Variant({"tokenizer_class": "Qwen3_5Tokenizer"}),
+    "gpt-oss": Variant(pattern=cased_words("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", r"\p{N}{1,3}")),
+    "Tekken": Variant(pattern=cased_words("", r"\p{N}")),
+    "BLOOM": Variant(pattern=r" ?[^(\s|.,!?…。，、।۔،)]+"),
+}
+ON_PIECES = {
+    "Llama 1": Variant({"legacy": True}),
+    "Phi-3": Variant(stripping=True),
+    "Gemma 2": Variant({"tokenizer_class": "GemmaTokenizer"}),
+    "Gemma 4": Variant(
+        {"tokenizer_class": "GemmaTokenizer", "bos_token": "<s>"}, model_type="gemma4_text"
+    ),
+}
+
 
 def run(*words: Any, stdin: str = "") -> str:
     done = subprocess.run([*map(str, words)], input=stdin.encode(), capture_output=True)
@@ -180,19 +242,21 @@ class Checks:
         require(error < TOLERANCE[outtype], f"the logits are off by {error:.3g} of their spread")
         return error
 
-    def tokenizer(self, source: Path | str) -> None:
-        """On a model of one small layer."""
+    def tokenizer(self, source: Path | str, variant: Variant) -> None:
+        """On a model of two small layers."""
         folder = self.folder / "case"
         shutil.rmtree(folder, ignore_errors=True)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(source)
-        sizes = {"hidden_size": 4, "intermediate_size": 4, "num_attention_heads": 1}
-        config = transformers.LlamaConfig(
-            vocab_size=len(tokenizer) + 3, num_hidden_layers=1, **sizes
-        )
+        transformers.AutoTokenizer.from_pretrained(source).save_pretrained(folder)
+        variant.apply(folder)
+        size = len(transformers.AutoTokenizer.from_pretrained(folder)) + 3
+        config = transformers.AutoConfig.for_model(variant.model_type, vocab_size=size, **SMALL)
         transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
-        tokenizer.save_pretrained(folder)
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
         texts = [*TEXTS, f"one{tokenizer.eos_token}two {tokenizer.eos_token} three"]
+        if variant.settings.get("legacy"):  # the difference that the export names
+            texts = [*TEXTS[:-1], f"one{tokenizer.eos_token}two"]
+        if variant.stripping:
+            texts.append("<|user|>\nA question<|end|> \n<|endoftext|> more")
         self.export(folder, "f16")
         if tokenizer.chat_template:
             turns = [{"role": role, "content": LONG} for role in ("user", "assistant", "user")]
@@ -201,10 +265,8 @@ class Checks:
             require(template == tokenizer.chat_template, "another chat template")
         rows = "".join(json.dumps({"text": text}) + "\n" for text in texts)
         ours = parse_rows(run(self.quartet, "tokenize", "--model", folder, stdin=rows))
-        for text, ids, row in zip(texts, self.ids(texts), ours, strict=True):
-            require(
-                ids == tokenizer.encode(text) == row["ids"], f"{text!r}: {ids}, not {row['ids']}"
-            )
+        for text, ids, own in zip(texts, self.ids(texts), ours, strict=True):
+            require(ids == tokenizer.encode(text) == own, f"{text!r}: {ids}, not {own}")
         ids = tokenizer.encode(TEXTS[3] + TEXTS[1], add_special_tokens=False)
         spelled = bytes(map(int, self.ask("d", [ids])[0])).decode()
         require(spelled.lstrip() == TEXTS[3] + TEXTS[1], f"it spells {spelled!r}")
@@ -248,7 +310,7 @@ def main() -> int:
     parser.add_argument("--quartet", type=Path, required=True)
     parser.add_argument("--llamacpp", type=Path, required=True, help="with source/ and bin/")
     parser.add_argument("--data_dir", type=Path, required=True)
-    parser.add_argument("--only", nargs="+", help="cases, `tokenizers` or `answers`")
+    parser.add_argument("--only", nargs="+", help="cases, `tokenizers`, `variants` or `answers`")
     args = parser.parse_args()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
@@ -264,15 +326,21 @@ def main() -> int:
             if wanted(case.name):
                 check_family(checks, tally, case)
         local = [args.data_dir / "models" / name for name in LOCAL_TOKENIZERS]
-        for source in [*HUB_TOKENIZERS, *local] if wanted("tokenizers") else []:
+        trials: list[tuple[str, Path | str, Variant]] = []
+        if wanted("tokenizers"):
+            trials += [("its own", source, Variant()) for source in [*HUB_TOKENIZERS, *local]]
+        if wanted("variants"):
+            trials += [(f"{name}'s", CHAT_MODEL, variant) for name, variant in ON_BYTES.items()]
+            trials += [(f"{name}'s", local[0], variant) for name, variant in ON_PIECES.items()]
+        for rules, source, variant in trials:
             if isinstance(source, Path) and not source.is_dir():
                 tally.record("skipped", f"{source} is not there")
                 continue
-            with tally.check(f"the tokenizer of {source}"):
-                checks.tokenizer(source)
-        for outtype in ["f16"] if wanted("answers") else []:
-            with tally.check(f"{CHAT_MODEL} in {outtype} gives our greedy answers"):
-                checks.greedy_answers(outtype)
+            with tally.check(f"the vocabulary of {source}, under {rules} rules"):
+                checks.tokenizer(source, variant)
+        if wanted("answers"):
+            with tally.check(f"{CHAT_MODEL} in f16 gives our greedy answers"):
+                checks.greedy_answers("f16")
     return tally.finish()
 
 

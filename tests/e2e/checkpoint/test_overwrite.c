@@ -35,8 +35,8 @@ TEST(a_run_without_a_folder_makes_one_and_only_no_save_saves_nothing) {
 }
 
 TEST(the_starting_model_may_go_while_the_run_lasts) {
-    succeed("cp -r policy fleeting; " FAULTS("pause step 3") RUN
-            "--model_name_or_path fleeting --output_dir orphan" UNTIL_HELD
+    succeed("mkdir fleeting; cp -r policy fleeting; " FAULTS("pause step 3") RUN
+            "--model_name_or_path fleeting/policy --output_dir orphan" UNTIL_HELD
             "rm -r fleeting; kill -CONT $held; wait $!");
     assert_same_run("orphan", "finished");
 }

@@ -101,8 +101,8 @@ TEST(a_reward_model_at_chance_stops_it_before_step_3) {
 }
 
 TEST(the_starting_model_may_go_once_step_1_has_begun) {
-    succeed("rm -rf out; cp -r policy fleeting; " FAULTS("pause step 2") PIPELINE
-            "--model_name_or_path fleeting --output_dir out" UNTIL_HELD
+    succeed("rm -rf out; mkdir fleeting; cp -r policy fleeting; " FAULTS("pause step 2") PIPELINE
+            "--model_name_or_path fleeting/policy --output_dir out" UNTIL_HELD
             "rm -r fleeting; kill -CONT $held; wait $!");
     assert_same_steps("earlier");
 }
