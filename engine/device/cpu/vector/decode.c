@@ -25,6 +25,7 @@ enum {
 typedef struct {
     const int32_t *pages;
     int low, high;
+    int ahead; /* so many pages follow the block's */
 } Sight;
 
 typedef struct {
@@ -50,8 +51,11 @@ static size_t offset_of_key(const Task *task, const int32_t *pages, int key) {
     return ((size_t)pages[key / KV_PAGE] * KV_PAGE + key % KV_PAGE) * task->width;
 }
 
-/* The values are asked for meanwhile, since the weights have pushed the cache out to memory. */
-static void transpose_keys(Task *task, Sight sight) {
+/* The weights have pushed the cache out to memory. So each tile of the scores asks for a page of
+ * the values meanwhile, and each tile of the values for a page of the next keys: a cache line for
+ * each step of its loop. With fewer tiles than pages there is no arithmetic to wait behind, and the
+ * values from page `early` on are asked for here. */
+static void transpose_keys(Task *task, Sight sight, int early) {
     int width = task->width;
     for (int vector = sight.low / LANES; vector * LANES < sight.high; vector++) {
         size_t at = offset_of_key(task, sight.pages, vector * LANES);
@@ -60,7 +64,8 @@ static void transpose_keys(Task *task, Sight sight) {
             UNROLL
             for (int k = 0; k < LANES; k++) {
                 square[k] = load(task->keys + at + k * width + d, width - d);
-                __builtin_prefetch(task->values + at + k * width + d, 0, 2);
+                if (vector * LANES >= early * KV_PAGE)
+                    __builtin_prefetch(task->values + at + k * width + d, 0, 2);
             }
             transpose(square);
             UNROLL
@@ -70,11 +75,12 @@ static void transpose_keys(Task *task, Sight sight) {
     }
 }
 
-INLINE void score_tile(const Task *task, Row *rows, int count, Sight sight) {
+INLINE void score_tile(const Task *task, Row *rows, int count, Sight sight, const float *wanted) {
     for (int first = sight.low / TILE_COLUMNS * TILE_VECTORS; first * LANES < sight.high;
          first += TILE_VECTORS) {
         Vec sums[TILE_ROWS][TILE_VECTORS] = {0};
         for (int d = 0; d < task->width; d++) {
+            __builtin_prefetch(wanted + d * KV_PAGE, 0, 2);
             UNROLL
             for (int r = 0; r < count; r++) {
                 UNROLL
@@ -120,7 +126,7 @@ INLINE void weigh(Row *row, float scale, float cap) {
 
 /* `vectors` of each row's result, from column `d` on, of which `left` exist. */
 INLINE void mix_columns(const Task *task, Row *rows, int count, Sight sight, int d, int vectors,
-                        int left) {
+                        int left, const float *wanted) {
     Vec sums[TILE_ROWS][TILE_VECTORS];
     UNROLL
     for (int r = 0; r < count; r++) {
@@ -132,6 +138,7 @@ INLINE void mix_columns(const Task *task, Row *rows, int count, Sight sight, int
         const float *value = task->values + offset_of_key(task, sight.pages, k) + d;
         for (int end = MIN(sight.high, (k / KV_PAGE + 1) * KV_PAGE); k < end;
              k++, value += task->width) {
+            __builtin_prefetch(wanted + d * KV_PAGE + k * vectors * LANES * KV_PAGE / KEYS, 0, 2);
             UNROLL
             for (int r = 0; r < count; r++) {
                 float weight = ((const float *)rows[r].weights)[k];
@@ -149,28 +156,38 @@ INLINE void mix_columns(const Task *task, Row *rows, int count, Sight sight, int
     }
 }
 
-INLINE void mix_tile(const Task *task, Row *rows, int count, Sight sight) {
+INLINE void mix_tile(const Task *task, Row *rows, int count, Sight sight, const float *wanted) {
     int d = 0;
     for (; d + TILE_COLUMNS <= task->width; d += TILE_COLUMNS)
-        mix_columns(task, rows, count, sight, d, TILE_VECTORS, LANES);
+        mix_columns(task, rows, count, sight, d, TILE_VECTORS, LANES, wanted);
     for (; d + LANES <= task->width; d += LANES)
-        mix_columns(task, rows, count, sight, d, 1, LANES);
+        mix_columns(task, rows, count, sight, d, 1, LANES, wanted);
     if (d < task->width)
-        mix_columns(task, rows, count, sight, d, 1, task->width - d);
+        mix_columns(task, rows, count, sight, d, 1, task->width - d, wanted);
 }
 
 typedef enum { SCORES, VALUES } Product;
 
+/* The page that a tile asks for; or where there is none, memory that is at hand. */
+static const float *page_wanted(Product product, const Task *task, Sight sight, int tile) {
+    if (product == SCORES && tile * KV_PAGE < sight.high)
+        return task->values + offset_of_key(task, sight.pages, tile * KV_PAGE);
+    if (product == VALUES && tile < sight.ahead)
+        return task->keys + offset_of_key(task, sight.pages, KEYS + tile * KV_PAGE);
+    return (const float *)task->transposed;
+}
+
 /* In tiles of about equal height, each of which has its own code. */
 INLINE void multiply(Product product, const Task *task, Row *rows, int count, Sight sight) {
-    for (int tiles = CEIL_DIV(count, TILE_ROWS); tiles > 0; tiles--) {
-        int height = CEIL_DIV(count, tiles);
+    for (int tile = 0, tiles = CEIL_DIV(count, TILE_ROWS); tile < tiles; tile++) {
+        int height = CEIL_DIV(count, tiles - tile);
+        const float *wanted = page_wanted(product, task, sight, tile);
         UNROLL
         for (int fixed = 1; fixed <= TILE_ROWS; fixed++) {
             if (fixed == height && product == SCORES)
-                score_tile(task, rows, fixed, sight);
+                score_tile(task, rows, fixed, sight, wanted);
             if (fixed == height && product == VALUES)
-                mix_tile(task, rows, fixed, sight);
+                mix_tile(task, rows, fixed, sight, wanted);
         }
         rows += height;
         count -= height;
@@ -180,7 +197,7 @@ INLINE void multiply(Product product, const Task *task, Row *rows, int count, Si
 static void attend_to_block(Task *task, Row *rows, int count, Sight sight) {
     AttentionScoring scoring = task->op->scoring;
     float scale = scoring_scale(scoring, task->op->heads);
-    transpose_keys(task, sight);
+    transpose_keys(task, sight, count / TILE_ROWS);
     multiply(SCORES, task, rows, count, sight);
     for (int r = 0; r < count; r++)
         weigh(&rows[r], scale, scoring.cap);
@@ -194,8 +211,9 @@ static bool aim(const AttentionDecodeOp *op, Row *row, bool own, int first) {
     int position = lane_position(lane), start = first + (own ? lane->parent_length : 0);
     int left = (own ? position + 1 : lane->parent_length) - start;
     row->distance = position - start;
-    row->sight =
-        (Sight){.low = MAX(0, window_start(position, op->window) - start), .high = MIN(KEYS, left)};
+    row->sight = (Sight){.low = MAX(0, window_start(position, op->window) - start),
+                         .high = MIN(KEYS, left),
+                         .ahead = left > KEYS ? CEIL_DIV(MIN(left - KEYS, KEYS), KV_PAGE) : 0};
     if (left > 0)
         row->sight.pages = op->cache.page_table + lane_slot(lane, start) / KV_PAGE;
     return left > 0;
