@@ -1,8 +1,9 @@
 #include "engine/device/cost.h"
 
-#include "engine/device/quantized.h"
-
 #include <math.h>
+
+#include "engine/device/lane.h"
+#include "engine/device/quantized.h"
 
 const char *const op_names[] = {
 #define X(name, Op) #name,
@@ -37,11 +38,27 @@ static Cost cost_of_attention(const AttentionOp *op, double pairs, bool backward
 }
 
 /* A prompt that lanes share counts for each of them. */
-static Cost cost_of_decoding(const AttentionDecodeOp *op, double pairs) {
+/* `keys` are those that must be read. */
+static Cost cost_of_decoding(const AttentionDecodeOp *op, double pairs, double keys) {
     double width = op->heads.queries * op->heads.width;
     return (Cost){4 * pairs * width,
-                  bytes_of(op->cache.data, 2 * pairs * op->heads.kv_heads * op->heads.width) +
+                  bytes_of(op->cache.data, 2 * keys * op->heads.kv_heads * op->heads.width) +
                       2 * bytes_of(op->out, op->count * width)};
+}
+
+Cost cost_of_lanes(const AttentionDecodeOp *op) {
+    double pairs = 0, keys = 0;
+    for (const Lane *lane = op->lanes; lane < op->lanes + op->count; lane++) {
+        int position = lane_position(lane),
+            seen = position + 1 - window_start(position, op->window);
+        bool follows = lane > op->lanes;
+        int shared = follows && lane[-1].first_slot == lane->first_slot     ? position
+                     : follows && lane[-1].parent_slot == lane->parent_slot ? lane->parent_length
+                                                                            : 0;
+        pairs += seen;
+        keys += MIN(seen, position + 1 - shared);
+    }
+    return cost_of_decoding(op, pairs, keys);
 }
 
 static Cost cost_of_lookup(const LookupOp *op, double ids, bool scatters) {
@@ -93,7 +110,7 @@ Cost cost_of(OpKind kind, const void *any, double visits) {
     case OP_attention_backward:
         return cost_of_attention(any, visits, kind == OP_attention_backward);
     case OP_attention_decode:
-        return cost_of_decoding(any, visits);
+        return cost_of_decoding(any, visits, visits);
     case OP_gather:
     case OP_scatter_add:
         return cost_of_lookup(any, visits, kind == OP_scatter_add);

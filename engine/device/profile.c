@@ -39,8 +39,9 @@ static void record(Stream *stream, OpKind kind, const void *op, double began) {
     if (stream_finish(stream) != OK || !profile->phase) /* a failure shows again at the next wait */
         return;
     Tally *tally = &profile->phase->ops[kind];
-    Cost cost = cost_of(kind, op, 0);
     double seconds = clock_seconds() - began;
+    bool sees_lanes = kind == OP_attention_decode && stream->device->shares_host_memory;
+    Cost cost = sees_lanes ? cost_of_lanes(op) : cost_of(kind, op, 0);
     tally->seconds += seconds;
     tally->cost.flops += cost.flops;
     tally->cost.bytes += cost.bytes;
