@@ -7,27 +7,35 @@ static bool shares_starts(const Engine *engine) {
     return engine->model.cache.per_state == 0;
 }
 
+/* The later turns of a prompt's episodes differ, but start with it. */
+static bool has_later_turns(const Engine *engine) {
+    const EngineOptions *options = &engine->options;
+    return options->distinct_prompts == 0 && options->samples.episodes > 1 && shares_starts(engine);
+}
+
 /* That the lanes are to have at once. Neighbours have the same prompt, but a few slow answers keep
  * theirs while the next prompt's come in. */
-static int most_prompts(const EngineOptions *options) {
-    int lanes = options->generation.episodes, samples = MAX(1, options->samples.episodes);
-    if (options->distinct_prompts == 0)
-        return lanes;
-    return (int)MIN(MIN(lanes, options->distinct_prompts), CEIL_DIV(2LL * lanes, samples));
+static int64_t most_prompts(const Engine *engine) {
+    const EngineOptions *options = &engine->options;
+    int64_t lanes = options->generation.episodes;
+    int64_t groups = MIN(lanes, CEIL_DIV(2 * lanes, MAX(1, options->samples.episodes)));
+    if (options->distinct_prompts > 0)
+        return MIN(groups, options->distinct_prompts);
+    return has_later_turns(engine) ? groups : lanes;
 }
 
 /* An answer for each lane, and their prompts: one of them the longest, and the others of the usual
- * length, less what all start with. Slots are counted in 32 bits. */
+ * length, less what all start with. A later turn has a part of a page at each end of the turns
+ * before it. Slots are counted in 32 bits. */
 static int pool_size(const Engine *engine) {
     const EngineOptions *options = &engine->options;
     RolloutLimits limits = options->generation;
     int usual = options->usual_prompt > 0 ? options->usual_prompt : limits.prompt_length;
     usual = MIN(usual, limits.prompt_length);
     int common = shares_starts(engine) ? MIN(options->common_prompt, usual - 1) / KV_PAGE : 0;
-    int64_t lanes = limits.episodes;
-    int64_t prompts = most_prompts(options);
-    int64_t pages = lanes * pages_for(limits.answer_length) + pages_for(limits.prompt_length) +
-                    (prompts - 1) * (pages_for(usual) - common);
+    int64_t own = pages_for(limits.answer_length) + 2 * has_later_turns(engine);
+    int64_t pages = limits.episodes * own + pages_for(limits.prompt_length) +
+                    (most_prompts(engine) - 1) * (pages_for(usual) - common);
     return (int)MIN(pages, INT32_MAX / KV_PAGE - 1);
 }
 

@@ -14,6 +14,10 @@ typedef struct {
     double top_p, min_p;
 } GenerationOptions;
 
+/* A command gives the engine so many batches of prompts at once, so that a finished answer's place
+ * goes to a waiting one, and a system prompt stays in the cache. */
+enum { BATCHES_PER_CALL = 8 };
+
 /* Sets how an engine draws, and its stop strings, which borrow the policy's tokenizer. */
 void generation_configure(EngineOptions *options, const GenerationOptions *generation,
                           const ModelFolder *policy);

@@ -32,7 +32,8 @@ static Status generate(Inference *job) {
                              &settings->lengths, &limits));
     limits.episodes = MIN(prompts->count, settings->batch.generation_batch_size);
     RolloutLimits all_ranks = limits;
-    all_ranks.episodes = (int)MIN(prompts->count, run_rows(&job->run, limits.episodes));
+    all_ranks.episodes =
+        (int)MIN(prompts->count, BATCHES_PER_CALL * run_rows(&job->run, limits.episodes));
     TRY(rollout_create(&job->rollout, all_ranks));
     TRY(inference_load_for_generation(job, limits, (TokenCallback){0}));
     progress_begin("generate", 0, prompts->count);

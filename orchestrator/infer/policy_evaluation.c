@@ -50,7 +50,8 @@ static Status generate(PolicyEvaluation *evaluation, Policy *policy, Role role, 
     options.common_prompt = policy->common_prompt;
     options.generation.episodes = MIN(all->count, evaluation->options.batch_size);
     turns_plan(&options, checking.max_turns);
-    int at_once = (int)MIN(all->count, run_rows(&evaluation->run, options.generation.episodes));
+    int at_once = (int)MIN(all->count, BATCHES_PER_CALL *
+                                           run_rows(&evaluation->run, options.generation.episodes));
     if (checked) {
         TRY(checker_open(checker, checking, &policy->prompter->encoder, evaluation->run.world,
                          at_once));

@@ -151,6 +151,7 @@ static double planned_gib(int distinct_prompts, int common_prompt) {
                                              .generation = {128, 4096, 64},
                                              .distinct_prompts = distinct_prompts,
                                              .common_prompt = common_prompt,
+                                             .samples = {64, 4096, 64},
                                              .only_planned = true},
                             &engine));
     double bytes = engine_needs(engine).inference.device;
@@ -160,9 +161,10 @@ static double planned_gib(int distinct_prompts, int common_prompt) {
 }
 
 TEST(the_cache_is_planned_for_the_distinct_prompts) {
-    assert_near(planned_gib(2, 0), 3.5, 0.5); /* the rest is a prefill's activations */
-    assert_near(planned_gib(0, 0), 113.75, 0.5);
-    assert_near(planned_gib(0, 4000), 5.25, 0.5);
+    assert_near(planned_gib(2, 0), 3.5, 0.5);        /* the rest is a prefill's activations */
+    assert_near(planned_gib(1 << 20, 0), 5.25, 0.5); /* two more prompts, for slow answers */
+    assert_near(planned_gib(1 << 20, 4000), 2.75, 0.25);
+    assert_near(planned_gib(0, 0), 6.125, 0.5); /* later turns */
 }
 
 int main(void) {
