@@ -270,6 +270,17 @@ TEST(what_grpo_cannot_learn_from_is_refused_or_named) {
     assert_near(number_at(events("alone", "train"), 0, "actor_grad_norm"), 0, 0);
 }
 
+TEST(a_stop_string_finishes_an_answer_and_a_resume_keeps_it) {
+    succeed(GRPO "--overwrite --max_steps 2 --save_steps 1 --stop a b c d");
+    assert_below(number_at(events("alone", "train"), 0, "answer_length"), 1.25);
+    assert_below(number_at(events("alone", "train"), 0, "truncated_fraction"), 0.1);
+    assert_below(0.2, number_at(events("alone", "train"), 0, "reward")); /* it sees the letter */
+    assert_null(strstr(succeed(GRPO "--resume").err, "--stop"));
+    assert_contains(succeed(GRPO "--resume --stop z").err, "[\"z\"] now");
+    assert_refused(shell(GRPO "--overwrite --stop ''"), 2, "--stop takes texts");
+    assert_refused(shell(GRPO "--overwrite --stop a --ignore_eos"), 2, "leave one out");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_estimator_learns_from_a_checker_and_only_gae_has_a_critic),
@@ -286,6 +297,7 @@ int main(void) {
         cmocka_unit_test(grpo_on_two_ranks_takes_the_steps_of_one),
         cmocka_unit_test(a_token_weighs_the_same_in_all_the_updates_of_a_grpo_step),
         cmocka_unit_test(what_grpo_cannot_learn_from_is_refused_or_named),
+        cmocka_unit_test(a_stop_string_finishes_an_answer_and_a_resume_keeps_it),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);
 }
