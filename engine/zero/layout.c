@@ -266,7 +266,7 @@ Status store_reserve(Store *store, Placement placement) {
         else
             view->memory = store->blocks[view->tier].memory;
     for (StoreView view = 0; view < VIEW_COUNT; view++)
-        if (store->views[view].tier != TIER_SWAP)
+        if (store->views[view].tier == TIER_DEVICE)
             runtime_touch(store->runtime, resident(store->views[view]), store->views[view].bytes);
     store->squares = (double *)((char *)store->blocks[TIER_DEVICE].memory + totals[TIER_DEVICE]);
     store->host_squares = (double *)((char *)store->blocks[TIER_HOST].memory + totals[TIER_HOST]);
