@@ -83,7 +83,7 @@ static Status words_of(CommandLine *line, const Flag *flag, const cJSON *node, W
     Text word = {0};
     Status status = items ? OK : ERR_SYSTEM;
     node = list ? node->child : node;
-    for (int i = 0; i < count && status == OK; i++, node = node->next) {
+    for (int i = 0; node && i < count && status == OK; i++, node = node->next) {
         text_clear(&word);
         status = spell(&word, flag, node);
         if (status == OK)

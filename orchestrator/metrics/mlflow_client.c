@@ -23,7 +23,7 @@ static const char *variable(const char *name) {
     return value && *value ? value : NULL;
 }
 
-static size_t receive(char *bytes, size_t size, size_t count, void *context) {
+static size_t receive(const char *bytes, size_t size, size_t count, void *context) {
     Text *body = context;
     text_append(body, (Str){bytes, size * count});
     return body->failed || body->length > LARGEST_REPLY ? 0 : size * count;

@@ -139,6 +139,10 @@ static void print_plan(const Run *run, const PlanInput *input, const Plan *plan,
         print("to fit the memory budget, less is read ahead");
     if (plan->fewer_lanes > 0)
         print("to fit the memory budget, answers are decoded %d at a time", plan->fewer_lanes);
+    for (int i = 0; i < input->count; i++)
+        if (engine_options(input->members[i].engine)->memory.streams_generation)
+            print("to fit the memory budget, the %s is read again for every token, which is slow",
+                  engine_options(input->members[i].engine)->name);
     if (input->updates_per_step == 0 && !options->dry_run)
         return;
     print("device: %s; %s weights, micro-batches of %d tokens, seed %d",
