@@ -30,41 +30,6 @@ static bool has_recorded(const Settings *settings, const struct stat *before) {
            now.st_mtim.tv_nsec != before->st_mtim.tv_nsec;
 }
 
-/* A page for one step waits until that has finished. */
-static Status save(const char *folder, const Settings *steps, int count, Path *path) {
-    Runs runs = {0};
-    Status status = OK;
-    int found = 0;
-    for (int i = 0; i < count; i++)
-        TRY_GOTO(runs_add_one(&runs, steps[i].output.dir, &found));
-    if (found == 0 || (count == 1 && !runs.items[0].finished))
-        goto done;
-    TRY_GOTO(run_files_check_own(folder, PAGE_FILE, PAGE_START));
-    TRY_GOTO(path_join(path, folder, PAGE_FILE));
-    status = page_save(&runs, path->text);
-done:
-    runs_free(&runs);
-    return status;
-}
-
-/* `is_main` unless it is that of a pipeline's step. */
-static void write_report(const char *folder, const Settings *steps, int count, bool is_main) {
-    Path path = {""};
-    Status status = save(folder, steps, count, &path);
-    if (AT(status, "the run is saved, but not its report") != OK)
-        log_warning("%s; then run `quartet report %s`", status_message(), folder);
-    else if (*path.text)
-        (is_main ? log_note : log_detail)("the report is in %s", path.text);
-}
-
-/* A failure is left for the report to tell. */
-static void print_summary(const char *folder) {
-    RunLog run = {0};
-    if (run_log_read(&run, folder) == OK && run.finished)
-        summary_print(&run);
-    run_log_free(&run);
-}
-
 /* After a space, and quoted if a shell needs that. */
 static void add_word(Text *command, const char *word) {
     bool plain = !strpbrk(word, " \t\n!\"#$&'()*;<>?[\\]`{|}~");
@@ -74,27 +39,59 @@ static void add_word(Text *command, const char *word) {
     text_printf(command, "%s", plain ? "" : "'");
 }
 
-/* A policy can be tried, and a reward model used on its start. */
-static void suggest_next(const Settings *settings, bool trains_scorer) {
+/* A policy can be tried, and a reward model used on the model that it started from. */
+static Status write_next_command(Text *command, const Settings *settings, RunKind kind) {
     const char *folder = settings->output.dir;
-    Text command = {0};
     Path actor;
-    if (trains_scorer) {
-        text_printf(&command, "ppo%s --actor_model_name_or_path",
+    TRY(saved_model_path(&actor, folder, SAVED_ACTOR));
+    if (kind == KIND_REWARD) {
+        text_printf(command, "ppo%s --actor_model_name_or_path",
                     settings->load.random_init ? " --random_init" : "");
-        add_word(&command, settings->model.name_or_path);
-        text_printf(&command, " --critic_model_name_or_path");
-        add_word(&command, folder);
-        text_printf(&command, " --data_path");
+        add_word(command, settings->model.name_or_path);
+        text_printf(command, " --critic_model_name_or_path");
+        add_word(command, folder);
+        text_printf(command, " --data_path");
         for (int i = 0; i < settings->data.data_path.count; i++)
-            add_word(&command, settings->data.data_path.items[i]);
-    } else if (saved_model_path(&actor, folder, SAVED_ACTOR) == OK) {
-        text_printf(&command, "chat --model_name_or_path");
-        add_word(&command, folder_has(folder, "config.json") ? folder : actor.text);
+            add_word(command, settings->data.data_path.items[i]);
+    } else {
+        text_printf(command, "chat --model_name_or_path");
+        add_word(command, folder_has(folder, "config.json") ? folder : actor.text);
     }
-    if (command.length > 0 && !command.failed)
-        log_note("next: quartet %s", command.bytes);
-    text_free(&command);
+    return text_status(command);
+}
+
+/* A page for one step waits until that has finished. `is_last` ends the command with a summary. */
+static Status save(const char *folder, const Settings *steps, int count, bool is_last) {
+    Runs runs = {0};
+    Text next = {0};
+    Path path;
+    Status status = OK;
+    int found = 0;
+    for (int i = 0; i < count; i++)
+        TRY_GOTO(runs_add_one(&runs, steps[i].output.dir, &found));
+    if (found == 0 || (count == 1 && !runs.items[0].finished))
+        goto done;
+    for (size_t i = runs.count; is_last && i-- > 0;) /* the page has the last step first */
+        if (runs.items[i].finished)
+            summary_print(&runs.items[i]);
+    if (is_last && runs.items[0].finished && (count == 1 || runs.items[0].kind == KIND_PPO))
+        TRY_GOTO(write_next_command(&next, &steps[count - 1], runs.items[0].kind));
+    TRY_GOTO(run_files_check_own(folder, PAGE_FILE, PAGE_START));
+    TRY_GOTO(path_join(&path, folder, PAGE_FILE));
+    TRY_GOTO(page_save(&runs, path.text));
+    (is_last ? log_note : log_detail)("the report is in %s", path.text);
+    if (next.length > 0)
+        log_note("next: quartet %s", next.bytes);
+done:
+    text_free(&next);
+    runs_free(&runs);
+    return status;
+}
+
+static void write_report(const char *folder, const Settings *steps, int count, bool is_last) {
+    Status status = save(folder, steps, count, is_last);
+    if (AT(status, "the run is saved, but not its report") != OK)
+        log_warning("%s; then run `quartet report %s`", status_message(), folder);
 }
 
 /* A trainer's result is its folder. What it prints is a log, whose reader may leave. */
@@ -116,11 +113,8 @@ Status train_and_report(Status (*train)(const Settings *), const Settings *setti
     ignore_sigpipe(settings);
     TRY(train(settings));
     clear_stdout_error(settings);
-    if (!has_recorded(settings, &before))
-        return OK;
-    print_summary(settings->output.dir);
-    write_report(settings->output.dir, settings, 1, true);
-    suggest_next(settings, train == reward_run);
+    if (has_recorded(settings, &before))
+        write_report(settings->output.dir, settings, 1, true);
     return OK;
 }
 
@@ -144,12 +138,7 @@ Status pipeline_and_report(const Settings *settings, Settings stages[3]) {
             write_report(stages[stage].output.dir, &stages[stage], 1, false);
     if (status != OK)
         return FAIL(status, "%s", message);
-    for (Stage stage = 0; stage < STAGE_COUNT; stage++)
-        if (recorded[stage])
-            print_summary(stages[stage].output.dir);
     if (any)
         write_report(settings->output.dir, stages, STAGE_COUNT, true);
-    if (recorded[STAGE_PPO])
-        suggest_next(&stages[STAGE_PPO], false);
     return OK;
 }
