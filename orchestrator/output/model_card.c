@@ -31,6 +31,7 @@ static const struct {
     {"--lr_scheduler_type", "Schedule"},
     {"--num_warmup_steps", "Warm-up steps"},
     {"--lora_dim", "LoRA's rank"},
+    {"--lora_r", "LoRA's rank"},
     {"--actor_lora_dim", "Actor's LoRA rank"},
     {"--critic_lora_dim", "Critic's LoRA rank"},
     {"--loss_type", "Loss"},

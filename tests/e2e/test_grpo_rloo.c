@@ -139,7 +139,7 @@ TEST(the_best_actor_is_kept_also_across_a_resume) {
             "--save_total_limit 3 && rm -r out/metrics.jsonl out/checkpoints/*[23]");
     succeed(MOODY "'sh moody -1' --resume --max_steps 3");
     assert_near(number_at(events("out", "summary"), 0, "best_reward"), 7, 0);
-    succeed("diff -r out/actor_best six/actor_best");
+    succeed("diff -r -x README.md out/actor_best six/actor_best");
 }
 
 /* The first held-out answer of the untrained actor gets 1000, and later ones get more on the whole.

@@ -195,7 +195,8 @@ TEST(a_save_replaces_an_earlier_model_whole_or_not_at_all) {
     succeed("diff -r -x .new-run kept copy");
     assert_string_equal(
         succeed(SFT "--data_path eight --output_dir kept >/dev/null && LC_ALL=C ls -A kept").out,
-        "config.json\nconfig.yaml\ngeneration_config.json\nmerges.txt.kept\nmetrics.jsonl\nmodel."
+        "README.md\nconfig.json\nconfig.yaml\ngeneration_config.json\nmerges.txt.kept\nmetrics."
+        "jsonl\nmodel."
         "safetensors\nreport.html\n"
         "run.json\ntokenizer.json\ntokenizer_config.json\n");
 }
