@@ -6,7 +6,7 @@ set -euo pipefail
 data=$OUTPUT_DIR/data
 read -ra more_flags <<<"$STEP3_ARGS"
 
-"$PYTHON" "$EXAMPLE_DIR/questions.py" "$data"
+"$PYTHON" "$EXAMPLE_DIR/lockers.py" "$data"
 
 "$QUARTET" grpo --model_name_or_path distilbert/distilgpt2 \
     --reward_command "$EXAMPLE_DIR/tool.py" --reward_checker number --max_turns 2 --stop $'\n' \
@@ -17,4 +17,4 @@ read -ra more_flags <<<"$STEP3_ARGS"
 
 "$QUARTET" generate --model_name_or_path "$OUTPUT_DIR/step3" --data_path "$data/unaided.jsonl" \
     --max_new_tokens 1 --temperature 0 >"$OUTPUT_DIR/unaided_samples.jsonl"
-"$PYTHON" "$EXAMPLE_DIR/pass_rate.py" "$OUTPUT_DIR"
+"$PYTHON" "$EXAMPLE_DIR/held_out.py" "$OUTPUT_DIR"
