@@ -118,7 +118,7 @@ def check_observations(tally: Tally, renderer: Path, folder: Path, names: str) -
         (folder / f"{number}.jinja").write_text(source)
         for kind, (observation, variables, _) in OBSERVATIONS.items():
             if ids := their_observation(tokenizer, source, kind):
-                given = {"folder": str(folder), "template": str(folder / f"{number}.jinja")}
+                given: Json = {"folder": str(folder), "template": str(folder / f"{number}.jinja")}
                 given |= {"variables": variables, "observation": observation}
                 cases.append((name, kind, ids, given | {"written": "get_weather, Zürich"}))
 
