@@ -49,19 +49,33 @@ Status episode_write_answer(Text *json, const ModelFolder *policy, const Episode
     return status;
 }
 
-Status episode_write_transcript(Text *json, const ModelFolder *policy, const Episode *episode) {
-    Text words = {0};
+Status episode_decode_turns(Text *text, const ModelFolder *policy, const Episode *episode) {
     Str earlier = text_str(&episode->history);
     for (Turn turn; conversation_next(&earlier, &turn);) {
         bool observed = turn.speaker != SPEAKER_ASSISTANT;
         if (observed)
-            text_printf(&words, "[%s: ", speaker_names[turn.speaker]);
-        text_append(&words, turn.words);
-        text_add(&words, observed ? "]" : "");
+            text_printf(text, "[%s: ", speaker_names[turn.speaker]);
+        text_append(text, turn.words);
+        text_add(text, observed ? "]" : "");
     }
-    Status status = episode_decode(&words, policy, episode);
+    return episode_decode(text, policy, episode);
+}
+
+Status episode_write_transcript(Text *json, const ModelFolder *policy, const Episode *episode) {
+    Text words = {0};
+    Status status = episode_decode_turns(&words, policy, episode);
     json_write_string(json, text_str(&words));
     text_free(&words);
+    return status;
+}
+
+Status episode_write_messages(Text *json, const ModelFolder *policy, const Episode *episode) {
+    Text turns = {0};
+    text_append(&turns, text_str(&episode->history));
+    conversation_open_turn(&turns, SPEAKER_ASSISTANT);
+    Status status = episode_decode(&turns, policy, episode);
+    conversation_write_messages(json, text_str(&turns));
+    text_free(&turns);
     return status;
 }
 

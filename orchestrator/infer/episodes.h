@@ -39,8 +39,12 @@ void episodes_fill(Rollout *rollout, const Examples *prompts, int first, uint64_
 MUST_USE Status episode_decode(Text *text, const ModelFolder *policy, const Episode *episode);
 MUST_USE Status episode_write_answer(Text *json, const ModelFolder *policy, const Episode *episode);
 /* The same for people to read, with the earlier turns and the observations. */
+MUST_USE Status episode_decode_turns(Text *text, const ModelFolder *policy, const Episode *episode);
 MUST_USE Status episode_write_transcript(Text *json, const ModelFolder *policy,
                                          const Episode *episode);
+/* All of those as a JSON list of messages. */
+MUST_USE Status episode_write_messages(Text *json, const ModelFolder *policy,
+                                       const Episode *episode);
 /* Appends to a JSON object's members the "scores" and the "history", where the episode has any. */
 void json_write_outcome(Text *json, const PartNames *names, const Episode *episode);
 /* A prompt, which may be a conversation, as a JSON string; and ids as a JSON array. */

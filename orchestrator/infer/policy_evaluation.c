@@ -90,7 +90,7 @@ static Status measure(ModelFolder *reward, const Rollout *rollout, RolloutLimits
         int length;
         TRY(scorer_prompt_length(&reward->encoder, e->prompt, &length));
         limits->prompt_length = MAX(limits->prompt_length, length);
-        limits->answer_length = MAX(limits->answer_length, e->answer_length);
+        limits->answer_length = MAX(limits->answer_length, episode_answer(e).count);
     }
     return OK;
 }
@@ -133,10 +133,10 @@ static Status print_episode(const ModelFolder *model, const Episode *episode, bo
     prompt_write_text(&words, episode->prompt);
     if (model->encoder.chat.present || is_conversation(episode->prompt))
         text_add(&words, "\n");
-    TRY_GOTO(episode_decode(&words, model, episode));
+    TRY_GOTO(episode_decode_turns(&words, model, episode));
     text_append_printable(&line, str_trim(text_str(&words)));
-    if (!episode->stopped)
-        text_printf(&line, "\n\n(cut off at %d tokens)", episode->answer_length);
+    if (episode_is_cut(episode))
+        text_printf(&line, "\n\n(cut off at %d tokens)", episode_answer(episode).count);
     if (scored)
         text_printf(&line, "\n\nscore: %s", decimal(episode->score).text);
     text_add(&line, "\n");
@@ -187,7 +187,7 @@ void policy_evaluation_print_summary(const PolicyEvaluation *evaluation) {
     for (const Policy *p = policies; p < end; p++) {
         int cut = 0;
         for (int i = 0; i < p->rollout.count; i++)
-            cut += !p->rollout.episodes[i].stopped;
+            cut += episode_is_cut(&p->rollout.episodes[i]);
         log_result("%s answers cut off: %d of %d", p->label, cut, p->rollout.count);
     }
     for (const Policy *p = policies; p < end && evaluation->scored; p++)
