@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "data/hub/hub.h"
+#include "orchestrator/output/checkpoint.h"
 
 #define NAME_THE_BASE "; `quartet export --base_model_name_or_path` can be told where that is"
 
@@ -51,6 +52,19 @@ static void tell_of_adapter(const ModelFolder *model) {
                     model->name, obstacle);
 }
 
+static Status refuse_unfinished_run(const char *name) {
+    Path newest;
+    int step = -1;
+    if (path_is_folder(name) && !folder_has(name, "config.json") &&
+        !folder_has(name, PEFT_CONFIG) && !folder_has(name, "actor/config.json"))
+        TRY(checkpoint_newest(name, INT_MAX, &step));
+    if (step < 0)
+        return OK;
+    TRY(checkpoint_path(name, step, &newest));
+    return FAIL(ERR_INPUT, "%s has no finished model; name a checkpoint, such as %s", name,
+                newest.text);
+}
+
 static Status find_start(ModelFolder *model) {
     const CheckpointModel *checkpoint = &model->checkpoint;
     const char *given = model->options->base;
@@ -63,6 +77,7 @@ static Status find_start(ModelFolder *model) {
     if (checkpoint->state && !*name)
         return FAIL(ERR_INPUT, "%s does not say which model its run began from" NAME_THE_BASE,
                     model->name);
+    TRY(refuse_unfinished_run(name));
     Status status = find_folders(model, name, checkpoint->state ? NULL : given);
     if (status == ERR_INPUT && checkpoint->state && !given && *name == '/' && !path_is_folder(name))
         return FAIL(

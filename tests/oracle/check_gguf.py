@@ -19,7 +19,7 @@ import torch
 import transformers
 from check_families import LONG, Comparison
 from check_models import parse_rows, require
-from families_dense import BY_TYPE, LLAMA, SLIDING, THETA, YARN
+from families_dense import FULL, LLAMA, SLIDING, THETA, YARN
 from family_case import SIZES, Case
 from tally import Tally
 
@@ -34,9 +34,7 @@ UNBIASED = {"attention_bias": False}
 GEMMA = UNBIASED | {"query_pre_attn_scalar": 14, "hidden_activation": "gelu_pytorch_tanh"}
 DELTA = UNBIASED | {"rms_norm_eps": 1e-6, "linear_key_head_dim": 8, "linear_value_head_dim": 8}
 EXPERTS = UNBIASED | {"norm_topk_prob": True, "mlp_only_layers": [], "decoder_sparse_step": 1}
-ONE_THETA = {
-    "rope_parameters": BY_TYPE["rope_parameters"] | {SLIDING: THETA | {"rope_theta": 300.0}}
-}
+ONE_THETA = {"rope_parameters": {SLIDING: THETA, FULL: THETA | YARN}}
 FOURTH = {"num_hidden_layers": 4, "no_rope_layers": None, "no_rope_layer_interval": 4}
 
 # By case: what the refusal names, and the keys with which llama.cpp can compute the model.

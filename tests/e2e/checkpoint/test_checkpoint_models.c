@@ -107,6 +107,8 @@ TEST(whose_start_has_moved_or_changed) {
 /* Its run, resumed up to that step, writes the models without another update. */
 TEST(of_release_0_1) {
     succeed("mkdir -p old/checkpoints; cp -r '" FIXTURE "/step-000002' old/checkpoints");
+    assert_failed(shell("quartet generate" ROWS "--model old"), 1,
+                  "such as old/checkpoints/step-000002");
     assert_failed(shell("quartet generate" ROWS "--model old/checkpoints/step-000002"), 1,
                   "does not say which model");
     succeed(
