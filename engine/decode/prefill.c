@@ -121,6 +121,7 @@ Status prefill_some(Decoder *decoder) {
     BatchSize size = measure(decoder);
     TRY(runtime_wait(runtime, runtime->uploaded));
     Inputs packed = carve_inputs(decoder->engine, &pinned, size);
+    assert(packed.state_slots); /* the arena does more than count */
     fill_inputs(decoder, &packed);
     Pass pass = carve_pass(decoder, size, &device);
     pass.batch.summary = packed.batch.summary;
