@@ -404,9 +404,13 @@ Status plan_fit(const PlanInput *input, Plan *plan, Text *changes) {
 static Status reserve(const PlanInput *input, const Plan *plan) {
     Runtime *runtime = input->runtime;
     TRY(runtime_reserve(runtime, plan->shared));
-    /* Not the rest, which is a KV cache for answers that may never get so long. */
-    runtime_touch(runtime, runtime->device_block,
-                  MIN(plan->activations[PHASE_UPDATE], plan->shared.arenas.device));
+    /* Not a KV cache, nor the room of a set of micro-batches: the rows may never be so long. */
+    bool alone = true;
+    for (int i = 0; i < input->count; i++)
+        alone &= engine_needs(input->members[i].engine).train_together <= 1;
+    if (alone)
+        runtime_touch(runtime, runtime->device_block,
+                      MIN(plan->activations[PHASE_UPDATE], plan->shared.arenas.device));
     for (int i = 0; i < input->count; i++)
         TRY(engine_reserve(input->members[i].engine));
     return OK;

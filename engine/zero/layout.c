@@ -191,6 +191,14 @@ static StagingNeeds staging_needs(const Store *store, Placement placement, const
     return needs;
 }
 
+/* Of so many bytes of trained pieces, those that are not padding. */
+static uint64_t unpadded(const Store *store, uint64_t bytes) {
+    double elements = 0, padded = (double)store->trained_elements * store_world(store)->size;
+    FOR_TRAINED(piece, store)
+        elements += (double)piece->extent.count;
+    return padded > 0 ? (uint64_t)((double)bytes * (elements / padded)) : 0;
+}
+
 static void add_exchange_needs(const Store *store, StoreNeeds *needs) {
     size_t ranks = store_world(store)->size, weight = type_size(store->type);
     size_t whole_gradient = largest_shard(store, VIEW_GRADIENTS) * ranks * sizeof(float);
@@ -237,7 +245,8 @@ StoreNeeds store_needs(const Store *store, Placement placement) {
                        totals[TIER_SWAP]},
         .staging = staging_needs(store, placement, views),
         .offloaded_gradient_bytes = gradients.tier == TIER_DEVICE ? 0 : gradients.bytes,
-        .written_by_update = totals[TIER_SWAP] - swapped_gradients - swapped_frozen,
+        .written_by_update =
+            unpadded(store, totals[TIER_SWAP] - swapped_gradients - swapped_frozen),
     };
     add_exchange_needs(store, &needs);
     return needs;

@@ -325,12 +325,14 @@ void staging_return(Staging *staging, PoolKind kind, bool changed) {
 
 void staging_discard(Staging *staging, PoolKind kind) {
     SlotPool *pool = &staging->pools[kind];
+    Streams streams = staging->streams;
     pool->next = pool->end;
     for (Slot *slot = pool->slots; slot < pool->slots + pool->count; slot++) {
-        stream_follow(staging->streams.compute, staging->streams.down, slot->downloaded);
+        stream_follow(streams.up, streams.down, slot->downloaded);
         slot->holds = (Region){0};
         slot->write_due = false;
     }
+    stream_follow(streams.compute, streams.up, stream_mark(streams.up));
 }
 
 void staging_finish(Staging *staging) {

@@ -97,7 +97,7 @@ uint64_t staging_prefetch_misses(const Staging *staging);
 void *staging_borrow(Staging *staging, Fetch fetch);
 void staging_return(Staging *staging, PoolKind kind, bool changed);
 /* For a pool whose regions will not be read again: empties its slots, and has the compute stream
- * wait for their downloads. */
+ * wait for their copies, both ways. */
 void staging_discard(Staging *staging, PoolKind kind);
 /* Waits for all streams, and starts the writes that are due. Regions may then be read another way.
  */

@@ -63,7 +63,8 @@ TEST(two_jobs_share_a_folder_leave_nothing_and_save_what_a_resident_run_does) {
     succeed("%s --overwrite --output_dir a & job=$!; %s --output_dir b --aio_config aio.json && "
             "wait $job",
             line, line);
-    succeed("diff -r -x metrics.jsonl -x run.json -x config.yaml -x report.html resident a && diff -r -x "
+    succeed("diff -r -x metrics.jsonl -x run.json -x config.yaml -x report.html resident a && diff "
+            "-r -x "
             "metrics.jsonl -x run.json -x config.yaml -x report.html resident b && rmdir "
             "shared");
     assert_below(0, number_at(events("a", "summary"), 0, "swap_read_bytes"));
@@ -112,13 +113,17 @@ TEST(the_plan_foretells_the_bytes_written) {
     static const char *const flags[] = {"", "--micro_batch_tokens 20",
                                         "--micro_batch_tokens 110 --dtype bf16"};
     for (size_t i = 0; i < COUNT_OF(flags); i++) {
-        Outcome run =
-            succeed(TINY_SFT "--max_steps 1 --train_on all --offload --overwrite --output_dir o %s",
-                    flags[i]);
-        double planned =
-            strtod(strstr(strstr(run.err, "\nswap: "), ", and ") + strlen(", and "), NULL);
-        assert_near(number_at(events("o", "summary"), 0, "swap_written_bytes") / MIB, planned,
-                    0.06);
+        double written[2], planned = 0; /* loading writes too, so a step is the difference */
+        for (int steps = 1; steps <= 2; steps++) {
+            Outcome run = succeed(
+                TINY_SFT "--max_steps %d --num_train_epochs 2 --train_on all --offload --overwrite "
+                         "--output_dir o %s",
+                steps, flags[i]);
+            planned =
+                strtod(strstr(strstr(run.err, "\nswap: "), ", and ") + strlen(", and "), NULL);
+            written[steps - 1] = number_at(events("o", "summary"), 0, "swap_written_bytes");
+        }
+        assert_near((written[1] - written[0]) / MIB, planned, 0.06);
     }
 }
 
