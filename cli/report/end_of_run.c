@@ -53,6 +53,10 @@ static Status write_next_command(Text *command, const Settings *settings, RunKin
         text_printf(command, " --data_path");
         for (int i = 0; i < settings->data.data_path.count; i++)
             add_word(command, settings->data.data_path.items[i]);
+        if (settings->data.data_columns) {
+            text_printf(command, " --data_columns");
+            add_word(command, settings->data.data_columns);
+        }
     } else {
         text_printf(command, "chat --model_name_or_path");
         add_word(command, folder_has(folder, "config.json") ? folder : actor.text);
