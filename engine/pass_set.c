@@ -49,7 +49,7 @@ static void lay_out(PassSet *set, const BatchSize *sizes, Arena *pinned, Arena *
 }
 
 ArenaSizes pass_set_measure(PassSet *set, int count) {
-    BatchSize sizes[MOST_TOGETHER];
+    BatchSize sizes[MOST_TOGETHER] = {0};
     Arena pinned = {0}, device = {0};
     for (set->count = 0; set->count < count; set->count++) {
         sizes[set->count] = engine_largest_part(set->engine);
@@ -86,7 +86,7 @@ static void place_stash(PassSet *set, Arena *pinned, Arena *device) {
 
 Status pass_set_begin(PassSet *set, BatchSplit split, int first) {
     const Engine *engine = set->engine;
-    BatchSize sizes[MOST_TOGETHER];
+    BatchSize sizes[MOST_TOGETHER] = {0};
     Arena pinned, device = runtime_device_arena(engine->runtime);
     /* Evenly split, micro-batches are at least half full. */
     int most = set->plan.together > 1 ? MIN(MOST_TOGETHER, 2 * set->plan.together) : 1;

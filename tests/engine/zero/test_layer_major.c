@@ -226,8 +226,8 @@ static Traffic traffic_of(const char *family, MemoryOptions memory, int rows) {
 TEST(eight_micro_batches_move_little_more_than_one) {
     static const char *const families[] = {
         TIED, "\"llama\"",
-        "\"qwen3_moe\", \"num_local_experts\": 4, \"num_experts_per_tok\": 3, "
-        "\"moe_intermediate_size\": 64"};
+        ("\"qwen3_moe\", \"num_local_experts\": 4, \"num_experts_per_tok\": 3, "
+         "\"moe_intermediate_size\": 64")};
     MemoryOptions kept = {0},
                   swapped = {.recompute = true, .layer_major = {ROOM_HALVINGS, .swaps = true}};
     for (size_t i = 0; i < COUNT_OF(families); i++) {
