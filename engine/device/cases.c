@@ -8,6 +8,8 @@
 #include "engine/device/recurrent_cases.h"
 #include "engine/device/trial_ops.h"
 
+enum { MOST_MOMENT_BLOCKS = 11 };
+
 static Buf inputs(Trial *trial, size_t count) {
     return trial_activations(trial, count, -1, 1);
 }
@@ -299,6 +301,28 @@ static void logprob(Trial *trial, Stream *stream, int variant) {
     op_logprob_backward(stream, trial_logprob_backward(trial, op, op.rows));
 }
 
+/* The variants go through three betas. From 3 on they have many logits, the student's far from
+ * zero; 1 has a soft cap, and 5 no gradient. */
+static void divergence(Trial *trial, Stream *stream, int variant) {
+    static const float betas[] = {0, 1, 0.3f};
+    DivergenceOp op = {2, betas[variant % 3], .student_scale = 1.5f, 0.75f};
+    float low = variant < 3 ? -4 : -110;
+    op.teacher = op.student = some_logits(trial, variant >= 3);
+    op.teacher.vocabulary -= trial_size(trial, 0, 1);
+    op.teacher.stride += 8;
+    op.student.cap = variant == 1 ? 5 : 0;
+    size_t count = (size_t)op.rows * op.student.stride;
+    op.student.data = trial_floats(trial, count, low, low + 8);
+    op.teacher.data = trial_floats(trial, (size_t)op.rows * op.teacher.stride, -5, 5);
+    op.divergences = float_result(trial, op.rows);
+    if (variant < 5) {
+        op.d_divergences = floats(trial, op.rows);
+        op.d_logits =
+            trial->activations == TYPE_F32 ? buf_f32(op.student.data) : inputs(trial, count);
+    }
+    op_divergence(stream, op);
+}
+
 /* Variant 0 often stops; 1 is greedy; 2 has many logits; the others have filters. */
 static void sample(Trial *trial, Stream *stream, int variant) {
     enum { COUNT = 3 };
@@ -329,6 +353,35 @@ static void sum_squares(Trial *trial, Stream *stream, int variant) {
 static void adam(Trial *trial, Stream *stream, int variant) {
     int count = some_width(trial, 1, 70, 2500);
     op_adam(stream, trial_adam(trial, 1, count, variant == 2 || trial_size(trial, 0, 1)));
+}
+
+static MomentBlock *moment_blocks(Trial *trial, size_t count, bool blank) {
+    MomentBlock blocks[MOST_MOMENT_BLOCKS] = {0};
+    for (MomentBlock *block = blocks; block < blocks + count && !blank; block++) {
+        int start = trial_size(trial, 0, UINT8_MAX);
+        for (int i = 0; i < MOMENT_BLOCK; i++) /* each code once */
+            block->codes[i] = (uint8_t)(start + 77 * i);
+        block->scale = (float)trial_size(trial, 1, 1000) / 1000;
+    }
+    return trial_exact(trial, blocks, count * sizeof *blocks);
+}
+
+/* Variant 0 is the first step. In variant 2 the gradient is so small that all decades stay in use.
+ */
+static void adam_8bit(Trial *trial, Stream *stream, int variant) {
+    size_t blocks = trial_size(trial, 1, trial->large ? MOST_MOMENT_BLOCKS : 2);
+    size_t count = blocks * MOMENT_BLOCK;
+    Adam8BitOp op = {blocks,
+                     {variant == 2 ? 1e-5f : 0.5f, 0.9f, 0.95f, 0.99f, 0.3f, 2, 1e-2f},
+                     .clear = variant == 1};
+    op.gradients = floats(trial, count);
+    op.masters = floats(trial, count);
+    op.first = moment_blocks(trial, blocks, variant == 0);
+    op.second = moment_blocks(trial, blocks, variant == 0);
+    op.weights = trial_weights(trial, count);
+    if (op.weights.type == TYPE_F32)
+        op.weights = (Buf){0};
+    op_adam_8bit(stream, op);
 }
 
 static void fill(Trial *trial, Stream *stream, int variant) {
@@ -375,5 +428,7 @@ const OpCase op_cases[] = {
     {"delta rule", 3, delta_rule_case},
     {"quantized product", 3, quantized_product_case},
     {"quantized product by expert", 1, quantized_expert_case},
+    {"divergence", 6, divergence},
+    {"Adam step in 8 bits", 3, adam_8bit},
 };
 const int op_case_count = COUNT_OF(op_cases);

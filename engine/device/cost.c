@@ -178,6 +178,17 @@ Cost cost_of(OpKind kind, const void *any, double visits) {
         const AdamOp *op = any;
         return moving((7 + op->clear) * 4.0 * op->count + bytes_of(op->weights, op->count));
     }
+    case OP_adam_8bit: {
+        const Adam8BitOp *op = any;
+        double count = (double)op->blocks * MOMENT_BLOCK;
+        return moving((3 + op->clear) * 4.0 * count + 4.0 * op->blocks * sizeof(MomentBlock) +
+                      bytes_of(op->weights, count));
+    }
+    case OP_divergence: {
+        const DivergenceOp *op = any;
+        double count = (double)op->rows * op->teacher.vocabulary;
+        return moving(8 * count + bytes_of(op->d_logits, count));
+    }
     case OP_norm:
         return moving((2 + !!((const NormOp *)any)->addend.data) * norm_bytes(any));
     case OP_norm_backward:

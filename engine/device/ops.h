@@ -353,6 +353,19 @@ typedef struct {
     Buf d_logits;            /* from before any cap; laid out as the logits, which it may be */
 } LogprobBackwardOp;
 
+/* How far q = softmax(student * student_scale) is from p = softmax(teacher * teacher_scale), in
+ * each row. With m = beta * p + (1 - beta) * q, that is beta * KL(p, m) + (1 - beta) * KL(q, m);
+ * but KL(p, q) for a beta of 0, and KL(q, p) for 1. Both softmaxes span the teacher's vocabulary,
+ * which may be the smaller. */
+typedef struct {
+    int rows;
+    float beta, student_scale, teacher_scale;
+    Logits student, teacher;
+    float *divergences;         /* [rows] */
+    const float *d_divergences; /* optional [rows] */
+    Buf d_logits;               /* with those: the student's, as in LogprobBackwardOp */
+} DivergenceOp;
+
 typedef struct {
     int32_t id;
     float logprob, entropy;
@@ -431,6 +444,24 @@ typedef struct {
     bool clear;  /* leaves the gradients at zero */
 } AdamOp;
 
+enum { MOMENT_BLOCK = 256 };
+
+/* Moments in 8 bits. moment_codes.h says what a code stands for. Zeroed, all are zero. */
+typedef struct {
+    uint8_t codes[MOMENT_BLOCK];
+    float scale; /* the largest magnitude among them, before they were rounded */
+} MomentBlock;
+
+/* AdamOp on whole blocks. The masters move by the new moments before those are rounded to codes. */
+typedef struct {
+    size_t blocks;
+    AdamStep step;
+    float *gradients, *masters;  /* [blocks, MOMENT_BLOCK] */
+    MomentBlock *first, *second; /* [blocks] */
+    Buf weights;
+    bool clear;
+} Adam8BitOp;
+
 /* Bytes to leave between the op's arrays. A power of two apart, they fight over a CPU's cache. */
 enum { ADAM_ARRAY_GAP = 37 * 4096 };
 
@@ -462,8 +493,10 @@ enum { ADAM_ARRAY_GAP = 37 * 4096 };
     X(soft_cap, SoftCapOp)                                                                         \
     X(logprob, LogprobOp)                                                                          \
     X(logprob_backward, LogprobBackwardOp)                                                         \
+    X(divergence, DivergenceOp)                                                                    \
     X(sample, SampleOp)                                                                            \
     X(sum_squares, SumSquaresOp)                                                                   \
     X(adam, AdamOp)                                                                                \
+    X(adam_8bit, Adam8BitOp)                                                                       \
     MIXTURE_OPS(X)                                                                                 \
     RECURRENT_OPS(X)

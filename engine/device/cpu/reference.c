@@ -252,6 +252,47 @@ void reference_logprob_backward(Stream *stream UNUSED, const LogprobBackwardOp *
     }
 }
 
+typedef struct {
+    double q, p;
+    double student_excess, teacher_excess; /* log(q / m) and log(p / m) */
+} Odds;
+
+/* At a beta of 0, m is q; and at 1, p. */
+static Odds odds_of(double log_q, double log_p, double beta) {
+    double log_m = beta == 0   ? log_q
+                   : beta == 1 ? log_p
+                               : log(beta * exp(log_p) + (1 - beta) * exp(log_q));
+    return (Odds){exp(log_q), exp(log_p), log_q - log_m, log_p - log_m};
+}
+
+void reference_divergence(Stream *stream UNUSED, const DivergenceOp *op) {
+    int count = op->teacher.vocabulary;
+    double beta = op->beta, s = op->student_scale, t = op->teacher_scale;
+    double of_student = beta == 1 ? 1 : 1 - beta, of_teacher = beta == 0 ? 1 : beta;
+    for (size_t r = 0; r < (size_t)op->rows; r++) {
+        const float *student = logits_row(op->student, r), *teacher = logits_row(op->teacher, r);
+        double student_sum = log_normalizer(student, count, s), student_kl = 0;
+        double teacher_sum = log_normalizer(teacher, count, t), teacher_kl = 0;
+        for (int i = 0; i < count; i++) {
+            Odds odds = odds_of(student[i] * s - student_sum, teacher[i] * t - teacher_sum, beta);
+            student_kl += odds.q * odds.student_excess;
+            teacher_kl += odds.p * odds.teacher_excess;
+        }
+        op->divergences[r] = of_student * student_kl + of_teacher * teacher_kl;
+        for (int i = 0; op->d_divergences && i < op->student.vocabulary; i++) {
+            double slope = 0;
+            if (i < count) {
+                Odds odds =
+                    odds_of(student[i] * s - student_sum, teacher[i] * t - teacher_sum, beta);
+                slope = beta == 0 ? odds.q - odds.p
+                                  : of_student * odds.q * (odds.student_excess - student_kl);
+            }
+            floats(op->d_logits)[r * op->student.stride + i] =
+                slope * op->d_divergences[r] * s * cap_slope(student[i], op->student.cap);
+        }
+    }
+}
+
 /* Of the tokens whose logits are at least `least`: their number, and the sum of their weights. */
 typedef struct {
     int count;

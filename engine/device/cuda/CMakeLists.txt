@@ -2,8 +2,8 @@
 set(host choice.c device.c fallback.c matmul.c stream.c
   cudnn/attention.c cudnn/check.c cudnn/plan.c cudnn/shape.c)
 set(kernels adam.cu attention.cu attention_backward.cu convolution.cu decode.cu delta_rule.cu
-  experts.cu lookup.cu norm.cu plain_matmul.cu pointwise.cu probe.cu quantized.cu routing.cu
-  softmax.cu cudnn/offsets.cu)
+  divergence.cu experts.cu lookup.cu norm.cu plain_matmul.cu pointwise.cu probe.cu quantized.cu
+  routing.cu softmax.cu cudnn/offsets.cu)
 list(TRANSFORM host PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set_property(GLOBAL PROPERTY QUARTET_CUDA_HOST_SOURCES ${host})

@@ -1,6 +1,7 @@
 /* The gradient's norm, and AdamW. This file is compiled to flush subnormal numbers to zero, as
  * CPU-Adam does. */
 #include "engine/device/cuda/pack.cuh"
+#include "engine/device/moment_codes.h"
 
 constexpr size_t MOST_SHARES = 1024;
 
@@ -61,4 +62,66 @@ static __global__ void step(AdamOp op) {
 
 void cuda_adam(Stream *stream, const AdamOp *op) {
     launch(stream, step, grid_of_array(op->count), *op);
+}
+
+/* In 8 bits, a warp takes a block of moments, and each of its threads a pack. */
+static_assert(WARP * PACK == MOMENT_BLOCK, "a warp finds a block's scale");
+constexpr int CODES = 256, BLOCKS_AT_ONCE = CODES / WARP;
+
+DEVICE Pack load_moments(const MomentBlock &block, const float *book) {
+    const uint32_t *words = (const uint32_t *)block.codes + threadIdx.x % WARP * 2;
+    Pack moments;
+    FOR_PACK(i) {
+        moments.at[i] = __fmul_rn(book[words[i / 4] >> (i % 4 * 8) & 0xFF], block.scale);
+    }
+    return moments;
+}
+
+/* The reduction also keeps the new scale from a thread that has yet to read the old one. */
+template <MomentKind kind> DEVICE void store_moments(MomentBlock &block, const Pack &moments) {
+    float scale = 0;
+    FOR_PACK(i) {
+        scale = fmaxf(scale, fabsf(moments.at[i]));
+    }
+    scale = warp_reduce(scale, Larger());
+    float inverse = moment_inverse(scale);
+    uint32_t codes[2] = {}, *words = (uint32_t *)block.codes + threadIdx.x % WARP * 2;
+    FOR_PACK(i) {
+        codes[i / 4] |= (uint32_t)moment_encode(kind, __fmul_rn(moments.at[i], inverse))
+                        << (i % 4 * 8);
+    }
+    words[0] = codes[0];
+    words[1] = codes[1];
+    if (threadIdx.x % WARP == 0)
+        block.scale = scale;
+}
+
+static __global__ void __launch_bounds__(CODES) step_8bit(Adam8BitOp op) {
+    float *first_book = (float *)shared_bytes, *second_book = first_book + CODES;
+    first_book[threadIdx.x] = moment_decode(MOMENT_FIRST, threadIdx.x);
+    second_book[threadIdx.x] = moment_decode(MOMENT_SECOND, threadIdx.x);
+    __syncthreads();
+    FOR_ARRAY(at, op.blocks * MOMENT_BLOCK) {
+        MomentBlock &first_block = op.first[at / MOMENT_BLOCK];
+        MomentBlock &second_block = op.second[at / MOMENT_BLOCK];
+        Pack gradients = load(op.gradients, at, PACK), masters = load(op.masters, at, PACK);
+        Pack first = load_moments(first_block, first_book);
+        Pack second = load_moments(second_block, second_book);
+        FOR_PACK(i) {
+            step_one(op.step, gradients.at[i], first.at[i], second.at[i], masters.at[i]);
+        }
+        store_moments<MOMENT_FIRST>(first_block, first);
+        store_moments<MOMENT_SECOND>(second_block, second);
+        store(op.masters, at, PACK, masters);
+        if (op.weights.data)
+            store(op.weights, at, PACK, masters);
+        if (op.clear)
+            store(op.gradients, at, PACK, Pack{});
+    }
+}
+
+void cuda_adam_8bit(Stream *stream, const Adam8BitOp *op) {
+    constexpr size_t MOST_BLOCKS = 4096; /* each works out the code books anew */
+    dim3 blocks((unsigned)MIN(CEIL_DIV(op->blocks, BLOCKS_AT_ONCE), MOST_BLOCKS));
+    launch(stream, step_8bit, {blocks, CODES, 2 * CODES * sizeof(float)}, *op);
 }

@@ -11,9 +11,9 @@ common=(--seed "$SEED" --dtype fp32 --num_train_epochs 1
     --lr_scheduler_type cosine --num_warmup_steps 0)
 supervised=("${common[@]}" --per_device_train_batch_size 16
     --learning_rate 1e-4 --weight_decay 0 --dropout 0)
-read -ra step1_args <<<"$STEP1_ARGS"
-read -ra step2_args <<<"$STEP2_ARGS"
-read -ra step3_args <<<"$STEP3_ARGS"
+read -ra step1_args <<<"${STEP1_ARGS:-}"
+read -ra step2_args <<<"${STEP2_ARGS:-}"
+read -ra step3_args <<<"${STEP3_ARGS:-}"
 
 # sample MODEL NAME: one answer for each evaluation prompt.
 sample() {

@@ -6,7 +6,7 @@ set -euo pipefail
 model=HuggingFaceTB/SmolLM2-135M
 data=$OUTPUT_DIR/data
 answer_tokens=4
-read -ra step3_args <<<"$STEP3_ARGS"
+read -ra step3_args <<<"${STEP3_ARGS:-}"
 
 # sample MODEL NAME: one answer for each question that neither training nor evaluation has seen.
 sample() {
