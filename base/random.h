@@ -18,6 +18,7 @@ typedef enum {
     RANDOM_EVALUATION,
     RANDOM_MINIBATCHES,
     RANDOM_UNSUPERVISED,
+    RANDOM_AUTHOR,
 } RandomPurpose;
 
 /* The finaliser of SplitMix64: a bijection in which every bit affects every other. */

@@ -38,6 +38,7 @@ static const Handler handlers[] = {
     {REWARD, .run = reward_run},
     {PPO, .run = ppo_run},
     {GRPO, .run = grpo_run},
+    {DISTILL, .run = distill_run},
     {DPO, .run = dpo_run},
     {KTO, .run = kto_run},
     {REPORT, .run_words = report_run},

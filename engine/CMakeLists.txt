@@ -5,7 +5,7 @@ add_subdirectory(swap)
 
 add_library(quartet_engine
   checkpoint.c ema.c forward.c layer_major.c lifecycle.c micro_batch.c pass_set.c pass_setup.c
-  runtime.c stored_model.c
+  runtime.c stored_model.c teacher.c
   decode/decoder.c decode/generate.c decode/pages.c decode/prefill.c decode/scheduler.c decode/stop_strings.c
   optim/adamw.c optim/loss_scale.c optim/schedule.c
   plan/plan.c plan/print.c

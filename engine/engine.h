@@ -174,6 +174,18 @@ MUST_USE Status engine_evaluate(Engine *engine, Sequences sequences, Objective o
 MUST_USE Status engine_train(Engine *engine, Sequences sequences, Objective objective,
                              double weight);
 
+/* Until either is reserved. The teacher is frozen, and a call has at most so many outputs. */
+void engine_set_teacher(Engine *student, Engine *teacher, int64_t most_outputs);
+/* The teacher reads the sequences, and keeps what it needs to give its distribution at each output.
+ */
+MUST_USE Status engine_teach(Engine *teacher, Sequences sequences);
+/* On those same sequences, an output is then the student's divergence from it (see DivergenceOp),
+ * over the rows that both their tables have. */
+MUST_USE Status engine_evaluate_divergence(Engine *student, Sequences sequences, double beta,
+                                           Objective objective);
+MUST_USE Status engine_train_divergence(Engine *student, Sequences sequences, double beta,
+                                        Objective objective);
+
 typedef struct {
     double gradient_norm; /* before clipping */
     double rate, loss_scale;

@@ -48,6 +48,8 @@ static Status read_round(const Call *call, int index, Event arrival) {
     world_gather(world, set->outputs, round.most_outputs * sizeof(float));
     for (int rank = 0, first = round.first; rank < world->size; rank++) {
         Sequences part = round_part(call->split, first, rank);
+        if (call->engine->output == OUTPUT_FEATURES)
+            teacher_share_features(call->engine, call->split.call, part, rank);
         read_part(call->objective, part, first, set->outputs + (size_t)rank * round.most_outputs,
                   rank == world->rank ? set->derivatives : set->others_derivatives);
         first += part.count;

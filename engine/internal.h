@@ -21,6 +21,13 @@ struct Engine {
     AdamW adamw;
     Progress progress;
     double aux_loss; /* this rank's part of the coming update's */
+
+    OutputKind output; /* of the call under way */
+    float beta;
+    const Engine *teacher; /* or NULL */
+    /* A teacher's. Every rank has those of the whole call, and a spare row after them. */
+    void *features; /* pinned */
+    size_t feature_rows;
 };
 
 /* A pass that lacks only its batch and its arrays. */
@@ -68,6 +75,14 @@ int64_t engine_own_tokens(const Engine *engine, PassKind kind);
  * count need no sequences. */
 Batch engine_send_batch(const Engine *engine, BatchSize size, Sequences sequences, Packing packing,
                         Arena *pinned, Arena *device);
+
+/* teacher.c. The first comes before a pass's arrays are carved, and the second once for passes that
+ * run together. `own` is the pass's part of the call. */
+void teacher_join_pass(const Engine *engine, Pass *pass, Sequences call, Sequences own);
+void teacher_carve_table(const Engine *engine, Pass *pass, Arena *arena);
+/* Once a teacher's pass has ended, on all ranks: `part` of the call was this one's. */
+void teacher_share_features(const Engine *teacher, Sequences call, Sequences part, int rank);
+size_t teacher_feature_bytes(const Engine *engine);
 
 ArenaSizes engine_generation_needs(const Engine *engine);
 ArenaSizes engine_ema_needs(const Engine *engine);

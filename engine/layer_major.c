@@ -74,7 +74,7 @@ static void plan_stash(PassSet *set) {
 
 static int logit_chunks(const Engine *engine) {
     const Model *model = &engine->model;
-    if (model->head != HEAD_TOKENS)
+    if (model->head != HEAD_TOKENS || engine->feature_rows > 0) /* a teacher stops before them */
         return 0;
     return (int)CEIL_DIV(engine_largest_part(engine).picks,
                          runtime_logit_rows(engine->runtime, model->vocabulary.rows));

@@ -130,6 +130,8 @@ EngineNeeds engine_needs(const Engine *engine) {
         .file_piece_bytes = transfer_bytes(&engine->model),
     };
     needs.store = store_needs(engine->store, engine_placement(engine));
+    needs.store.tier_bytes[TIER_HOST] =
+        size_add(needs.store.tier_bytes[TIER_HOST], teacher_feature_bytes(engine));
     if (engine->options.ema_source)
         needs.store.written_by_update = needs.store.tier_bytes[TIER_SWAP];
     int longest = engine->options.calls.longest_group;
@@ -157,6 +159,10 @@ Status engine_reserve(Engine *engine) {
     engine->reserved = true;
     TRY(runtime_reserve(engine->runtime, engine_shared_needs(engine_needs(engine))));
     Status status = store_reserve(engine->store, engine_placement(engine));
+    Device *device = engine->runtime->device;
+    if (status == OK && engine->feature_rows > 0)
+        status = device->allocate(device, MEMORY_PINNED, teacher_feature_bytes(engine),
+                                  &engine->features);
     return AT(status, "the %s does not fit", engine->options.name);
 }
 
@@ -212,6 +218,9 @@ Status engine_load(Engine *engine) {
 void engine_destroy(Engine *engine) {
     if (!engine)
         return;
+    Device *device = engine->runtime->device;
+    if (engine->features)
+        device->release(device, MEMORY_PINNED, engine->features, teacher_feature_bytes(engine));
     weights_close(&engine->source);
     config_files_free(&engine->config_files);
     store_destroy(engine->store);

@@ -16,6 +16,7 @@ static void carve_pass(PassSet *set, int index, BatchSize size, Arena *pinned, A
     pass->defers_table = pass->stash && index > 0 && model_trains_tied_head(pass->model);
     pass->batch = engine_send_batch(engine, size, own_part(set->rounds[index]),
                                     engine_packing(engine, set->kind), pinned, device);
+    teacher_join_pass(engine, pass, set->call, set->rounds[index].own);
     pass_carve_state(pass, device);
 }
 
@@ -30,6 +31,7 @@ static void lay_out(PassSet *set, const BatchSize *sizes, Arena *pinned, Arena *
         passes->unsharded =
             store_carve_unsharded(engine->store, placement, engine->model.vocabulary.segment,
                                   set->kind == PASS_TRAIN ? ACCESS_BOTH : ACCESS_WEIGHTS, device);
+    teacher_carve_table(engine, passes, device);
     set->holds = store_carve_holds(engine->store, placement, set->plan.holds, device);
 
     Arena start = *device;
@@ -88,6 +90,7 @@ Status pass_set_begin(PassSet *set, BatchSplit split, int first) {
     const Engine *engine = set->engine;
     BatchSize sizes[MOST_TOGETHER] = {0};
     Arena pinned, device = runtime_device_arena(engine->runtime);
+    set->call = split.call;
     /* Evenly split, micro-batches are at least half full. */
     int most = set->plan.together > 1 ? MIN(MOST_TOGETHER, 2 * set->plan.together) : 1;
     for (set->count = 0; set->count < most && first < split.call.count; set->count++) {

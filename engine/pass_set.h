@@ -29,6 +29,7 @@ typedef struct {
     PassKind kind;
     PassPlan plan;
 
+    Sequences call;
     int count;
     Round rounds[MOST_TOGETHER];
     Pass passes[MOST_TOGETHER];

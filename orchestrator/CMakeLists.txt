@@ -6,7 +6,7 @@ add_library(quartet_orchestrator
   train/sampler.c train/sft.c train/trainer.c train/training_run.c
   ppo/advantages.c ppo/algorithm.c ppo/answer_length.c ppo/checkpoint.c ppo/collapse_monitor.c
   ppo/dynamic_sampling.c ppo/engines.c ppo/evaluation.c ppo/logging.c ppo/setup.c ppo/step.c
-  ppo/train.c ppo/unsupervised.c ppo/update.c
+  ppo/train.c ppo/distill.c ppo/unsupervised.c ppo/update.c
   infer/builtin_prompts.c infer/chat.c infer/episodes.c infer/eval.c infer/generate.c
   infer/inference.c infer/policy_evaluation.c infer/score.c infer/streaming_decoder.c
   infer/turns.c

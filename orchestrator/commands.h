@@ -8,6 +8,7 @@ MUST_USE Status sft_run(const Settings *settings);
 MUST_USE Status reward_run(const Settings *settings);
 MUST_USE Status ppo_run(const Settings *settings);
 MUST_USE Status grpo_run(const Settings *settings);
+MUST_USE Status distill_run(const Settings *settings);
 MUST_USE Status dpo_run(const Settings *settings);
 MUST_USE Status kto_run(const Settings *settings);
 

@@ -2,4 +2,4 @@
 
 #include <stddef.h>
 
-const char *const trainer_names[] = {"sft", "reward", "dpo", "ppo", "grpo", "kto", NULL};
+const char *const trainer_names[] = {"sft", "reward", "dpo", "ppo", "grpo", "kto", "distill", NULL};

@@ -22,7 +22,8 @@ typedef enum {
     TRAINER_DPO,
     TRAINER_PPO,
     TRAINER_GRPO,
-    TRAINER_KTO
+    TRAINER_KTO,
+    TRAINER_DISTILL
 } TrainerKind;
 /* Their commands, and then NULL. */
 extern const char *const trainer_names[];

@@ -10,6 +10,7 @@ const CommandInfo command_table[] = {
     {"reward", REWARD, FLAGS, "Step 2: train a reward model on pairs of answers."},
     {"ppo", PPO, FLAGS, "Step 3: improve a model against a reward model."},
     {"grpo", GRPO, FLAGS, "Improve a model against a checker or a reward model, with no critic."},
+    {"distill", DISTILL, FLAGS, "Teach a model a teacher's distribution, on its own answers."},
     {"dpo", DPO, FLAGS, "Instead of steps 2 and 3: train a model on pairs of answers directly."},
     {"kto", KTO, FLAGS, "Train a model on single answers that are marked good or bad."},
     {"report", REPORT, "DIR... [flags]", "Draw the runs in these folders on one HTML page."},

@@ -27,13 +27,14 @@ typedef enum {
     GRPO = 1 << 16,
     KTO = 1 << 17,
     EXPORT = 1 << 18,
+    DISTILL = 1 << 20,
 } Command;
 
 enum {
-    ONE_MODEL = SFT | REWARD | DPO | KTO,
+    ONE_MODEL = SFT | REWARD | DPO | KTO | DISTILL,
     RL = PPO | GRPO,
     STEPS = SFT | REWARD | DPO | PPO, /* DeepSpeed-Chat's */
-    TRAINERS = STEPS | GRPO | KTO,
+    TRAINERS = STEPS | GRPO | KTO | DISTILL,
     TRAINING = TRAINERS | PIPELINE,
     INFERRING = GENERATE | SCORE | EVAL | CHAT,
     COMPUTING = TRAINING | INFERRING,
@@ -43,7 +44,7 @@ enum {
 /* Commands, and above them those in which the name is DeepSpeed-Chat's too. Among a command's
  * names, a prefix is looked for in theirs first, so that ours never change what it means. */
 typedef uint64_t Scope;
-#define UPSTREAM(commands) ((Scope)((commands) & ~(GRPO | KTO)) << 32 | (commands))
+#define UPSTREAM(commands) ((Scope)((commands) & ~(GRPO | KTO | DISTILL)) << 32 | (commands))
 
 /* With the type of the setting. */
 typedef enum {

@@ -11,9 +11,13 @@
 enum { MAX_NAMES_IN_TITLE = 4 };
 
 static const char *const headings[KIND_COUNT] = {
-    [KIND_PPO] = "Reinforcement learning",         [KIND_KTO] = "Kahneman-Tversky optimization",
-    [KIND_DPO] = "Direct preference optimization", [KIND_REWARD] = "Reward model",
-    [KIND_SFT] = "Supervised fine-tuning",         [KIND_UNKNOWN] = "Training",
+    [KIND_PPO] = "Reinforcement learning",
+    [KIND_KTO] = "Kahneman-Tversky optimization",
+    [KIND_DPO] = "Direct preference optimization",
+    [KIND_REWARD] = "Reward model",
+    [KIND_SFT] = "Supervised fine-tuning",
+    [KIND_UNKNOWN] = "Training",
+    [KIND_DISTILL] = "Distillation",
 };
 
 /* The pipeline of a step, or else the run itself. */

@@ -20,6 +20,7 @@ static const Panel panels[] = {
     {"Reward", "mean score", "reward", .errors = "reward_stderr"},
     {"KL from the reference", KL_UNIT, .key = "kl"},
     {"Reward against KL", "what the drift buys", "reward", .against = "kl"},
+    {"KL to the teacher", "nats a token", .key = "token_kl"},
     {"Reward from the model", "mean score", .key = "model_reward"},
     {"Reward from the checker", "mean score", .key = "checker_reward"},
     {.title = NULL}, /* here come the named parts */

@@ -21,7 +21,7 @@ static const char *const metric_keys[] = {
     "checker_reward", "kl", "entropy", "variety", "answer_length", "clip_fraction", "actor_loss",
     "critic_loss", "unsupervised_loss", "actor_grad_norm", "actor_lr", "seconds",
     "generate_seconds", "score_seconds", "update_seconds", "peak_host_bytes", "best_step",
-    "reward_std", "truncated_fraction", "tied_groups", "rows", "turns"};
+    "reward_std", "truncated_fraction", "tied_groups", "rows", "turns", "on_policy", "token_kl"};
 /* clang-format on */
 static_assert(COUNT_OF(metric_keys) == METRIC_COUNT, "a curve for each key");
 
@@ -201,10 +201,10 @@ done:
 
 /* Until their first evaluation, sft, reward, dpo and kto write the same keys. */
 static RunKind kind_of(const RunLog *run) {
-    static const TrainerKind trainers[] = {TRAINER_PPO, TRAINER_KTO, TRAINER_DPO, TRAINER_REWARD,
-                                           TRAINER_SFT};
-    static const char *const telling_keys[] = {"reward", "rows", "chosen_reward", "chosen_score",
-                                               "perplexity"};
+    static const TrainerKind trainers[] = {TRAINER_PPO, TRAINER_DISTILL, TRAINER_KTO,
+                                           TRAINER_DPO, TRAINER_REWARD,  TRAINER_SFT};
+    static const char *const telling_keys[] = {"reward",        "on_policy",    "rows",
+                                               "chosen_reward", "chosen_score", "perplexity"};
     const char *trainer = cJSON_GetStringValue(json_member(run->manifest, "trainer"));
     for (RunKind kind = 0; kind < KIND_UNKNOWN; kind++)
         if (run_log_has(run, telling_keys[kind]))
@@ -221,7 +221,7 @@ Status run_log_read(RunLog *run, const char *folder) {
         TRY(add_hint(json_load(folder, MANIFEST_FILE, &run->manifest),
                      "remove the file, and the page does without it"));
     run->kind = kind_of(run);
-    if (run->kind == KIND_PPO && folder_has(folder, SAMPLES_FILE))
+    if ((run->kind == KIND_PPO || run->kind == KIND_DISTILL) && folder_has(folder, SAMPLES_FILE))
         TRY(read_lines(run, folder, SAMPLES_FILE, add_sample));
     if (run->kind == KIND_PPO && folder_has(folder, GROUPS_FILE))
         TRY(read_lines(run, folder, GROUPS_FILE, add_grouped));

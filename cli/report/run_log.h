@@ -9,6 +9,7 @@
 /* In the order of the page. The last is sft, reward or dpo, when nothing tells which. */
 typedef enum {
     KIND_PPO,
+    KIND_DISTILL,
     KIND_KTO,
     KIND_DPO,
     KIND_REWARD,
@@ -19,7 +20,7 @@ typedef enum {
 
 typedef enum { TRAIN_EVENT, EVAL_EVENT, SUMMARY_EVENT, EVENT_COUNT } EventKind;
 
-enum { METRIC_COUNT = 35, MAX_SAMPLES = 128, MAX_PART_LOGS = 64 };
+enum { METRIC_COUNT = 37, MAX_SAMPLES = 128, MAX_PART_LOGS = 64 };
 
 /* The lines of samples.jsonl for one step. */
 typedef struct {

@@ -16,6 +16,8 @@ static const Figure figures[] = {
     {KIND_PPO, "KL from the reference", "kl", false},
     {KIND_PPO, "Answer length", "answer_length", true},
     {KIND_PPO, "Variety", "variety", true},
+    {KIND_DISTILL, "KL to the teacher, a token", "token_kl", false},
+    {KIND_DISTILL, "Distillation loss", "loss", true},
     {KIND_KTO, "KTO loss", "loss", false},
     {KIND_DPO, "DPO accuracy", "accuracy", false},
     {KIND_DPO, "DPO loss", "loss", true},

@@ -206,3 +206,11 @@ Sequences examples_first(const Examples *examples, int count) {
     int end = count < examples->count ? examples->items[count].first : examples->sequence_count;
     return (Sequences){examples->sequences, end};
 }
+
+static int by_row(const void *row, const void *example) {
+    return *(const int *)row - ((const Example *)example)->row;
+}
+
+const Example *examples_find(const Examples *examples, int row) {
+    return bsearch(&row, examples->items, examples->count, sizeof *examples->items, by_row);
+}

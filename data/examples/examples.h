@@ -50,6 +50,9 @@ int examples_usual_prompt(const Examples *prompts);
 /* How many tokens all of them start with. */
 int examples_common_prompt(const Examples *prompts);
 
+/* NULL if that row has been skipped. */
+const Example *examples_find(const Examples *examples, int row);
+
 /* The sequences of the first `count` examples. */
 Sequences examples_first(const Examples *examples, int count);
 

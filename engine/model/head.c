@@ -1,6 +1,7 @@
 /* From the residual stream to one number for each pick. The picked rows go through the tail (the
  * final norm and projection) and become features. A scalar head is one more layer. A language
- * model's logits exist for one chunk of picks at a time, filled from its table piece by piece. */
+ * model's logits exist for one chunk of picks at a time, filled from its table piece by piece.
+ * So do a teacher's, from its own table and the features that its own pass has kept. */
 #include "engine/model/layers.h"
 
 static Buf last_hidden(const Pass *pass) {
@@ -78,8 +79,8 @@ typedef struct {
 } Chunk;
 
 static int head_chunks(const Pass *pass) {
-    return pass->model->head == HEAD_TOKENS ? CEIL_DIV(pass->batch.size.picks, pass->chunk_rows)
-                                            : 0;
+    bool has_logits = pass->model->head == HEAD_TOKENS && pass->output != OUTPUT_FEATURES;
+    return has_logits ? CEIL_DIV(pass->batch.size.picks, pass->chunk_rows) : 0;
 }
 
 static Chunk chunk_at(const Pass *pass, int index) {
@@ -105,6 +106,48 @@ static void fill_logits(const Pass *pass, Chunk chunk) {
         op_soft_cap(pass_stream(pass), (SoftCapOp){chunk.rows, pass->logits});
 }
 
+static size_t feature_bytes(const Pass *pass, const Model *model, size_t rows) {
+    return rows * model->vocabulary.width * type_size(pass->type);
+}
+
+static void fill_teacher_logits(const Pass *pass, Chunk chunk) {
+    const Teacher *teacher = &pass->teacher;
+    Pass own = *pass;
+    own.model = teacher->model;
+    own.store = teacher->store;
+    own.logits = teacher->logits;
+    chunk.features = teacher->features;
+    stream_upload(pass_stream(pass), chunk.features.data,
+                  (char *)pass->kept_features + feature_bytes(pass, own.model, chunk.first),
+                  feature_bytes(pass, own.model, chunk.rows));
+    fill_logits(&own, chunk);
+}
+
+static void fill_chunk(const Pass *pass, Chunk chunk) {
+    if (pass->output == OUTPUT_DIVERGENCE)
+        fill_teacher_logits(pass, chunk);
+    fill_logits(pass, chunk);
+}
+
+static void prefetch_chunk(const Pass *pass) {
+    const Teacher *teacher = &pass->teacher;
+    if (pass->output == OUTPUT_DIVERGENCE)
+        store_prefetch(teacher->store, teacher->model->vocabulary.segment, ACCESS_WEIGHTS);
+    store_prefetch(pass->store, pass->model->vocabulary.segment, ACCESS_WEIGHTS);
+}
+
+static DivergenceOp divergence_op(const Pass *pass, Chunk chunk) {
+    DivergenceOp op = {chunk.rows,
+                       pass->teacher.beta,
+                       pass->logit_scale,
+                       pass->teacher.logit_scale,
+                       pass->logits,
+                       pass->teacher.logits,
+                       .divergences = pass->outputs + chunk.first};
+    op.teacher.vocabulary = MIN(op.teacher.vocabulary, op.student.vocabulary);
+    return op;
+}
+
 static LogprobOp logprob_op(const Pass *pass, Chunk chunk) {
     return (LogprobOp){.rows = chunk.rows,
                        .scale = pass->logit_scale,
@@ -115,8 +158,26 @@ static LogprobOp logprob_op(const Pass *pass, Chunk chunk) {
 }
 
 static void chunk_forward(const Pass *pass, Chunk chunk) {
-    fill_logits(pass, chunk);
-    op_logprob(pass_stream(pass), logprob_op(pass, chunk));
+    fill_chunk(pass, chunk);
+    if (pass->output == OUTPUT_DIVERGENCE)
+        op_divergence(pass_stream(pass), divergence_op(pass, chunk));
+    else
+        op_logprob(pass_stream(pass), logprob_op(pass, chunk));
+}
+
+/* Spends the chunk's logits on their gradient. A divergence is found on the way, and needs no
+ * forward pass. */
+static void logits_backward(const Pass *pass, Chunk chunk) {
+    const float *derivatives = pass->derivatives + chunk.first;
+    if (pass->output == OUTPUT_DIVERGENCE) {
+        DivergenceOp op = divergence_op(pass, chunk);
+        op.d_divergences = derivatives;
+        op.d_logits = pass->d_logits;
+        op_divergence(pass_stream(pass), op);
+    } else {
+        op_logprob_backward(pass_stream(pass), (LogprobBackwardOp){logprob_op(pass, chunk),
+                                                                   derivatives, pass->d_logits});
+    }
 }
 
 static void end_row_backward(const Pass *pass, Chunk chunk, Buf d_features) {
@@ -129,13 +190,6 @@ static void end_row_backward(const Pass *pass, Chunk chunk, Buf d_features) {
     pass_matmul(pass, (MatmulOp){MATMUL_NN, chunk.rows, width, 1, .a = column, .b = pass->end_row,
                                  .out = d_features, .addend = d_features, .a_stride = stride,
                                  .out_stride = width});
-}
-
-/* Spends the chunk's logits on their gradient. */
-static void logits_backward(const Pass *pass, Chunk chunk) {
-    op_logprob_backward(pass_stream(pass),
-                        (LogprobBackwardOp){logprob_op(pass, chunk),
-                                            pass->derivatives + chunk.first, pass->d_logits});
 }
 
 static void add_table_gradient(const Pass *pass, Chunk chunk, Piece piece) {
@@ -176,6 +230,10 @@ static void chunk_backward(const Pass *pass, Chunk chunk) {
 
 void head_forward(const Pass *pass) {
     tail_forward(pass);
+    if (pass->output == OUTPUT_FEATURES)
+        op_copy(pass_stream(pass),
+                (CopyOp){TO_HOST, pass->kept_features, features_of(pass).data,
+                         feature_bytes(pass, pass->model, pass->batch.size.picks)});
     for (int i = 0; i < head_chunks(pass); i++)
         chunk_forward(pass, chunk_at(pass, i));
 }
@@ -183,7 +241,7 @@ void head_forward(const Pass *pass) {
 void head_backward(const Pass *pass) {
     for (int i = head_chunks(pass) - 1; i >= 0; i--) {
         if (i < head_chunks(pass) - 1) /* the last chunk's logits are still there */
-            fill_logits(pass, chunk_at(pass, i));
+            fill_chunk(pass, chunk_at(pass, i));
         chunk_backward(pass, chunk_at(pass, i));
     }
     tail_backward(pass);
@@ -192,7 +250,7 @@ void head_backward(const Pass *pass) {
 void head_both(const Pass *pass) {
     tail_forward(pass);
     for (int i = 0; i < head_chunks(pass); i++) {
-        chunk_forward(pass, chunk_at(pass, i));
+        (pass->output == OUTPUT_DIVERGENCE ? fill_chunk : chunk_forward)(pass, chunk_at(pass, i));
         chunk_backward(pass, chunk_at(pass, i));
     }
     tail_backward(pass);
@@ -203,12 +261,12 @@ void head_prefetch(const Pass *pass, bool fused) {
     int table = pass->model->vocabulary.segment, chunks = head_chunks(pass);
     unit_prefetch(pass, pass->model->tail, ACCESS_WEIGHTS);
     for (int i = 0; i < chunks && !fused; i++)
-        store_prefetch(pass->store, table, ACCESS_WEIGHTS);
+        prefetch_chunk(pass);
     if (pass->kind != PASS_TRAIN)
         return;
     for (int i = 0; i < chunks; i++) {
         if (fused || i > 0)
-            store_prefetch(pass->store, table, ACCESS_WEIGHTS);
+            prefetch_chunk(pass);
         store_prefetch(pass->store, table, table_access(pass));
     }
     unit_prefetch(pass, pass->model->tail, ACCESS_BOTH);
@@ -220,7 +278,7 @@ void head_table_gradient(const Pass *pass, bool fused) {
     for (int i = 0, chunks = head_chunks(pass); i < chunks; i++) {
         Chunk chunk = chunk_at(pass, fused ? i : chunks - 1 - i);
         chunk.features = buf_at(pass->deferred_features, (size_t)chunk.first * table.width);
-        fill_logits(pass, chunk);
+        fill_chunk(pass, chunk);
         logits_backward(pass, chunk);
         for (Piece piece = {0}; table_next(pass, table.segment, ACCESS_GRADIENTS, &piece);)
             add_table_gradient(pass, chunk, piece);
@@ -229,7 +287,7 @@ void head_table_gradient(const Pass *pass, bool fused) {
 
 void head_table_prefetch(const Pass *pass) {
     for (int i = 0; i < head_chunks(pass); i++) {
-        store_prefetch(pass->store, pass->model->vocabulary.segment, ACCESS_WEIGHTS);
+        prefetch_chunk(pass);
         store_prefetch(pass->store, pass->model->vocabulary.segment, ACCESS_GRADIENTS);
     }
 }

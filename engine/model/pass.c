@@ -164,6 +164,14 @@ static void carve_head(Pass *pass, Arena *arena) {
         pass->projected_picks = pass_take_rows(pass, arena, picks, config->embedding_width);
 }
 
+static Logits take_logits(const ModelConfig *config, Arena *arena, size_t rows) {
+    /* An odd multiple, or the rows of a tile would all fall into the same cache sets. */
+    int stride = (CEIL_DIV(config->vocabulary, ROUND_STRIDE) | 1) * ROUND_STRIDE;
+    Logits logits = {.vocabulary = config->vocabulary, stride, config->logit_cap};
+    TAKE(arena, logits.data, size_multiply(rows, stride));
+    return logits;
+}
+
 static void carve_logits(Pass *pass, Arena *arena) {
     const ModelConfig *config = &pass->model->config;
     size_t picks = pass->batch.size.picks;
@@ -171,14 +179,16 @@ static void carve_logits(Pass *pass, Arena *arena) {
     size_t most_rows = runtime_logit_rows(pass->runtime, config->vocabulary);
     size_t rows = pass->kind == PASS_DECODE ? picks : MIN(picks, most_rows);
     pass->chunk_rows = (int)CEIL_DIV(picks, CEIL_DIV(picks, rows)); /* equal chunks */
-    /* An odd multiple, or the rows of a tile would all fall into the same cache sets. */
-    int stride = (CEIL_DIV(config->vocabulary, ROUND_STRIDE) | 1) * ROUND_STRIDE;
-    pass->logits = (Logits){.vocabulary = config->vocabulary, stride, config->logit_cap};
-    TAKE(arena, pass->logits.data, size_multiply(rows, stride));
+    pass->logits = take_logits(config, arena, rows);
     pass->d_logits = buf_f32(pass->logits.data);
     if (pass->kind == PASS_TRAIN && pass->type != TYPE_F32) {
-        pass->d_logits = pass_take_rows(pass, arena, rows, stride);
+        pass->d_logits = pass_take_rows(pass, arena, rows, pass->logits.stride);
         TAKE(arena, pass->d_features_sum, rows * config->embedding_width);
+    }
+    Teacher *teacher = &pass->teacher;
+    if (teacher->model) {
+        teacher->features = pass_take_rows(pass, arena, rows, teacher->model->vocabulary.width);
+        teacher->logits = take_logits(&teacher->model->config, arena, rows);
     }
 }
 

@@ -12,6 +12,23 @@ typedef enum {
     PASS_DECODE,  /* one new token for each lane; every token is picked */
 } PassKind;
 
+/* What a language model's head gives for a position. */
+typedef enum {
+    OUTPUT_LOGPROB,    /* of the next token */
+    OUTPUT_FEATURES,   /* no number: a teacher keeps what its table would have read */
+    OUTPUT_DIVERGENCE, /* from the distribution that the teacher's table makes of those */
+} OutputKind;
+
+/* A teacher's table, within its student's pass. Zeroed, there is none. */
+typedef struct {
+    const Model *model;
+    Store *store;
+    Unsharded unsharded;
+    float logit_scale, beta;
+    Buf features; /* of a chunk, as are the logits */
+    Logits logits;
+} Teacher;
+
 /* What the mixers keep while decoding. */
 typedef struct {
     Buf slots; /* each block's KvCache data, end to end */
@@ -37,6 +54,11 @@ typedef struct {
     const Holds *holds;  /* optional */
     const Stash *stash;  /* NULL, unless it may train together with others */
     bool defers_table;   /* see head_table_gradient() */
+
+    /* For distillation. */
+    OutputKind output;
+    Teacher teacher;
+    void *kept_features; /* pinned [picks, the teacher's embedding_width] activations */
 
     /* For the two kinds that generate. */
     Cache cache;

@@ -72,6 +72,8 @@ static void prefetch_backward(Passes passes, TrunkUnit unit) {
 void passes_prefetch(Passes passes, bool fused) {
     const Pass *pass = passes.items;
     const Model *model = pass->model;
+    if (pass->output == OUTPUT_DIVERGENCE)
+        store_begin_pass(pass->teacher.store, pass->teacher.unsharded);
     store_begin_pass(pass->store, pass->unsharded);
     if (pass->holds)
         store_hold(pass->store, pass->holds);

@@ -53,6 +53,7 @@ static const struct {
         ENGINE_RUN("step3_critic", "critic_"),
         {"step3_tensorboard_logs", "train", BY_STEP_INDEX, ppo_curves}}},
     [TRAINER_GRPO] = {"step3_tensorboard", {OUR_RUNS("grpo")}},
+    [TRAINER_DISTILL] = {"step3_tensorboard", {OUR_RUNS("distill")}},
 };
 /* clang-format on */
 

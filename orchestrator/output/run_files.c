@@ -181,7 +181,7 @@ Status run_files_check_model(const char *folder, const char *flag) {
 Status run_files_check_foreign(const char *folder, TrainerKind trainer) {
     TRY(run_files_check_own(folder, METRICS_FILE, METRICS_START));
     TRY(run_files_check_own(folder, MANIFEST_FILE, MANIFEST_START));
-    if (trainer == TRAINER_PPO || trainer == TRAINER_GRPO) {
+    if (trainer == TRAINER_PPO || trainer == TRAINER_GRPO || trainer == TRAINER_DISTILL) {
         TRY(run_files_check_own(folder, SAMPLES_FILE, SAMPLES_START));
         TRY(run_files_check_own(folder, GROUPS_FILE, SAMPLES_START));
     }

@@ -22,6 +22,18 @@ typedef struct {
     bool mask_truncated, dynamic_sampling;
 } GrpoOptions;
 
+/* `quartet distill`'s, with TRL's meanings. */
+typedef struct {
+    bool is_command; /* no flag */
+    double beta;
+    double lmbda; /* the share of the steps in which the student answers */
+    bool seq_kd;  /* in the others the teacher does, and not the rows */
+} DistillOptions;
+
+static inline bool distill_reads_answers(const DistillOptions *options) {
+    return options->is_command && options->lmbda < 1 && !options->seq_kd;
+}
+
 typedef struct {
     int epochs;
     int estimator;               /* an Estimator */
@@ -38,6 +50,7 @@ typedef struct {
     bool keep_best_actor;
     CheckerOptions checker;
     GrpoOptions grpo;
+    DistillOptions distill;
 } PpoOptions;
 
 /* Fills in what is AUTO, whose defaults depend on the other options. */
@@ -52,7 +65,7 @@ static inline bool ppo_needs_reference(const PpoOptions *options) {
 
 /* Of the actor's flags, as in --actor_learning_rate. */
 static inline const char *ppo_actor_prefix(const PpoOptions *options) {
-    return options->grpo.is_command ? "" : "actor_";
+    return options->grpo.is_command || options->distill.is_command ? "" : "actor_";
 }
 
 static inline bool ppo_has_checker(const PpoOptions *options) {

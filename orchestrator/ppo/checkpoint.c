@@ -15,6 +15,8 @@ static void fill_fingerprint(PpoTrainer *trainer) {
     fingerprint_add(fingerprint, true, "a reward model", trainer->reward.name ? "on" : "off");
     if (ppo_has_checker(&ppo->options))
         fingerprint_add_columns(fingerprint, &trainer->data.rows.train);
+    if (distill_reads_answers(&ppo->options.distill))
+        fingerprint_add_tokens(fingerprint, "the rows' answers", &trainer->answers.ids);
     fingerprint_add_tokens(fingerprint, "--unsupervised_dataset_name", &trainer->texts.blocks.ids);
 }
 

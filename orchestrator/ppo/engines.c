@@ -8,6 +8,7 @@
 
 #define DEFAULT_ACTOR_RATE_AT_82M 4e-5
 #define DEFAULT_CRITIC_RATE_AT_82M 4e-5
+#define DEFAULT_STUDENT_RATE_AT_82M 1e-4
 
 /* A long prompt's answer gets only what the context leaves. */
 static int longest_episode(const PpoTrainer *trainer) {
@@ -36,7 +37,23 @@ static EngineOptions engine_for(const PpoTrainer *trainer, const ModelFolder *so
     options.samples.episodes = trainer->ppo.options.samples;
     options.update_tokens =
         (int64_t)longest * MIN(trainer->ppo.update_rows, trainer->rollout.limits.episodes);
+    if (distill_reads_answers(&trainer->ppo.options.distill))
+        options.calls.shortest_group = 0;
     return options;
+}
+
+static void let_answer(const PpoTrainer *trainer, EngineOptions *options) {
+    RolloutLimits limits = trainer->rollout.limits;
+    generation_configure(options, trainer->generation, &trainer->actor);
+    options->generation = limits;
+    options->usual_prompt = examples_usual_prompt(&trainer->data.train);
+    options->common_prompt = examples_common_prompt(&trainer->data.train);
+    int samples = trainer->ppo.options.samples,
+        own = CEIL_DIV(limits.episodes, trainer->run.base.world->size);
+    /* Unless it has whole groups, a rank may start within one. */
+    options->distinct_prompts = CEIL_DIV(own, samples) + (own % samples > 0);
+    options->generation.episodes =
+        (int)MIN(own, (int64_t)trainer->run.options.batch->generation_batch_size * samples);
 }
 
 static Status create_trained(PpoTrainer *trainer, Role *roles, const OptimizerOptions *optimizer) {
@@ -44,22 +61,14 @@ static Status create_trained(PpoTrainer *trainer, Role *roles, const OptimizerOp
     RolloutLimits limits = trainer->rollout.limits;
     int longest = longest_episode(trainer);
     int64_t updates = ppo_updates(trainer);
+    double rate =
+        ppo->options.distill.is_command ? DEFAULT_STUDENT_RATE_AT_82M : DEFAULT_ACTOR_RATE_AT_82M;
 
-    Training training =
-        hyperparameters_resolve(optimizer, roles[ROLE_ACTOR].model, "actor",
-                                trainer->actor.parameters, DEFAULT_ACTOR_RATE_AT_82M, updates);
+    Training training = hyperparameters_resolve(optimizer, roles[ROLE_ACTOR].model, "actor",
+                                                trainer->actor.parameters, rate, updates);
     EngineOptions options = engine_for(trainer, &trainer->actor, "actor", HEAD_TOKENS,
                                        MAX(longest, trainer->texts.blocks.length));
-    generation_configure(&options, trainer->generation, &trainer->actor);
-    options.generation = limits;
-    options.usual_prompt = examples_usual_prompt(&trainer->data.train);
-    options.common_prompt = examples_common_prompt(&trainer->data.train);
-    int samples = ppo->options.samples,
-        own = CEIL_DIV(limits.episodes, trainer->run.base.world->size);
-    /* Unless it has whole groups, a rank may start within one. */
-    options.distinct_prompts = CEIL_DIV(own, samples) + (own % samples > 0);
-    options.generation.episodes =
-        (int)MIN(own, (int64_t)trainer->run.options.batch->generation_batch_size * samples);
+    let_answer(trainer, &options);
     turns_plan(&options, ppo->options.checker.max_turns);
     options.training = &training;
     TRY(run_create_engine(&trainer->run.base, &options, &roles[ROLE_ACTOR], &ppo->actor));
@@ -80,10 +89,24 @@ static Status create_trained(PpoTrainer *trainer, Role *roles, const OptimizerOp
     return OK;
 }
 
+static Status create_teacher(PpoTrainer *trainer, Role *role) {
+    Ppo *ppo = &trainer->ppo;
+    RolloutLimits limits = trainer->rollout.limits;
+    EngineOptions options =
+        engine_for(trainer, &trainer->ref, "teacher", HEAD_TOKENS, longest_episode(trainer));
+    if (ppo->options.distill.seq_kd)
+        let_answer(trainer, &options);
+    TRY(run_create_engine(&trainer->run.base, &options, role, &ppo->ref));
+    engine_set_teacher(ppo->actor, ppo->ref, (int64_t)limits.episodes * limits.answer_length);
+    return OK;
+}
+
 static Status create_frozen(PpoTrainer *trainer, Role *roles) {
     Run *run = &trainer->run.base;
     Ppo *ppo = &trainer->ppo;
     EngineOptions options;
+    if (ppo->options.distill.is_command)
+        return create_teacher(trainer, &roles[ROLE_REF]);
     if (trainer->ref.name) {
         options =
             engine_for(trainer, &trainer->ref, "reference", HEAD_TOKENS, longest_episode(trainer));

@@ -184,10 +184,10 @@ void ppo_print_algorithm(const PpoTrainer *trainer, int answer_length) {
              "%d passes in updates of %d rows",
              sampler->steps, sampler->per_step, sampler->epochs, answer_length,
              trainer->generation->temperature, algorithm->epochs, trainer->ppo.update_rows);
-    if (trainer->run.trainer == TRAINER_GRPO) {
+    if (trainer->run.trainer == TRAINER_GRPO)
         print_grpo_algorithm(algorithm);
+    if (trainer->run.trainer != TRAINER_PPO)
         return;
-    }
     log_detail(
         "PPO: KL weight %g%s, KL target %g, clips %g (score), %g (ratio) and %g (value), gamma "
         "%g, lambda %g, no-EOS penalty %g, whitening %s, centring %s",

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "orchestrator/ppo/answer_length.h"
+#include "orchestrator/ppo/distill.h"
 #include "reward/redact.h"
 
 /* The published controller's; a short run gets a shorter one, or it would never act. */
@@ -52,6 +53,8 @@ static Status check_algorithm(const Settings *settings, const PpoOptions *algori
     const char *flag = algorithm->grpo.is_command ? "" : "--advantage ";
     const char *estimator = estimator_names[algorithm->estimator];
     bool compares = algorithm->estimator != ADVANTAGE_GAE;
+    if (algorithm->distill.is_command)
+        return distill_check_options(&algorithm->distill);
     if (!compares && !named_critic(settings))
         return FAIL(
             ERR_USAGE,
@@ -101,6 +104,8 @@ static Status open_models(PpoTrainer *trainer, const Settings *settings) {
             "--critic_model_name_or_path",
             "pass that model as --reward_model_name_or_path, and the actor's "
             "folder as the critic"));
+    if (settings->ppo.distill.is_command)
+        return distill_check_teacher(trainer);
     return trainer->ref.name ? model_folder_check_reference(&trainer->ref, &trainer->actor) : OK;
 }
 
@@ -276,17 +281,23 @@ static Status plan_memory(PpoTrainer *trainer, const Settings *s) {
     return ppo_plan_memory(trainer, roles, &s->optimizer);
 }
 
+static TrainerKind kind_of(const PpoOptions *options) {
+    return options->distill.is_command ? TRAINER_DISTILL
+           : options->grpo.is_command  ? TRAINER_GRPO
+                                       : TRAINER_PPO;
+}
+
 Status ppo_prepare(PpoTrainer *trainer, const Settings *settings) {
     Lengths lengths = {0};
-    Fields fields = example_fields(EXAMPLE_PROMPT);
+    Fields fields = example_fields(distill_reads_answers(&settings->ppo.distill) ? EXAMPLE_ANSWER
+                                                                                 : EXAMPLE_PROMPT);
     if (ppo_has_checker(&settings->ppo))
         fields.wanted |= FIELD_COLUMNS;
     *trainer = (PpoTrainer){.generation = &settings->generation,
                             .ppo.options = ppo_options_resolve(settings->ppo),
                             .best.reward = NO_BEST_REWARD};
     TRY(check_algorithm(settings, &trainer->ppo.options));
-    TRY(loop_open(&trainer->run, settings->ppo.grpo.is_command ? TRAINER_GRPO : TRAINER_PPO,
-                  settings_for_training(settings)));
+    TRY(loop_open(&trainer->run, kind_of(&settings->ppo), settings_for_training(settings)));
     TRY(data_sources_read(&trainer->data.rows, &settings->data, settings->run.seed, STAGE_PPO,
                           fields));
     if (settings->run.stop_after == STOP_AFTER_DATA)
@@ -295,7 +306,8 @@ Status ppo_prepare(PpoTrainer *trainer, const Settings *settings) {
     TRY(plan_steps(trainer, settings, &lengths));
     TRY(rollout_create(&trainer->rollout, lengths.rollout));
     TRY(monitor_create(&trainer->monitor, lengths.rollout));
-    TRY(open_scorers(trainer, lengths));
+    TRY(settings->ppo.distill.is_command ? distill_prepare(trainer)
+                                         : open_scorers(trainer, lengths));
     TRY(plan_memory(trainer, settings));
     if (!run_only_plans(&trainer->run.base))
         ppo_describe_for_checkpoints(trainer);
@@ -309,6 +321,8 @@ void ppo_close(PpoTrainer *trainer) {
     engine_destroy(trainer->ppo.actor);
     engine_destroy(trainer->ppo.critic.engine);
 
+    examples_free(&trainer->answers);
+    free(trainer->divergences);
     unsupervised_close(&trainer->texts);
     free(trainer->ppo.critic.ids);
     scorer_free(&trainer->scorer);

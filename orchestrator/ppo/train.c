@@ -1,8 +1,9 @@
-/* Step 3: PPO, or GRPO, on the shared training loop. */
+/* Step 3: PPO, GRPO or distillation, on the shared training loop. */
 #include "base/log.h"
 #include "orchestrator/commands.h"
 #include "orchestrator/metrics/sample_log.h"
 #include "orchestrator/output/save_model.h"
+#include "orchestrator/ppo/distill.h"
 #include "orchestrator/ppo/dynamic_sampling.h"
 #include "orchestrator/ppo/setup.h"
 
@@ -38,18 +39,30 @@ static Status evaluate(void *context, int step) {
     if (last)
         TRY(check_models(trainer));
     bool due = step == 0 || last || (interval > 0 && step % interval == 0);
-    return due && trainer->data.eval.count > 0 ? ppo_evaluate(trainer, step) : OK;
+    if (!due || trainer->data.eval.count == 0)
+        return OK;
+    return (trainer->run.trainer == TRAINER_DISTILL ? distill_evaluate : ppo_evaluate)(trainer,
+                                                                                       step);
+}
+
+static uint64_t sampling_key(const PpoTrainer *trainer, BatchIndices batch) {
+    return random_derive(random_derive(trainer->ppo.seed, RANDOM_SAMPLING), batch.step);
+}
+
+static void take_prompts(PpoTrainer *trainer, BatchIndices batch) {
+    int samples = trainer->ppo.options.samples;
+    trainer->rollout.count = 0;
+    for (int i = 0; i < batch.count * samples; i++)
+        episodes_add(&trainer->rollout, &trainer->data.train, batch.examples[i / samples],
+                     random_derive(sampling_key(trainer, batch), i));
 }
 
 static Status collect_rollout(PpoTrainer *trainer, BatchIndices batch, PpoStats *stats) {
     Ppo *ppo = &trainer->ppo;
     Rollout *rollout = &trainer->rollout;
     const Examples *prompts = &trainer->data.train;
-    uint64_t key = random_derive(random_derive(ppo->seed, RANDOM_SAMPLING), batch.step);
+    uint64_t key = sampling_key(trainer, batch);
     int samples = ppo->options.samples;
-    rollout->count = 0;
-    for (int i = 0; i < batch.count * samples; i++)
-        episodes_add(rollout, prompts, batch.examples[i / samples], random_derive(key, i));
     TRY(ppo_answer(ppo, rollout, stats));
     stats->tied_groups = reward_tied_groups(rollout, samples);
     if (ppo->options.grpo.dynamic_sampling)
@@ -82,6 +95,9 @@ static Status step(void *context, BatchIndices batch) {
     if (batch.index == 0)
         sampler_print_epoch(&trainer->sampler, batch, "Generation",
                             run_rows(&run->base, run->options.batch->generation_batch_size));
+    take_prompts(trainer, batch);
+    if (run->trainer == TRAINER_DISTILL)
+        return distill_step(trainer, batch);
     TRY(collect_rollout(trainer, batch, &stats));
     TRY(ppo_print_answers(trainer, batch));
 
@@ -100,7 +116,7 @@ static Status save_models(const PpoTrainer *trainer) {
     const TrainingRun *run = &trainer->run;
     log_script("saving model ...");
     TRY(save_model(run, &trainer->actor, ppo->actor,
-                   run->trainer == TRAINER_GRPO ? SAVED_MODEL : SAVED_ACTOR));
+                   run->trainer == TRAINER_PPO ? SAVED_ACTOR : SAVED_MODEL));
     if (ppo->critic.engine)
         TRY(save_model(run, &trainer->critic, ppo->critic.engine, SAVED_CRITIC));
     return ppo->ema ? save_model(run, &trainer->actor, ppo->ema, SAVED_EMA) : OK;
@@ -144,4 +160,16 @@ Status grpo_run(const Settings *settings) {
     Settings grpo = *settings;
     grpo.ppo = ppo_options_for_grpo(settings->ppo, settings->reward.name_or_path != NULL);
     return ppo_run(&grpo);
+}
+
+/* A step is one update on one answer to each prompt. Any estimator but GAE does without a critic.
+ */
+Status distill_run(const Settings *settings) {
+    Settings distill = *settings;
+    distill.ppo =
+        (PpoOptions){.epochs = 1, ADVANTAGE_RLOO, .samples = 1, .distill = settings->ppo.distill};
+    distill.ppo.distill.is_command = true;
+    distill.batch.generation_batch_size = settings->batch.train_batch_size;
+    distill.batch.generation_batches = 1;
+    return ppo_run(&distill);
 }

@@ -31,6 +31,10 @@ typedef struct {
     double smoothed_reward;
     int clean_steps; /* that skipped no update */
     BestModel best;
+
+    /* Distillation's. */
+    Examples answers;    /* the rows' own, if it reads them */
+    double *divergences; /* one for each episode */
 } PpoTrainer;
 
 /* Of the actor, in the whole run. */

@@ -7,7 +7,7 @@
 #include "cli/flags/resume.h"
 #include "tests/support/program.h"
 
-static const Command trainers[] = {SFT, REWARD, DPO, PPO, GRPO, KTO};
+static const Command trainers[] = {SFT, REWARD, DPO, PPO, GRPO, KTO, DISTILL};
 
 static bool is_compared(const Flag *flag) {
     return flag->on_resume == MUST_MATCH || flag->on_resume == WARN_IF_CHANGED;
@@ -123,8 +123,11 @@ TEST(each_trainer_stores_an_entry_for_every_compared_row) {
                                      "reward --max_answer_seq_len 2"
                 : trainers[i] == GRPO ? "--model_name_or_path sft --reward_model_name_or_path "
                                         "reward --max_answer_seq_len 2"
-                : trainers[i] == KTO  ? "--model_name_or_path tiny --data_path labelled.jsonl"
-                                      : "--model_name_or_path tiny");
+                : trainers[i] == DISTILL
+                    ? "--model_name_or_path tiny --teacher_model_name_or_path sft "
+                      "--max_answer_seq_len 2"
+                : trainers[i] == KTO ? "--model_name_or_path tiny --data_path labelled.jsonl"
+                                     : "--model_name_or_path tiny");
         assert_ok(json_load(scratch_path("%s", name), "run.json", &run));
         for (const Flag *flag = flags; flag < flags + flag_count; flag++)
             if ((flag->commands & trainers[i]) && is_compared(flag) &&
