@@ -46,8 +46,9 @@ Status kto_evaluate(Engine *actor, KtoBatch batch, KtoLoss *loss) {
 }
 
 Sequences kto_mismatch(Sequences answers, int limit, KtoMismatches room) {
+    Sequence other = answers.items[answers.count - 1];
     for (int i = 0; i < answers.count; i++) {
-        Sequence own = answers.items[i], other = answers.items[(i ? i : answers.count) - 1];
+        Sequence own = answers.items[i];
         int prompt = own.first_output + 1;
         int answer = MIN(other.length - other.first_output, limit - prompt);
         memcpy(room.ids, own.ids, prompt * sizeof *room.ids);
@@ -58,6 +59,7 @@ Sequences kto_mismatch(Sequences answers, int limit, KtoMismatches room) {
                                        .key = own.key, other.skipped ? room.skipped : NULL};
         room.ids += prompt + answer;
         room.skipped += prompt + answer;
+        other = own;
     }
     return (Sequences){room.sequences, answers.count};
 }

@@ -31,5 +31,5 @@ typedef struct {
 } KtoMismatches;
 
 /* The texts on which the KL is estimated: each prompt with the answer of the sequence before it,
- * cut to `limit` ids. */
+ * cut to `limit` ids. The answers may be longer than that, and may be room.sequences. */
 Sequences kto_mismatch(Sequences answers, int limit, KtoMismatches room);

@@ -13,6 +13,9 @@ typedef struct {
     Sequence *answers;
     bool *undesirable;
     KtoMismatches mismatches;
+    /* An answer that the limit has cut may fit behind another row's prompt, so for the KL it is
+     * read again, with twice the room. Empty if no row is cut. */
+    Examples whole_train, whole_eval;
 } Kto;
 
 /* An example has one sequence, whose key is therefore its index. */
@@ -48,16 +51,26 @@ static int longest_mismatch(const Examples *examples) {
     return prompt + answer;
 }
 
+static Status read_whole(Trainer *trainer, const Examples *examples, Examples *whole) {
+    if (examples->cut == 0)
+        return OK;
+    return examples_make(whole, examples->rows, EXAMPLE_JUDGED, &trainer->model.encoder,
+                         2 * trainer->limit);
+}
+
 static Status prepare(Trainer *trainer, CallSizes *calls) {
     Kto *kto = trainer->spec->context;
     const Dataset *data = &trainer->data;
     size_t step_rows = trainer->sampler.per_step, rows = MAX(step_rows, (size_t)data->eval.count);
-    size_t ids = MAX(step_rows * (data->train.longest + 1), data->eval.ids.count);
     if (step_rows < 2)
         return FAIL(ERR_USAGE, "KTO estimates the KL from a prompt and another row's answer, so an "
                                "update needs two rows; raise --per_device_train_batch_size");
     if (data->train.items)
         check_balance(&data->train, trainer->loss);
+    TRY(read_whole(trainer, &data->train, &kto->whole_train));
+    TRY(read_whole(trainer, &data->eval, &kto->whole_eval));
+    size_t ids = MAX(step_rows * (MAX(data->train.longest, kto->whole_train.longest) + 1),
+                     MAX(data->eval.ids.count, kto->whole_eval.ids.count));
     int longest = MAX(longest_mismatch(&data->train), longest_mismatch(&data->eval));
     calls->longest_group = MAX(calls->longest_group, MIN(longest, trainer->limit - 1));
     calls->shortest_group = 0;
@@ -74,6 +87,19 @@ static Status mean_logprob(Engine *engine, Sequences texts, double *sums, double
     for (int i = 0; i < texts.count; i++)
         *mean += sums[i] / texts.count;
     return OK;
+}
+
+static Sequences whole_answers(const Trainer *trainer, const Examples *examples,
+                               Sequences answers) {
+    const Kto *kto = trainer->spec->context;
+    const Examples *whole = examples == &trainer->data.train ? &kto->whole_train : &kto->whole_eval;
+    if (examples->cut == 0)
+        return answers;
+    for (int i = 0; i < answers.count; i++) {
+        int row = examples->items[answers.items[i].key].row;
+        kto->mismatches.sequences[i] = whole->sequences[examples_find(whole, row)->first];
+    }
+    return (Sequences){kto->mismatches.sequences, answers.count};
 }
 
 /* A lone row, as at the end of an epoch, has no other's answer to take. */
@@ -101,7 +127,7 @@ static Status describe_batch(Trainer *trainer, const Examples *examples, Sequenc
                         .beta = options->beta,
                         options->desirable_weight,
                         options->undesirable_weight};
-    TRY(estimate_kl(trainer, answers, &batch->kl));
+    TRY(estimate_kl(trainer, whole_answers(trainer, examples, answers), &batch->kl));
     return ref_sequence_logprobs(trainer->ref, answers, trainer->ref_sums);
 }
 
@@ -150,6 +176,8 @@ Status kto_run(const Settings *settings) {
     Status status = trainer_run(
         settings, &(TrainerSpec){TRAINER_KTO, EXAMPLE_JUDGED, "saving the final model ...", learn,
                                  evaluate, .has_reference = true, prepare, &kto});
+    examples_free(&kto.whole_train);
+    examples_free(&kto.whole_eval);
     free(kto.answers);
     free(kto.undesirable);
     free(kto.mismatches.sequences);

@@ -51,6 +51,8 @@ CASES: list[tuple[str, tuple[Any, Any], dict[str, Any]]] = [
         KTO,
         {"beta": 0.3, "desirable_weight": 1.5, "undesirable_weight": 0.8, "max_length": 30},
     ),
+    # It cuts the fourth row, whose whole answer fits behind the fifth's prompt.
+    ("kto --max_seq_len 28", KTO, {"max_length": 28}),
 ]
 
 
