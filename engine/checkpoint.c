@@ -1,25 +1,44 @@
-/* An engine's part of a checkpoint. Tensors have the names and the layout of the model's files, so
- * nothing in it depends on the store's layout, on placement or on the ranks. */
+/* An engine's part of a checkpoint. Tensors have the names and the layout of the model's files, but
+ * for moments in 8 bits (weights/moment_file.h). Nothing in it depends on placement or on the
+ * ranks. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "engine/internal.h"
 #include "engine/weights/formats/safetensors.h"
+#include "engine/weights/moment_file.h"
 
 static const struct {
     StoreView view;
-    const char *prefix;
-} views[] = {{VIEW_MASTERS, MASTERS_PREFIX},
-             {VIEW_FIRST_MOMENTS, "first_moments/"},
-             {VIEW_SECOND_MOMENTS, "second_moments/"}};
+    const char *prefix, *prefix_of_blocks;
+} views[] = {{VIEW_MASTERS, MASTERS_PREFIX, NULL},
+             {VIEW_FIRST_MOMENTS, "first_moments/", "first_moment_blocks/"},
+             {VIEW_SECOND_MOMENTS, "second_moments/", "second_moment_blocks/"}};
 
 static size_t view_count(const Engine *engine) {
     return engine->options.training ? COUNT_OF(views) : engine->options.ema_source ? 1 : 0;
 }
 
+/* `view` is an index into `views`, here and below. */
+static bool is_blocks(const Engine *engine, const Tensor *tensor, size_t view) {
+    return views[view].prefix_of_blocks && store_moments_are_narrow(engine->store, tensor->extent);
+}
+
+static Export export_of_blocks(const Tensor *tensor, size_t view) {
+    Export export = {.tensor = tensor, views[view].view, .as_blocks = true};
+    snprintf(export.name, sizeof export.name, "%s%s", views[view].prefix_of_blocks, tensor->name);
+    return export;
+}
+
 uint64_t engine_state_bytes(const Engine *engine) {
-    return view_count(engine) * engine->model.trained_parameters * sizeof(float);
+    uint64_t bytes = 0;
+    for (size_t view = 0; view < view_count(engine); view++)
+        for (const Tensor *t = NULL; (t = model_next_trained(&engine->model, t));)
+            bytes += is_blocks(engine, t, view)
+                         ? t->extent.count / MOMENT_BLOCK * sizeof(MomentBlock)
+                         : t->extent.count * sizeof(float);
+    return bytes;
 }
 
 Progress *engine_progress(Engine *engine) {
@@ -33,8 +52,11 @@ static Status list_state(const Engine *engine, Export **exports, int *count) {
               COUNT_OF(views) * (MOST_PARTS * model->tensor_count + model->factor_count)));
     for (size_t i = 0; i < view_count(engine); i++)
         for (const Tensor *tensor = NULL; (tensor = model_next_trained(model, tensor));)
-            exports_add(*exports, count, file_form(model, tensor, AS_PUBLISHED), views[i].prefix,
-                        (Export){.tensor = tensor, views[i].view});
+            if (is_blocks(engine, tensor, i))
+                (*exports)[(*count)++] = export_of_blocks(tensor, i);
+            else
+                exports_add(*exports, count, file_form(model, tensor, AS_PUBLISHED),
+                            views[i].prefix, (Export){.tensor = tensor, views[i].view});
     return OK;
 }
 
@@ -64,9 +86,12 @@ static Status find_parts(Found *found, const Tensor *tensor, const char *prefix)
     return OK;
 }
 
-/* `files` are NULL on the ranks that receive from rank 0. `view` is an index into `views`. */
+/* `files` are NULL on the ranks that receive from rank 0. */
 static Status read_tensor(Engine *engine, const TensorFiles *files, const Tensor *tensor,
                           size_t view, float *values) {
+    if (is_blocks(engine, tensor, view))
+        return moment_file_read(tensor, engine->store, views[view].view, values, files,
+                                export_of_blocks(tensor, view).name, engine_world(engine));
     Found found = {files, .form = file_form(&engine->model, tensor, AS_PUBLISHED)};
     if (files)
         TRY(find_parts(&found, tensor, views[view].prefix));

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/random.h"
+#include "engine/optim/narrow.h"
 #include "engine/pass_set.h"
 
 enum { MAX_SKIPPED_IN_A_ROW = 3 };
@@ -87,6 +88,18 @@ static Status open_model(Engine *engine) {
     return OK;
 }
 
+static Status choose_moments(Engine *engine) {
+    size_t narrow, trained = engine->model.trained_parameters;
+    if (engine->training.optim != OPTIM_ADAMW_8BIT)
+        return OK;
+    TRY(narrow_moments(&engine->model, engine->store, &narrow));
+    (2 * narrow < trained ? log_note
+                          : log_detail)("%s: %.0f%% of the trained parameters have 8-bit moments; "
+                                        "embeddings, and tensors of a small or odd size, keep fp32",
+                                        engine->options.name, 100.0 * narrow / trained);
+    return OK;
+}
+
 Status engine_create(Runtime *runtime, const EngineOptions *options, Engine **created) {
     Engine *engine;
     TRY(ALLOC(engine, 1));
@@ -103,6 +116,8 @@ Status engine_create(Runtime *runtime, const EngineOptions *options, Engine **cr
     engine->progress.loss_scale = loss_scale_start(
         rule.loss_scale, options->type == TYPE_F16 && runtime->device->narrow_activations);
     Status status = open_model(engine);
+    if (status == OK)
+        status = choose_moments(engine);
     if (status != OK)
         engine_destroy(engine);
     *created = status == OK ? engine : NULL;

@@ -252,6 +252,8 @@ const Flag flags[] = {
      .help = "the actor's peak rate (default: by its size)"},
     {"critic_learning_rate", UPSTREAM(PPO), WARN_IF_CHANGED, AMOUNT(critic.learning_rate), .initial = AUTO,
      .stored_as_repr = true, .help = "the critic's peak rate (default: by its size)"},
+    {"optim", TRAINING, MUST_MATCH, CHOICE(optimizer.optim, optim_names),
+     .help = "the type of Adam's moments: fp32, or 8 bits in blocks as in bitsandbytes"},
     {"lr_scheduler_type", UPSTREAM(TRAINERS), WARN_IF_CHANGED,
      CHOICE(optimizer.lr_scheduler_type, schedule_names), .initial = SCHEDULE_COSINE,
      .help = "how the rate falls"},

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+const char *const optim_names[] = {"adamw", "adamw_8bit", NULL};
+
 static AdamStep step_at(const AdamW *adamw, int applied, double rate, float gradient_scale) {
     OptimizerRule rule = adamw->rule;
     double count = applied + 1;

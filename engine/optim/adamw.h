@@ -6,6 +6,9 @@
 #include "engine/optim/loss_scale.h"
 #include "engine/optim/schedule.h"
 
+typedef enum { OPTIM_ADAMW, OPTIM_ADAMW_8BIT } Optim;
+extern const char *const optim_names[]; /* until a NULL */
+
 /* What only a DeepSpeed config changes. */
 typedef struct {
     double beta1, beta2, epsilon;

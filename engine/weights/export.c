@@ -7,6 +7,7 @@
 #include "engine/model/family.h"
 #include "engine/weights/formats/safetensors.h"
 #include "engine/weights/formats/torch.h"
+#include "engine/weights/moment_file.h"
 #include "engine/weights/rounding.h"
 #include "engine/weights/towers.h"
 
@@ -37,6 +38,10 @@ static const char *describe(void *context, int index, Shape *shape) {
         return export->kept->name;
     }
     const Tensor *tensor = export->tensor;
+    if (export->as_blocks) {
+        *shape = moment_file_shape(tensor);
+        return export->name;
+    }
     *shape = file_shape(tensor);
     shape->sizes[0] = export->rows ? export->rows : shape->sizes[0] / MAX(1, export->parts);
     if (export->stacked && kind_is_factor(tensor->kind))
@@ -48,6 +53,8 @@ static const char *describe(void *context, int index, Shape *shape) {
 
 static DataType type_of(void *context, int index) {
     const Saving *saving = context;
+    if (saving->exports[index].as_blocks)
+        return TYPE_RAW_BYTES;
     return saving->exports[index].kept ? saving->exports[index].kept->type : saving->type;
 }
 
@@ -137,6 +144,8 @@ done:
 static Status write_tensor(void *context, int index, FileWriter *file) {
     const Saving *saving = context;
     Export export = saving->exports[index];
+    if (export.as_blocks)
+        return moment_file_write(export.tensor, saving->store, export.view, saving->values, file);
     if (export.stacked && export.tensor->kind == TENSOR_UP)
         return write_interleaved(saving, &export, file);
     TRY(write_one(saving, &export, file));

@@ -18,6 +18,7 @@ typedef struct {
     /* It has the same tensor of each later expert too. Stacked factors are laid out as PEFT's are:
      * [experts * rank, inputs], and [outputs, rank * experts] with the expert changing fastest. */
     bool stacked;
+    bool as_blocks;           /* the view is of moments in 8 bits: see moment_file.h */
     const StoredTensor *kept; /* in place of all that: a tower's, from Destination.origin */
 } Export;
 

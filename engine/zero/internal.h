@@ -6,6 +6,11 @@
 
 #include "engine/zero/store.h"
 
+/* Elements of one piece. */
+typedef struct {
+    size_t first, count;
+} Range;
+
 typedef struct {
     Extent extent;
     size_t shard;         /* in elements; whole blocks of the swap */
@@ -16,6 +21,11 @@ typedef struct {
     void *held[HELD_VIEWS]; /* see hold.c */
     bool listed[HELD_VIEWS];
     float *renewed; /* its gradient's shard, borrowed until the last sum of a renewed lease */
+
+    Range *narrow; /* where its moments are in 8 bits, in order */
+    size_t narrow_count, narrow_capacity;
+    /* In bytes: room for any rank's shard of a moment, and that of the pieces before it. */
+    size_t moment_shard, moment_start;
 } StoredPiece;
 
 typedef struct {
@@ -27,14 +37,10 @@ typedef struct {
     PieceRun run, listed;
 } Hold;
 
-/* Elements of one piece. */
-typedef struct {
-    size_t first, count;
-} Range;
-
 typedef struct {
     StoredPiece *piece;
     Range range;
+    bool narrow; /* all its moments are; otherwise none */
     Window windows[VIEW_COUNT];
 } Tile;
 
@@ -160,9 +166,24 @@ static inline Range own_range(const Store *store, const StoredPiece *piece) {
     return (Range){first, first < size ? MIN(piece->shard, size - first) : 0};
 }
 
+static inline bool is_moment(StoreView view) {
+    return view == VIEW_FIRST_MOMENTS || view == VIEW_SECOND_MOMENTS;
+}
+
+/* moments.c. The first gives the bytes of one shard of either moment, for all pieces. */
+size_t moments_shard_bytes(const Store *store);
+void moments_lay_out(Store *store);
+/* The start of the range, of about `most` elements, whose moments lie together and have one type.
+ */
+Tile moments_first_tile(StoredPiece *piece, Range range, size_t most);
+/* For a range within such a tile. */
+Region moments_locate(const Store *store, StoreView view, const StoredPiece *piece, Range range);
+
 /* The range must lie within what the view holds. */
 static inline Region locate(const Store *store, StoreView view, const StoredPiece *piece,
                             Range range) {
+    if (is_moment(view))
+        return moments_locate(store, view, piece, range);
     Region region = store->views[view];
     size_t size = type_size(view_type(store, view));
     size_t start = holds_weights(store, view) ? piece->start : piece->trained_start;

@@ -58,6 +58,8 @@ void store_destroy(Store *store) {
                     store->blocks[TIER_DEVICE].bytes);
     device->release(device, MEMORY_PINNED, store->blocks[TIER_HOST].memory,
                     store->blocks[TIER_HOST].bytes);
+    for (int i = 0; i < store->piece_count; i++)
+        free(store->pieces[i].narrow);
     free(store->first_piece);
     free(store->pieces);
     free(store->collectives.gathers);
@@ -95,6 +97,8 @@ static bool is_sharded(const Store *store, Placement placement, StoreView view) 
 /* Of `shard` elements in each rank's shard, what the view holds. */
 static size_t held_bytes(const Store *store, Placement placement, StoreView view, size_t shard) {
     size_t shards = is_sharded(store, placement, view) ? 1 : store_world(store)->size;
+    if (is_moment(view))
+        return size_multiply(moments_shard_bytes(store), shards);
     return size_multiply(shard, shards * type_size(view_type(store, view)));
 }
 
@@ -178,7 +182,8 @@ static StagingNeeds staging_needs(const Store *store, Placement placement, const
     size_t whole = store_largest_piece(store);
     StagingNeeds needs = {.depth = runtime->options.staging_depth,
                           .window_bytes =
-                              MIN(whole, runtime->options.tile_elements) * sizeof(float)};
+                              MIN(whole, MAX(runtime->options.tile_elements, MOMENT_BLOCK)) *
+                              sizeof(float)};
     for (StoreView view = 0; view < VIEW_COUNT; view++)
         if ((view == VIEW_WEIGHTS || view == VIEW_GRADIENTS) && views[view].tier != TIER_DEVICE) {
             fit_slots(store, view, held_bytes(store, placement, view, 1), needs.slot_bytes);
@@ -258,6 +263,7 @@ Status store_reserve(Store *store, Placement placement) {
     uint64_t swap_offset = 0;
     store->placement = in_effect(store, placement);
     lay_out(store, store->placement, store->views, totals);
+    moments_lay_out(store);
     for (StoreView view = 0; view < VIEW_COUNT; view++)
         store->sharded[view] = is_sharded(store, store->placement, view);
 

@@ -67,6 +67,11 @@ void store_destroy(Store *store);
 void store_borrow_from(Store *store, Store *lender);
 DataType store_type(const Store *store);
 
+/* Before its needs are asked, for extents that are trained: has this one keep its moments in 8
+ * bits, if it is whole MomentBlocks in each of its pieces. */
+MUST_USE Status store_narrow_moments(Store *store, Extent extent);
+bool store_moments_are_narrow(const Store *store, Extent extent);
+
 typedef struct {
     /* As it takes effect. On a device that shares the host's memory, TIER_HOST is TIER_DEVICE; the
      * stage is 0 on one rank, and below 3 for a frozen model. */
@@ -164,6 +169,11 @@ void store_unpin(Store *store);
  * the weights to their rounding. What is frozen is its own master. */
 MUST_USE Status store_write(Store *store, StoreView view, Extent extent, const float *values);
 MUST_USE Status store_read(Store *store, StoreView view, Extent extent, float *values);
+
+/* The same for whole blocks of moments in 8 bits, for which those two do not serve. */
+MUST_USE Status store_write_blocks(Store *store, StoreView view, Extent extent,
+                                   const MomentBlock *blocks);
+MUST_USE Status store_read_blocks(Store *store, StoreView view, Extent extent, MomentBlock *blocks);
 
 /* The first run within the extent whose weights this rank holds; at its end, if there is none. */
 Extent store_first_held(const Store *store, Extent extent);

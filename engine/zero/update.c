@@ -2,8 +2,9 @@
  *
  * An optimizer on the device is updated there, and offloaded weights pass through the slots. Any
  * other goes through CPU-Adam a tile at a time: while one tile is updated, later ones are being
- * read and earlier ones written. Both run the `adam` op, which works element by element, so neither
- * the device nor the cut into tiles can change a result. */
+ * read and earlier ones written. Both run the `adam` op, which works element by element, or on
+ * moments in 8 bits block by block, so neither the device nor the cut into tiles can change a
+ * result. */
 #include <math.h>
 #include <string.h>
 
@@ -54,6 +55,24 @@ static void clear_gradients(Store *store, Stream *stream) {
         store->pieces[i].blank = true;
 }
 
+static void step_range(const Store *store, Stream *stream, const Tile *tile, char *const *data,
+                       Range range, AdamStep step, bool clear) {
+    size_t at = range.first, block = at / MOMENT_BLOCK;
+    float *gradients = (float *)data[VIEW_GRADIENTS] + at;
+    float *masters = (float *)data[VIEW_MASTERS] + at;
+    Buf weights =
+        has_own_masters(store) ? buf_at((Buf){data[VIEW_WEIGHTS], store->type}, at) : (Buf){0};
+    if (tile->narrow)
+        op_adam_8bit(stream, (Adam8BitOp){range.count / MOMENT_BLOCK, step, gradients, masters,
+                                          (MomentBlock *)data[VIEW_FIRST_MOMENTS] + block,
+                                          (MomentBlock *)data[VIEW_SECOND_MOMENTS] + block, weights,
+                                          clear});
+    else
+        op_adam(stream, (AdamOp){range.count, step, gradients, masters,
+                                 (float *)data[VIEW_FIRST_MOMENTS] + at,
+                                 (float *)data[VIEW_SECOND_MOMENTS] + at, weights, clear});
+}
+
 /* `data` points to the tile in each view. */
 static void step_tile(const Store *store, Stream *stream, const Tile *tile, char *const *data,
                       AdamSteps steps, bool clear) {
@@ -65,18 +84,8 @@ static void step_tile(const Store *store, Stream *stream, const Tile *tile, char
     groups[2].keep = 1;
     for (size_t group = 0, at = 0, end; group < COUNT_OF(groups); group++, at = end) {
         end = ends[group] > first ? MIN(ends[group] - first, count) : 0;
-        if (at == end)
-            continue;
-        op_adam(stream, (AdamOp){.count = end - at,
-                                 .step = groups[group],
-                                 .clear = clear,
-                                 .gradients = (float *)data[VIEW_GRADIENTS] + at,
-                                 .masters = (float *)data[VIEW_MASTERS] + at,
-                                 .first = (float *)data[VIEW_FIRST_MOMENTS] + at,
-                                 .second = (float *)data[VIEW_SECOND_MOMENTS] + at,
-                                 .weights = has_own_masters(store)
-                                                ? buf_at((Buf){data[VIEW_WEIGHTS], store->type}, at)
-                                                : (Buf){0}});
+        if (at < end)
+            step_range(store, stream, tile, data, (Range){at, end - at}, groups[group], clear);
     }
 }
 
@@ -88,22 +97,34 @@ static Fetch fetch_for_update(const Store *store, const StoredPiece *piece) {
     return fetch;
 }
 
+static Range after(Range range, size_t count) {
+    return (Range){range.first + count, range.count - count};
+}
+
+/* `held` is what the view holds of its weights. */
+static void step_piece(const Store *store, StoredPiece *piece, Buf held, AdamSteps steps,
+                       bool clear) {
+    size_t held_from = store->sharded[VIEW_WEIGHTS] ? own_offset(store, piece) : 0;
+    for (Range left = updated_range(store, piece); left.count > 0;) {
+        Tile tile = moments_first_tile(piece, left, left.count);
+        char *data[VIEW_COUNT] = {buf_at(held, left.first - held_from).data};
+        for (StoreView view = VIEW_MASTERS; view < VIEW_COUNT; view++)
+            data[view] = view == VIEW_MASTERS && !has_own_masters(store)
+                             ? data[VIEW_WEIGHTS]
+                             : resident(locate(store, view, piece, tile.range));
+        step_tile(store, compute_stream(store), &tile, data, steps, clear);
+        left = after(left, tile.range.count);
+    }
+}
+
 static void update_on_device(Store *store, AdamSteps steps) {
     bool clears_all = store->placement.stage != 1;
     store_begin_pass(store, (Unsharded){0});
     FOR_TRAINED(piece, store)
         prefetch(store, fetch_for_update(store, piece));
     FOR_TRAINED(piece, store) {
-        Tile tile = {piece, .range = updated_range(store, piece)};
         Fetch fetch = fetch_for_update(store, piece);
-        Buf held = {borrow(store, fetch), store->type};
-        char *data[VIEW_COUNT] = {
-            buf_at(held, store->sharded[VIEW_WEIGHTS] ? 0 : tile.range.first).data};
-        for (StoreView view = VIEW_MASTERS; view < VIEW_COUNT; view++)
-            data[view] = view == VIEW_MASTERS && !has_own_masters(store)
-                             ? data[VIEW_WEIGHTS]
-                             : resident(locate(store, view, piece, tile.range));
-        step_tile(store, compute_stream(store), &tile, data, steps, clears_all);
+        step_piece(store, piece, (Buf){borrow(store, fetch), store->type}, steps, clears_all);
         give_back(store, fetch, true);
     }
     if (!clears_all)
@@ -123,15 +144,12 @@ static bool gradient_is_blank(const Store *store, const Tile *tile) {
 static bool open_next(const Store *store, Tile *tile) {
     StoredPiece *piece = tile->piece ? tile->piece : next_trained(store, store->pieces);
     Range left = updated_range(store, piece);
-    if (tile->piece) {
-        size_t done = tile->range.first + tile->range.count - left.first;
-        left = (Range){left.first + done, left.count - done};
-    }
+    if (tile->piece)
+        left = after(left, tile->range.first + tile->range.count - left.first);
     for (; left.count == 0; left = updated_range(store, piece))
         if (!(piece = next_trained(store, piece + 1)))
             return false;
-    *tile = (Tile){piece,
-                   .range = {left.first, MIN(store->runtime->options.tile_elements, left.count)}};
+    *tile = moments_first_tile(piece, left, store->runtime->options.tile_elements);
     for (StoreView view = first_view(store); view < VIEW_COUNT; view++) {
         bool unread =
             view == VIEW_WEIGHTS || (view == VIEW_GRADIENTS && gradient_is_blank(store, tile));

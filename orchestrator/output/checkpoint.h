@@ -6,7 +6,7 @@
 #include "base/file.h"
 #include "base/json.h"
 
-enum { CHECKPOINT_VERSION = 1 };
+enum { CHECKPOINT_VERSION = 2 };
 
 #define CHECKPOINTS_FOLDER "checkpoints"
 #define CHECKPOINT_STATE "state.json"

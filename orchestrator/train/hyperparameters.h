@@ -27,6 +27,7 @@ typedef struct {
     bool only_optimize_lora;
     PeftOptions peft;
     bool upstream_defaults; /* take all of DeepSpeed-Chat's defaults, the harmful ones too */
+    int optim;              /* an Optim */
 } OptimizerOptions;
 
 static inline bool uses_lora(const OptimizerOptions *options, const ModelOptions *model) {

@@ -18,7 +18,7 @@
 
 enum { MAX_HEADER_BYTES = 100000000 };
 
-static const char *const stored_type_names[TYPE_COUNT] = {"F32", "BF16", "F16"};
+static const char *const stored_type_names[] = {"F32", "BF16", "F16", [TYPE_RAW_BYTES] = "U8"};
 
 /* Reads a list of whole numbers. False if it is anything else, or too long. */
 static bool read_sizes(const cJSON *list, Shape *shape) {
@@ -106,7 +106,9 @@ const Format safetensors_format = {SINGLE, INDEX, read_header};
 static size_t source_bytes(const TensorSource *source, int tensor) {
     Shape shape;
     source->describe(source->context, tensor, &shape);
-    return shape_bytes(shape, source_type(source, tensor));
+    DataType type = source_type(source, tensor);
+    return type == TYPE_RAW_BYTES ? shape_bytes(shape, TYPE_F32) / sizeof(float)
+                                  : shape_bytes(shape, type);
 }
 
 /* The tensor after the last of the shard that starts at `first`. */

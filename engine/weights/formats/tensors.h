@@ -67,6 +67,9 @@ void tensor_files_keep_row(TensorFiles *stored, const StoredTensor *matrix, int 
 MUST_USE Status tensor_files_read(const TensorFiles *stored, const StoredTensor *tensor,
                                   size_t first, size_t count, float *values);
 
+/* In safetensors, a TensorSource may give this type: U8, which it writes as it is. */
+#define TYPE_RAW_BYTES TYPE_COUNT
+
 /* What to write. `write` is called once for each tensor, in order, and passes all its elements to
  * tensor_write(), in as many calls as it likes. A name lasts until the next call of `describe`. */
 typedef struct {
