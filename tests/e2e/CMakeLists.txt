@@ -4,6 +4,7 @@ foreach(name bad_input chat chat_data data escape_codes estimate eval flags grpo
              training_options)
   quartet_test(test_${name} LIBRARIES test_program)
 endforeach()
+quartet_test(test_distill LIBRARIES test_program)
 quartet_test(test_export LIBRARIES test_program quartet_files)
 quartet_test(test_checked_answers LIBRARIES test_program quartet_orchestrator)
 quartet_test(test_config LIBRARIES test_program)

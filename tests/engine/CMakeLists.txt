@@ -19,7 +19,9 @@ quartet_test(model/test_lora LIBRARIES test_models quartet_actor quartet_reward)
 quartet_test(model/test_mixture LIBRARIES test_emulated quartet_actor)
 quartet_test(model/test_pytorch_parity
   LIBRARIES test_models quartet_actor quartet_critic quartet_ref quartet_reward)
+quartet_test(model/test_teacher LIBRARIES test_emulated quartet_actor)
 
+quartet_test(optim/test_adam_8bit LIBRARIES test_emulated quartet_actor)
 quartet_test(optim/test_updates LIBRARIES test_models quartet_actor)
 
 add_library(swap_faults swap/faults.c)
