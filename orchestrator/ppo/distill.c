@@ -5,6 +5,7 @@
 #include "actor/distill.h"
 #include "base/log.h"
 #include "orchestrator/metrics/sample_log.h"
+#include "orchestrator/train/best_model.h"
 
 enum { PRINTED_ANSWERS = 2 };
 
@@ -29,6 +30,7 @@ Status distill_check_teacher(const PpoTrainer *trainer) {
 Status distill_prepare(PpoTrainer *trainer) {
     const DistillOptions *options = &trainer->ppo.options.distill;
     RolloutLimits limits = trainer->rollout.limits;
+    TRY(best_model_check(&trainer->run, trainer->data.eval.count));
     log_detail("distillation: beta %g; the student answers in %.0f%% of the steps%s", options->beta,
                100 * options->lmbda,
                options->lmbda == 1 ? ""
@@ -201,6 +203,8 @@ Status distill_evaluate(PpoTrainer *trainer, int step) {
                                        {"truncated_fraction", sums.truncated / prompts},
                                        {"prompts", prompts},
                                        {0}}));
+    if (run->options.evaluation->keep_best_model && step > 0)
+        TRY(best_model_consider(run, &trainer->actor, trainer->ppo.actor, &trainer->best));
     return sample_log_write(run, &trainer->actor, rollout,
                             (SampleOrigin){step, .held_out = true, .stride = 1});
 }

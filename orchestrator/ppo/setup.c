@@ -273,7 +273,7 @@ static Status plan_memory(PpoTrainer *trainer, const Settings *s) {
         [ROLE_ACTOR] = {.model = &s->model,
                         ppo_actor_prefix(&s->ppo),
                         s->offload.trained,
-                        .saved_twice = s->ppo.keep_best_actor},
+                        .saved_twice = s->ppo.keep_best_actor || s->evaluation.keep_best_model},
         [ROLE_CRITIC] = {.model = &s->critic, "critic_", s->offload.trained},
         [ROLE_REF] = {.model = &s->ref, "ref_", s->offload.reference, &s->model},
         [ROLE_REWARD] = {.model = &s->reward, "reward_", s->offload.reward, &s->critic},

@@ -6,6 +6,7 @@
 #include "orchestrator/ppo/distill.h"
 #include "orchestrator/ppo/dynamic_sampling.h"
 #include "orchestrator/ppo/setup.h"
+#include "orchestrator/train/best_model.h"
 
 /* Test mode keeps the whole run's schedule, and leaves it early. */
 static void shorten_test(PpoTrainer *trainer, int steps) {
@@ -33,7 +34,9 @@ static Status evaluate(void *context, int step) {
     PpoTrainer *trainer = context;
     int interval = trainer->run.options.evaluation->eval_interval;
     if (step == trainer->run.resumed_steps)
-        TRY(ppo_recall_best(trainer));
+        TRY(trainer->run.options.evaluation->keep_best_model
+                ? best_model_recall(&trainer->run, &trainer->best)
+                : ppo_recall_best(trainer));
     shorten_test(trainer, step);
     bool last = step >= trainer->sampler.steps;
     if (last)
@@ -135,7 +138,8 @@ static Status train(PpoTrainer *trainer) {
     if (run->output.target)
         TRY(save_models(trainer));
     if (!trainer->ppo.options.keep_best_actor)
-        return loop_finish(run, NULL);
+        return run->trainer == TRAINER_DISTILL ? best_model_finish(run, &trainer->best)
+                                               : loop_finish(run, NULL);
     log_result(
         "The best actor is that of step %d, in %s/%s; on other answers than those that chose "
         "it, its held-out reward is %.4f",

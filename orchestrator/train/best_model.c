@@ -5,6 +5,17 @@
 
 #include "base/log.h"
 #include "orchestrator/output/save_model.h"
+#include "orchestrator/train/loop.h"
+
+Status best_model_check(const TrainingRun *run, int held_out_rows) {
+    if (!run->options.evaluation->keep_best_model)
+        return OK;
+    if (run->options.output->no_save)
+        return FAIL(ERR_USAGE, "--keep_best_model saves a model, and --no_save forbids that");
+    if (held_out_rows == 0 && !run->options.run->dry_run)
+        return FAIL(ERR_USAGE, "--keep_best_model needs held-out rows; pass --eval_data_path");
+    return OK;
+}
 
 /* Losses compare only on the same rows. */
 static const char *held_out_digest(const TrainingRun *run) {
@@ -51,4 +62,12 @@ Status best_model_consider(const TrainingRun *run, const ModelFolder *source, En
     log_detail("the lowest held-out loss so far; saved the model as %s",
                saved_model_folders[SAVED_BEST_MODEL]);
     return OK;
+}
+
+Status best_model_finish(TrainingRun *run, const BestModel *best) {
+    if (best->step == 0)
+        return loop_finish(run, NULL);
+    log_result("The best model is that of step %d, with a held-out loss of %.4f, in %s/%s",
+               best->step, best->loss, run->output.target, saved_model_folders[SAVED_BEST_MODEL]);
+    return loop_finish(run, best);
 }

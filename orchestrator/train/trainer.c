@@ -178,16 +178,6 @@ static Status evaluate(void *context, int steps) {
                : OK;
 }
 
-static Status check_evaluation(const Trainer *trainer, const Settings *settings) {
-    if (!settings->evaluation.keep_best_model)
-        return OK;
-    if (settings->output.no_save)
-        return FAIL(ERR_USAGE, "--keep_best_model saves a model, and --no_save forbids that");
-    if (trainer->data.eval.count == 0 && !settings->run.dry_run)
-        return FAIL(ERR_USAGE, "--keep_best_model needs held-out rows; pass --eval_data_path");
-    return OK;
-}
-
 /* All checks of the input are here, where a dry run and a pipeline reach them too. */
 static Status prepare(Trainer *trainer, const Settings *settings) {
     const TrainerSpec *spec = trainer->spec;
@@ -199,7 +189,7 @@ static Status prepare(Trainer *trainer, const Settings *settings) {
         return OK;
     TRY(open_models(trainer, settings));
     TRY(plan_steps(trainer, settings));
-    TRY(check_evaluation(trainer, settings));
+    TRY(best_model_check(&trainer->run, trainer->data.eval.count));
     TRY(plan_memory(trainer, settings));
     if (!run_only_plans(&trainer->run.base))
         describe_for_checkpoints(trainer);
@@ -220,12 +210,7 @@ static Status train(Trainer *trainer) {
         log_script("%s", trainer->spec->saving_message);
         TRY(save_model(run, &trainer->model, trainer->engine, SAVED_MODEL));
     }
-    if (trainer->best.step == 0)
-        return loop_finish(run, NULL);
-    log_result("The best model is that of step %d, with a held-out loss of %.4f, in %s/%s",
-               trainer->best.step, trainer->best.loss, run->output.target,
-               saved_model_folders[SAVED_BEST_MODEL]);
-    return loop_finish(run, &trainer->best);
+    return best_model_finish(run, &trainer->best);
 }
 
 Status trainer_run(const Settings *settings, const TrainerSpec *spec) {

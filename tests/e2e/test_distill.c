@@ -35,7 +35,8 @@ static double on_policy_steps(const char *folder) {
 }
 
 TEST(from_prompts_alone_the_student_learns_the_teacher_s_answer) {
-    succeed(DISTILL "--data_path prompts --max_steps 150 --output_dir learned");
+    succeed(DISTILL "--data_path prompts --max_steps 150 --keep_best_model --output_dir learned; "
+                    "cmp learned/model.safetensors learned/model_best/model.safetensors");
     const cJSON *eval = events("learned", "eval");
     assert_below(number_at(eval, -1, "kl"), number_at(eval, 0, "kl") / 2);
     assert_near(number_at(eval, -1, "loss"), number_at(eval, -1, "token_kl"), 0);
