@@ -54,6 +54,7 @@ stage sentiment_2_flipped paired sentiment_then_flipped --seed 2
 stage sentiment_1 paired example sentiment --seed 1
 stage verifiable paired example verifiable
 stage lookup paired example lookup
+stage distill paired example distill
 stage quickstart_1 paired example quickstart --seed 1
 stage quickstart_2 paired example quickstart --seed 2
 stage install paired tests/e2e/install.sh --full

@@ -34,8 +34,8 @@ MOMENTS = {"first": 1, "second": 2}
 
 
 def round_to_nearest() -> None:
-    """On a CPU, bitsandbytes rounds fp32 values only roughly, which misses the nearest code of small
-    ones. Given doubles, it searches its code book, as its other back ends do."""
+    """On a CPU, bitsandbytes rounds fp32 values only roughly, which misses the nearest code of
+    small ones. Given doubles, it searches its code book, as its other back ends do."""
     quantize = their_ops._quant_blockwise_fp32_direct
     their_ops._quant_blockwise_fp32_direct = lambda values, *rest: quantize(values.double(), *rest)
 

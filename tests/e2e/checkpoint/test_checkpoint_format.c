@@ -1,4 +1,4 @@
-/* Version 1 still resumes, and damage to any of its files is found. */
+/* Each version still resumes, and damage to any of its files is found. */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <unistd.h>
@@ -32,6 +32,17 @@ TEST(version_1_resumes_to_its_recorded_results) {
     assert_close_lines(lines_of("quartet generate --data_path rows.jsonl --temperature 0 "
                                 "--max_new_tokens 4 --model out/actor_ema"),
                        lines_of("cat '" FIXTURE "/answers.jsonl'"));
+}
+
+#define VERSION_2 SOURCE_DIR "/tests/fixtures/checkpoint-v2"
+
+TEST(version_2_resumes_to_its_recorded_results) {
+    succeed("rm -rf out && mkdir -p out/checkpoints && cp -r '" VERSION_2 "/student' . && "
+            "cp -r '" VERSION_2 "/step-000002' " SAVED);
+    const char *resume = "quartet distill $(cat '" VERSION_2 "/flags') --resume --output_dir out";
+    assert_refused(shell("%s --optim adamw", resume), 1, "--optim");
+    assert_contains(succeed("%s", resume).err, "resuming after step 2");
+    assert_close_lines(events("out", NULL), lines_of("cat '" VERSION_2 "/unbroken.jsonl'"));
 }
 
 /* As another release would have written it. */
@@ -114,6 +125,7 @@ TEST(with_all_checkpoints_damaged_the_run_does_not_start_afresh) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(version_1_resumes_to_its_recorded_results),
+        cmocka_unit_test(version_2_resumes_to_its_recorded_results),
         cmocka_unit_test(a_newer_version_is_refused_and_left_alone),
         cmocka_unit_test(unknown_and_missing_terms_and_digests_of_another_kind_do_not_refuse_it),
         cmocka_unit_test(damage_to_any_file_is_named_and_the_checkpoint_before_is_used),

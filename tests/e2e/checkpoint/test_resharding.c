@@ -62,10 +62,24 @@ TEST(on_one_rank_a_change_of_placement_changes_no_bit) {
     assert_same_run("about", "whole");
 }
 
+/* The model's MLP has moments in 8 bits, which the ranks' shards cut in the middle of a tensor. */
+TEST(moments_in_8_bits_keep_their_bits_through_any_sharding) {
+#define NARROW                                                                                     \
+    "sft --model '" SOURCE_DIR "/tests/fixtures/checkpoint-v2/student' --data_path rows.jsonl "    \
+    "--optim adamw_8bit --per_device_train_batch_size 2 --max_steps 4 --save_steps 2 "
+    need_mpi();
+    succeed(MPIRUN "-np 2 \"$QUARTET\" " NARROW "--zero_stage 0 --output_dir narrow");
+    succeed(
+        "mkdir -p sharded/checkpoints && cp -r narrow/checkpoints/*2 sharded/checkpoints && " MPIRUN
+        "-np 2 \"$QUARTET\" " NARROW "--zero_stage 1 --offload --resume --output_dir sharded");
+    succeed("cmp {narrow,sharded}/checkpoints/step-000004/model.state.safetensors");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(two_ranks_on_nvme_stop_when_one_gets_a_signal_and_resume_as_one_in_memory),
         cmocka_unit_test(one_rank_resumes_as_two_on_nvme_and_they_stop_when_mpirun_gets_sigusr1),
+        cmocka_unit_test(moments_in_8_bits_keep_their_bits_through_any_sharding),
         cmocka_unit_test(on_one_rank_a_change_of_placement_changes_no_bit),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);
