@@ -414,7 +414,7 @@ const Flag flags[] = {
     {"reward_workers", RL | EVAL | GENERATE, INHERITED, INTEGER(ppo.checker.workers, 1, 256), .initial = AUTO,
      .help = "copies of the program, or requests to the server at a time (default: 1, which gets the "
              "answers in order)"},
-    {"max_turns", RL | EVAL, WARN_IF_CHANGED, COUNT(ppo.checker.max_turns), .initial = AUTO,
+    {"max_turns", RL | EVAL | GENERATE, WARN_IF_CHANGED, COUNT(ppo.checker.max_turns), .initial = AUTO,
      .help = "the most turns of an episode; the checker may then answer with an observation, and the "
              "model goes on (default: one answer and its score)"},
 

@@ -10,7 +10,7 @@ typedef struct {
 
 /* Training would teach a model to end where an answer was cut off, so a finished one goes first. */
 static bool is_better(const Episode *a, const Episode *b) {
-    return a->stopped != b->stopped ? a->stopped : a->score > b->score;
+    return episode_is_cut(a) != episode_is_cut(b) ? episode_is_cut(b) : a->score > b->score;
 }
 
 /* `chosen` is NULL if none passes. If none scores below it, it is `rejected` too, and the trainers
@@ -58,18 +58,25 @@ static Status write_prompt(Text *line, Str prompt) {
     return variables.length > 0 ? write_variables(line, variables) : OK;
 }
 
+static Status write_answer(Inference *job, const Episode *episode) {
+    return job->settings->ppo.checker.max_turns > 1
+               ? episode_write_messages(&job->line, &job->model, episode)
+               : episode_write_answer(&job->line, &job->model, episode);
+}
+
 static Status print_pair(Inference *job, Pair pair) {
     Text *line = &job->line;
     TRY(write_prompt(line, pair.chosen->prompt));
     text_printf(line, ", \"chosen\": ");
-    TRY(episode_write_answer(line, &job->model, pair.chosen));
+    TRY(write_answer(job, pair.chosen));
     text_printf(line, ", \"rejected\": ");
-    TRY(episode_write_answer(line, &job->model, pair.rejected));
+    TRY(write_answer(job, pair.rejected));
     text_printf(line, ", \"chosen_score\": ");
     json_write_number(line, pair.chosen->score);
     text_printf(line, ", \"rejected_score\": ");
     json_write_number(line, pair.rejected->score);
-    text_printf(line, ", \"finish_reason\": \"%s\"}", pair.chosen->stopped ? "stop" : "length");
+    text_printf(line, ", \"finish_reason\": \"%s\"}",
+                episode_is_cut(pair.chosen) ? "length" : "stop");
     return print_line(line);
 }
 
@@ -91,7 +98,7 @@ static Status print_rows(Inference *job, const Rollout *rollout, int samples) {
         if (!pair.chosen)
             continue;
         tied += pair.rejected == pair.chosen;
-        cut += !pair.chosen->stopped;
+        cut += episode_is_cut(pair.chosen);
         TRY(print_pair(job, pair));
     }
     if (failed > 0)

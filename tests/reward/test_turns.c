@@ -159,6 +159,34 @@ TEST(a_reward_model_reads_all_turns) {
     }
 }
 
+TEST(eval_and_generate_play_the_episodes_of_training) {
+#define PLAYED                                                                                     \
+    "--model model --random_init --data_path rows --temperature 1 --stop {a..z} {0..5} " TURNS
+    scratch_file("short", "{\"prompt\": \"ab\"}\n{\"prompt\": \"cde\"}\n{\"prompt\": \"f\"}\n");
+    succeed(FRESH TURNS "--eval_data_path short --max_steps 1");
+    const cJSON *samples = json_lines(succeed("cat out/samples.jsonl").out);
+    const cJSON *rows = json_lines(succeed("quartet generate " PLAYED
+                                           "--data_path short --max_new_tokens 24 --best_of 1 "
+                                           "| tee best")
+                                       .out);
+    int observations = 0;
+    for (int i = 0; i < 3; i++) {
+        int earlier = cJSON_GetArraySize(json_member(cJSON_GetArrayItem(samples, i), "history"));
+        const cJSON *turns = member_at(rows, i, "chosen");
+        assert_int_equal(cJSON_GetArraySize(turns), earlier + 1);
+        assert_string_equal(member_at(turns, -1, "content")->valuestring,
+                            member_at(samples, i, "answer")->valuestring);
+        assert_near(number_at(rows, i, "chosen_score"), number_at(samples, i, "reward"), 0);
+        observations += earlier / 2;
+    }
+    assert_true(observations > 0);
+    write_model("roomy", "llama", 256);
+    succeed("quartet sft --model roomy --random_init --data_path best --no_save");
+    assert_contains(
+        succeed("quartet eval " PLAYED "--data_path short --max_new_tokens 24 --print_answers").out,
+        "[user: ");
+}
+
 TEST(parts_reach_the_metrics_the_groups_and_the_report_as_text) {
     write_checker("parts", "case $line in *long*) part=null;; *) part=3;; esac\n"
                            "say '{\"score\": '${#line}', \"scores\": {\"<i>\\\"\\u001b\": true, "
@@ -220,6 +248,7 @@ int main(void) {
         cmocka_unit_test(an_episode_ends_with_its_room_and_then_counts_as_cut_off),
         cmocka_unit_test(a_server_observes_and_names_parts),
         cmocka_unit_test(a_reward_model_reads_all_turns),
+        cmocka_unit_test(eval_and_generate_play_the_episodes_of_training),
         cmocka_unit_test(parts_reach_the_metrics_the_groups_and_the_report_as_text),
         cmocka_unit_test(a_built_in_checker_needs_no_program_but_a_label_in_each_row),
         cmocka_unit_test(a_built_in_checker_reads_neither_a_stop_string_nor_an_open_thought),
