@@ -79,6 +79,7 @@ typedef struct {
     const char *folder; /* both are borrowed */
     HeadKind head;
     DataType type;
+    int bits; /* 4 or 8 to quantize the matrices that it does not train; otherwise 0 */
     Initialisation initialisation;
     double temperature; /* of log-probabilities and sampling; 0 is greedy, with log-probs at 1 */
 

@@ -6,6 +6,7 @@
 #include "base/random.h"
 #include "engine/optim/narrow.h"
 #include "engine/pass_set.h"
+#include "engine/weights/quantize.h"
 
 enum { MAX_SKIPPED_IN_A_ROW = 3 };
 
@@ -62,6 +63,20 @@ static Status open_source(Engine *engine) {
                : OK;
 }
 
+static Status quantize(Engine *engine) {
+    const EngineOptions *options = &engine->options;
+    const Engine *averaged = options->ema_source;
+    if (averaged && averaged->model.quantized_parameters > 0)
+        return FAIL(ERR_INPUT,
+                    "the EMA is a whole model in fp32, and the %s is quantized; leave out "
+                    "--enable_ema",
+                    averaged->options.name);
+    Quantizing how = {options->bits, options->type, .trained = options->training || averaged,
+                      .merges = (options->adapter && !engine->source.keeps_adapter) ||
+                                options->initialisation.checkpoint.file};
+    return weights_quantize(&engine->source, &engine->model, how);
+}
+
 static Status open_model(Engine *engine) {
     const EngineOptions *options = &engine->options;
     const Engine *owner = options->base_owner;
@@ -74,6 +89,7 @@ static Status open_model(Engine *engine) {
     TRY(open_source(engine));
     if (engine->training.peft.on || engine->source.keeps_adapter)
         TRY(add_peft_adapters(engine));
+    TRY(quantize(engine));
     TRY(choose_end_row(engine));
     engine->naming = weights_naming(&engine->source, model);
     engine->has_score = weights_have_score(&engine->source, model);
@@ -186,6 +202,7 @@ static Status check_ranks_agree(const Engine *engine) {
     const EngineOptions *options = &engine->options;
     Schedule schedule = engine->training.schedule;
     double settings[] = {options->type,
+                         options->bits,
                          options->temperature,
                          engine_placement(engine).stage,
                          options->initialisation.seed,

@@ -28,6 +28,10 @@ typedef enum {
 /* Their commands, and then NULL. */
 extern const char *const trainer_names[];
 
+/* Of a model's frozen matrices. */
+typedef enum { BITS_NONE, BITS_4, BITS_8 } WeightBits;
+extern const char *const bits_names[]; /* until a NULL */
+
 #define CHAT_TEMPLATE_FLAG "--chat_template"
 #define REWARD_TEMPLATE_FLAG "--reward_chat_template"
 
@@ -43,6 +47,7 @@ typedef struct {
     int lora_dim;                 /* 0 or less is off */
     const char *lora_module_name; /* NULL for all of the blocks' linear layers */
     double lora_learning_rate;    /* or AUTO */
+    int bits; /* a WeightBits; or AUTO for those of a trained model with the same files */
     const char *deepspeed_config;
     bool gradient_checkpointing;
     int zero_stage;

@@ -110,6 +110,7 @@ typedef struct {
 
     const char *config, *recipe, *deepspeed_config;
     bool print_settings;
+    bool load_in_4bit, load_in_8bit;        /* they become the models' bits */
     const char *reward_base, *step_args[3]; /* the pipeline's */
     PipelineOptions pipeline;
     EvalCommandOptions eval;

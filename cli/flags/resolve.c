@@ -70,6 +70,24 @@ static Status check_lora(const CommandLine *line) {
                 ppo ? "actor_" : "");
 }
 
+/* A critic without LoRA is trained whole. An adapter stays beside a quantized base, since
+ * quantizing their sum would round much of it away. */
+static Status choose_bits(CommandLine *line) {
+    Settings *s = &line->settings;
+    WeightBits bits = s->load_in_4bit ? BITS_4 : s->load_in_8bit ? BITS_8 : BITS_NONE;
+    if (s->load_in_4bit && s->load_in_8bit)
+        return FAIL(ERR_USAGE, "--load_in_4bit and --load_in_8bit differ; pass one of them");
+    if (bits && (line->command & TRAINERS) && !uses_lora(&s->optimizer, &s->model))
+        return FAIL(ERR_USAGE,
+                    "--load_in_%sbit is for weights that are not trained; pass --lora_r to train "
+                    "an adapter on them",
+                    bits_names[bits]);
+    s->model.bits = bits;
+    s->critic.bits = uses_lora(&s->optimizer, &s->critic) ? bits : BITS_NONE;
+    s->load.keeps_adapters |= bits || s->ref.bits > BITS_NONE || s->reward.bits > BITS_NONE;
+    return OK;
+}
+
 /* SimPO's rewards are means over the tokens, so at DPO's beta no pair would reach its margin. */
 static void choose_beta(CommandLine *line) {
     LossOptions *loss = &line->settings.loss;
@@ -105,6 +123,7 @@ Status resolve_flags(CommandLine *line, cJSON **job) {
     TRY(check_generation(&line->settings.generation));
     TRY(check_peft(line));
     line->settings.load.keeps_adapters = peft_is_on(&line->settings.optimizer.peft);
+    TRY(choose_bits(line));
     /* A run of 0.1.0 could do without a rank, and must still resume. */
     return *job ? OK : check_lora(line);
 }

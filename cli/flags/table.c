@@ -435,6 +435,16 @@ const Flag flags[] = {
     {"lora_target_parameters", TRAINING, MUST_MATCH, LIST(optimizer.peft.parameters),
      .help = "the same for routers and experts, such as experts.down_proj"},
 
+    HEADING("Frozen weights in 4 or 8 bits, which changes results"),
+    {"load_in_4bit", TRAINERS | INFERRING, MUST_MATCH, SWITCH(load_in_4bit),
+     .help = "hold the base of a LoRA run, or a model that is not trained, in NF4"},
+    {"load_in_8bit", TRAINERS | INFERRING, MUST_MATCH, SWITCH(load_in_8bit),
+     .help = "or in 8 bits"},
+    {"ref_bits", RL | DPO | KTO | DISTILL, WARN_IF_CHANGED, CHOICE(ref.bits, bits_names), .initial = AUTO,
+     .help = "the reference's bits (default: those of a trained model's base with the same files)"},
+    {"reward_bits", RL | EVAL | GENERATE, WARN_IF_CHANGED, CHOICE(reward.bits, bits_names), .initial = AUTO,
+     .help = "and the reward model's"},
+
     HEADING("LoRA as in DeepSpeed-Chat"),
     {"lora_dim", UPSTREAM(ONE_MODEL) | GRPO, MUST_MATCH, INTEGER(model.lora_dim, INT_MIN, 4096),
      .help = "LoRA's rank; 0 trains the matrices themselves"},

@@ -1,6 +1,6 @@
 target_sources(quartet_engine PRIVATE
   assemble.c block.c config.c config_keys.c embedding.c family.c head.c layers.c layout.c model.c
-  balance.c pass.c rope.c stash.c trunk.c
+  balance.c pass.c quantization_config.c rope.c stash.c trunk.c
   parts/attention.c
   parts/delta_rule.c
   parts/kv_sharing.c

@@ -92,6 +92,13 @@ typedef struct {
     MixtureConfig mixture;
 } BlockConfig;
 
+/* How the files hold their matrices. Zeroed, they are not quantized. */
+typedef struct {
+    bool present, by_bitsandbytes;
+    int fp8_block[2];         /* the rows and columns that share a scale, if the config says */
+    DataType linear, experts; /* the quantized type to expect of each, if there is one */
+} SavedQuantization;
+
 typedef struct {
     const Family *family;
     int vocabulary, context, layers;
@@ -123,6 +130,7 @@ typedef struct {
     bool from_release_0_1;   /* which did not, but put a tab after each colon */
     int pad;                 /* pad_token_id; -1 for none */
     double init_deviation;
+    SavedQuantization saved;
     StopTokens stops; /* every eos_token_id of the two files */
 } ModelConfig;
 

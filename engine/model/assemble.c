@@ -158,17 +158,29 @@ static Status check_patterns(const Model *model) {
     return model->factor_count > 0 ? OK : refuse_pattern(model, str_from(model->lora.modules));
 }
 
-Status model_create(Model *model, const ModelConfig *config, HeadKind head, Lora lora) {
-    *model = (Model){.config = *config, .head = head, .lora = lora};
-    Layout layout = {model, .layer = NO_LAYER};
+static Status assemble(Layout *layout) {
+    Model *model = layout->model;
+    const ModelConfig *config = &model->config;
     TRY(ALLOC(model->trunk, UNITS_BEFORE_BLOCKS + config->layers));
     TRY(ALLOC(model->blocks, config->layers));
-    add_embedding(&layout);
+    add_embedding(layout);
     if (config->layer_input_width)
-        add_layer_inputs(&layout);
+        add_layer_inputs(layout);
     for (int layer = 0; layer < config->layers; layer++)
-        TRY(add_block(&layout, layer));
-    add_head(&layout);
-    TRY(layout_finish(&layout));
+        TRY(add_block(layout, layer));
+    add_head(layout);
+    return layout_finish(layout);
+}
+
+Status model_create(Model *model, const ModelConfig *config, HeadKind head, Lora lora) {
+    *model = (Model){.config = *config, .head = head, .lora = lora};
+    TRY(assemble(&(Layout){model, .layer = NO_LAYER}));
     return lora.rank > 0 && lora.modules ? check_patterns(model) : OK;
+}
+
+Status model_quantize(Model *model, const DataType *types, DataType plain) {
+    Model old = *model;
+    *model = (Model){.config = old.config, .head = old.head, .lora = old.lora};
+    model_free(&old);
+    return assemble(&(Layout){model, .layer = NO_LAYER, .quantized = types, .plain = plain});
 }

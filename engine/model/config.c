@@ -7,11 +7,13 @@
 #include "base/file.h"
 #include "engine/model/config_keys.h"
 #include "engine/model/family.h"
+#include "engine/model/quantization_config.h"
 
 #define CONFIG "config.json"
 #define GENERATION "generation_config.json"
 
 #define TEXT_KEY "text_config"
+#define QUANTIZATION_KEY "quantization_config"
 #define VERSION_KEY "quartet_version"
 #define SCORE_POSITION_KEY "quartet_score_position"
 #define UPSTREAM_KEY "end_token_id" /* only DeepSpeed-Chat writes it */
@@ -49,18 +51,11 @@ static Status read_dropout(const cJSON *json, ModelConfig *config) {
 }
 
 /* Keys that transformers honours in every family. */
-static Status check_common_keys(const cJSON *json, const Family *family) {
-    const cJSON *quantisation = json_member(json, "quantization_config");
-    const char *method = cJSON_GetStringValue(json_member(quantisation, "quant_method"));
-    if (method && strcmp(method, "mxfp4") == 0)
-        return FAIL(ERR_INPUT,
-                    "\"quantization_config\": MXFP4 weights are not supported; load the model in "
-                    "transformers with Mxfp4Config(dequantize=True), and use what "
-                    "save_pretrained() writes");
-    if (quantisation)
-        return FAIL(ERR_INPUT, "\"quantization_config\" is not supported; use the model that this "
-                               "one was quantised from");
-    if (key_is_set(json, "per_layer_config") && !family->reads_layer_configs)
+static Status read_common_keys(const cJSON *json, ModelConfig *config) {
+    const cJSON *quantization = json_member(json, QUANTIZATION_KEY);
+    Status status = quantization ? quantization_config_read(quantization, &config->saved) : OK;
+    TRY(AT(status, "\"" QUANTIZATION_KEY "\""));
+    if (key_is_set(json, "per_layer_config") && !config->family->reads_layer_configs)
         return FAIL(ERR_INPUT, "\"per_layer_config\" is not supported; remove it");
     if (key_is_set(json, "configuration_files"))
         return FAIL(ERR_INPUT,
@@ -106,7 +101,7 @@ static Status read_nested(const cJSON *text, ModelConfig *config) {
     if (!cJSON_IsObject(text))
         return FAIL(ERR_INPUT, "must be an object, with the text model's keys");
     TRY(json_check_unique_keys(text));
-    TRY(check_common_keys(text, config->family));
+    TRY(read_common_keys(text, config));
     TRY(read_text_model(text, config));
     return read_stops(text, config);
 }
@@ -117,7 +112,7 @@ static Status read_config(const cJSON *json, ModelConfig *config) {
     if (!model_type)
         return FAIL(ERR_INPUT, "unknown architecture: \"model_type\" is missing");
     TRY(family_find(model_type, &config->family));
-    TRY(check_common_keys(json, config->family));
+    TRY(read_common_keys(json, config));
     if (config->family->nested) {
         Status status = read_nested(json_member(json, TEXT_KEY), config);
         TRY(AT(status, "\"" TEXT_KEY "\""));
@@ -198,9 +193,10 @@ static Status describe_scorer(cJSON *json, ConfigChanges changes) {
     return json_set(json, "label2id", cJSON_Parse("{\"LABEL_0\": 0}"));
 }
 
-/* transformers 5 reads the first key, and 4 the second. */
+/* transformers 5 reads "dtype", and 4 "torch_dtype". */
 static Status set_type(cJSON *json, DataType type) {
     static const char *const torch_types[] = {"float32", "bfloat16", "float16"};
+    cJSON_DeleteItemFromObjectCaseSensitive(json, QUANTIZATION_KEY);
     TRY(json_set(json, "dtype", cJSON_CreateString(torch_types[type])));
     return json_set(json, "torch_dtype", cJSON_CreateString(torch_types[type]));
 }

@@ -38,7 +38,8 @@ void unit_prefetch(const Pass *pass, int segment, Access access) {
 }
 
 Buf weights_at(const Unit *unit, ParamOffset param) {
-    return buf_at(unit->weights[param.frozen], param.offset);
+    Buf start = buf_at(unit->weights[param.frozen], param.offset);
+    return (Buf){start.data, param.blocks ? param.blocks : start.type};
 }
 
 static Buf factor_at(const Unit *unit, size_t offset) {
@@ -58,10 +59,10 @@ Layer layer_rows(const Layer *layer, int first, int rows) {
     part.bias.offset += first;
     for (const Slab *slab = layer->slabs; slab < layer->slabs + layer->slab_count; slab++) {
         int from = MAX(first, slab->first), to = MIN(first + rows, slab->first + slab->rows);
-        size_t offset = slab->weight.offset + (size_t)(from - slab->first) * layer->inputs;
+        ParamOffset weight = slab->weight;
+        weight.offset += (from - slab->first) * slab->pitch;
         if (from < to)
-            part.slabs[part.slab_count++] =
-                (Slab){from - first, to - from, {offset, slab->weight.frozen}};
+            part.slabs[part.slab_count++] = (Slab){from - first, to - from, weight, slab->pitch};
     }
     for (const Adapter *a = layer->adapters; a < layer->adapters + layer->adapter_count; a++) {
         int from = MAX(first, a->first), to = MIN(first + rows, a->first + a->rows);

@@ -63,11 +63,11 @@ bool layout_next_stage(Layout *layout) {
 
 /* Takes room at the end of one of the open unit's segments. */
 static ParamOffset take(Layout *layout, bool frozen, TensorKind kind, size_t count) {
-    return (ParamOffset){segment_take(&layout->unit[frozen], kind, count), frozen};
+    return (ParamOffset){segment_take(&layout->unit[frozen], kind, count), .frozen = frozen};
 }
 
 static ParamOffset param_after(ParamOffset param, size_t count) {
-    return (ParamOffset){param.offset + count, param.frozen};
+    return (ParamOffset){param.offset + count, param.frozen, param.blocks};
 }
 
 static Tensor tensor_at(const Layout *layout, ParamOffset param, TensorKind kind, int rows,
@@ -129,24 +129,39 @@ static bool is_frozen(const Layout *layout, const Linear *linear) {
     return lora.only || (lora.rank > 0 && linear->bare);
 }
 
-static void place_matrices(Layout *layout, Layer *layer, const Linear *linear) {
-    const Model *model = layout->model;
-    *layer = (Layer){.inputs = linear->inputs, .first_tensor = model->tensor_count};
+static DataType quantized_type(const Layout *layout, int tensor) {
+    return layout->quantized ? layout->quantized[tensor] : 0;
+}
+
+/* A slab for each run of modules that are stored alike. */
+static void find_slabs(const Layout *layout, Layer *layer, const Linear *linear) {
+    Slab *slab = NULL;
     for (int i = 0; i < module_count(linear); layer->outputs += linear->rows[i++]) {
         bool frozen = is_frozen(layout, linear) || is_adapted(layout, linear->modules[i]);
-        if (i == 0 || layer->slabs[layer->slab_count - 1].weight.frozen != frozen)
-            layer->slabs[layer->slab_count++] = (Slab){layer->outputs, .weight.frozen = frozen};
-        layer->slabs[layer->slab_count - 1].rows += linear->rows[i];
+        DataType blocks =
+            layer->inputs % QUANT_BLOCK ? 0 : quantized_type(layout, layer->first_tensor + i);
+        size_t pitch =
+            type_bytes(blocks ? blocks : layout->plain, layer->inputs) / type_size(layout->plain);
+        if (!slab || slab->weight.frozen != frozen || slab->weight.blocks != blocks) {
+            slab = &layer->slabs[layer->slab_count++];
+            *slab = (Slab){layer->outputs, .weight = {0, frozen, blocks}, pitch};
+        }
+        slab->rows += linear->rows[i];
     }
+}
+
+static void place_matrices(Layout *layout, Layer *layer, const Linear *linear) {
     int module = 0;
+    *layer = (Layer){.inputs = linear->inputs, .first_tensor = layout->model->tensor_count};
+    find_slabs(layout, layer, linear);
     for (Slab *slab = layer->slabs; slab < layer->slabs + layer->slab_count; slab++) {
-        slab->weight =
-            take(layout, slab->weight.frozen, TENSOR_MATRIX, (size_t)slab->rows * layer->inputs);
+        slab->weight.offset =
+            take(layout, slab->weight.frozen, TENSOR_MATRIX, slab->rows * slab->pitch).offset;
         for (int row = 0; row < slab->rows; row += linear->rows[module++]) {
-            Tensor matrix =
-                tensor_at(layout, param_after(slab->weight, (size_t)row * layer->inputs),
-                          TENSOR_MATRIX, linear->rows[module], layer->inputs);
+            Tensor matrix = tensor_at(layout, param_after(slab->weight, row * slab->pitch),
+                                      TENSOR_MATRIX, linear->rows[module], layer->inputs);
             matrix.transposed = layout->transposed;
+            matrix.quantized = quantized_type(layout, layer->first_tensor + module);
             matrix.bare = linear->bare;
             matrix.interleaving = interleaving_of(linear, module);
             add_tensor(layout, linear->modules[module], matrix);
@@ -263,8 +278,10 @@ Status layout_finish(Layout *layout) {
     for (const Tensor *t = model->factors; t < model->factors + model->factor_count; t++)
         if (t->kind == TENSOR_DOWN)
             model->tensors[t->matrix].factors = t;
-    for (const Tensor *t = model->tensors; t < model->tensors + model->tensor_count; t++)
+    for (const Tensor *t = model->tensors; t < model->tensors + model->tensor_count; t++) {
         model->parameters += t->extent.count;
+        model->quantized_parameters += tensor_in_blocks(t) ? t->extent.count : 0;
+    }
     for (const Tensor *t = NULL; (t = model_next_trained(model, t));)
         model->trained_parameters += t->extent.count;
     return OK;

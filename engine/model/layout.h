@@ -21,9 +21,11 @@ typedef struct {
     char scope[96]; /* before each name */
     int layer;      /* NO_LAYER outside the blocks */
     Stage stage;
-    Segment unit[2];   /* the open one's: trained, and frozen */
-    Stacking stacking; /* likewise */
-    bool transposed;   /* the files hold its matrices [in, out] */
+    Segment unit[2];           /* the open one's: trained, and frozen */
+    Stacking stacking;         /* likewise */
+    bool transposed;           /* the files hold its matrices [in, out] */
+    const DataType *quantized; /* NULL, or these two are model_quantize()'s */
+    DataType plain;
     size_t segment_capacity, tensor_capacity, factor_capacity;
     Status status;
 } Layout;

@@ -7,6 +7,7 @@
  * factors, then its vectors, which take no weight decay. */
 #pragma once
 
+#include "engine/device/quantized.h"
 #include "engine/model/config.h"
 #include "engine/zero/store.h"
 
@@ -45,12 +46,14 @@ bool lora_next_pattern(Str *part);
 typedef struct {
     size_t offset;
     bool frozen;
+    DataType blocks; /* of a matrix that lies there in quantized blocks; otherwise 0 */
 } ParamOffset;
 
 /* Rows of a layer's matrix that lie together. */
 typedef struct {
     int first, rows;
     ParamOffset weight;
+    size_t pitch; /* from one row's offset to the next's */
 } Slab;
 
 /* Adds up times down, scaled, to rows of a layer's matrix. Both are trained. */
@@ -63,7 +66,7 @@ typedef struct {
 } Adapter;
 
 /* A linear layer: modules that read the same input, fused. It is one slab, unless only some of
- * them are frozen. */
+ * them are frozen or quantized. */
 typedef struct {
     int inputs, outputs; /* both 0 when the model has no such layer */
     Slab slabs[MOST_FUSED];
@@ -160,6 +163,9 @@ struct Tensor {
     Extent extent;
     int rows, columns; /* in the store; a vector is one row */
     bool transposed;   /* the files hold [columns, rows] */
+    /* The type whose values it has, or 0. In blocks it takes less room than its extent says; see
+     * tensor_in_blocks(). */
+    DataType quantized;
     Interleaving interleaving;
     Stacking stacking;
     bool bare;             /* see Linear */
@@ -198,13 +204,16 @@ typedef struct {
     Tensor *tensors, *factors; /* the first are the same with LoRA and without */
     int tensor_count, factor_count;
     size_t parameters; /* of `tensors` */
-    size_t trained_parameters;
+    size_t trained_parameters, quantized_parameters;
     size_t largest_frozen_array; /* that is no matrix, in elements */
     int largest_rank, widest_adapted_input;
 } Model;
 
 /* assemble.c. Free on failure too. */
 MUST_USE Status model_create(Model *model, const ModelConfig *config, HeadKind head, Lora lora);
+/* Lays it out anew, with a quantized type or 0 for each of its tensors, for a store of the type
+ * `plain`. It comes before any end row. */
+MUST_USE Status model_quantize(Model *model, const DataType *types, DataType plain);
 void model_free(Model *model);
 
 /* A base model has never written the token that ends a turn. Its row in the head is like those of
@@ -244,6 +253,11 @@ static inline bool kind_is_vector(TensorKind kind) {
 
 /* Takes room for a tensor at the segment's end, and gives its offset. */
 size_t segment_take(Segment *segment, TensorKind kind, size_t count);
+
+/* A quantized matrix whose rows are not whole blocks lies in the store's own type. */
+static inline bool tensor_in_blocks(const Tensor *tensor) {
+    return type_is_quantized(tensor->quantized) && tensor->columns % QUANT_BLOCK == 0;
+}
 
 static inline bool tensor_is_frozen(const Model *model, const Tensor *tensor) {
     return model->segments[tensor->extent.segment].frozen;

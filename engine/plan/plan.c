@@ -356,6 +356,18 @@ static const struct {
                               "--gpu_memory_budget"},
              [TIER_HOST] = {"memory", "this machine has", "--memory_budget"}};
 
+/* The plan never chooses this itself. The text is for the middle of a refusal. */
+static const char *quantizing_advice(const PlanInput *input) {
+    const EngineOptions *first = engine_options(input->members[0].engine);
+    if (first->bits == 4)
+        return "";
+    if (!first->training || engine_model(input->members[0].engine)->lora.rank > 0)
+        return " (--load_in_4bit needs less, and changes results)";
+    return input->count > 1 ? " (--use_peft --load_in_4bit needs less, as do --ref_bits 4 and "
+                              "--reward_bits 4 where they apply; all change results)"
+                            : " (--use_peft --load_in_4bit needs less, and changes results)";
+}
+
 static Status refuse(Search *search, Tier tier, uint64_t peak, Text *changes) {
     const PlanInput *input = search->input;
     Plan least = solve(search, true);
@@ -377,9 +389,9 @@ static Status refuse(Search *search, Tier tier, uint64_t peak, Text *changes) {
                         input->sharers[each] * (bytes / MIB + (each == TIER_HOST ? 8 : 1)));
     }
     return FAIL(
-        ERR_INPUT, "the run needs %s of %s, which is %s over the budget of %s; it fits with:%s",
+        ERR_INPUT, "the run needs %s of %s, which is %s over the budget of %s%s; it fits with:%s",
         size_text(peak).text, words[tier].memory, size_text(peak - input->budget[tier]).text,
-        size_text(input->budget[tier]).text, text_str(changes).bytes);
+        size_text(input->budget[tier]).text, quantizing_advice(input), text_str(changes).bytes);
 }
 
 Status plan_fit(const PlanInput *input, Plan *plan, Text *changes) {

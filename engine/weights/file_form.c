@@ -56,14 +56,42 @@ FileForm file_form(const Model *model, const Tensor *tensor, Naming naming) {
     return form;
 }
 
-Status found_read(const Found *found, const Tensor *tensor, size_t first, size_t count,
-                  float *values) {
+/* Some of a tensor's elements that lie in one part. */
+typedef struct {
+    const StoredTensor *part;
+    size_t first, count;
+} PartRun;
+
+static PartRun run_at(const Found *found, const Tensor *tensor, size_t first, size_t most) {
     size_t each = tensor->extent.count / found->form.parts;
     size_t before = found->form.stacked ? tensor->stacking.expert * each : 0;
-    for (size_t at = first, end = first + count, run; at < end; at += run) {
-        run = MIN(end - at, each - at % each);
-        TRY(tensor_files_read(found->files, found->parts[at / each], before + at % each, run,
-                              values + (at - first)));
+    return (PartRun){found->parts[first / each], before + first % each,
+                     MIN(most, each - first % each)};
+}
+
+Status found_read(const Found *found, const Tensor *tensor, size_t first, size_t count,
+                  float *values) {
+    for (size_t done = 0; done < count;) {
+        PartRun run = run_at(found, tensor, first + done, count - done);
+        TRY(tensor_files_read(found->files, run.part, run.first, run.count, values + done));
+        done += run.count;
+    }
+    return OK;
+}
+
+DataType found_coded_type(const Found *found) {
+    for (int i = 0; i < found->form.parts; i++)
+        if (!found->parts[i] || coded_type(found->parts[i]) != coded_type(found->parts[0]))
+            return TYPE_F32;
+    return found->parts[0] ? coded_type(found->parts[0]) : TYPE_F32;
+}
+
+Status found_read_codes(const Found *found, const Tensor *tensor, size_t first, size_t count,
+                        Codes codes) {
+    for (size_t done = 0; done < count;) {
+        PartRun run = run_at(found, tensor, first + done, count - done);
+        TRY(coded_read(found->files, run.part, run.first, run.count, codes_at(codes, done)));
+        done += run.count;
     }
     return OK;
 }

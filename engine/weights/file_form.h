@@ -39,3 +39,9 @@ typedef struct {
 /* Reads `count` of the tensor's elements from `first` on. Its parts must have the form's shape. */
 MUST_USE Status found_read(const Found *found, const Tensor *tensor, size_t first, size_t count,
                            float *values);
+
+/* What coded_type() gives for all its parts, or else TYPE_F32. */
+DataType found_coded_type(const Found *found);
+/* Likewise for a tensor whose parts were saved quantized. */
+MUST_USE Status found_read_codes(const Found *found, const Tensor *tensor, size_t first,
+                                 size_t count, Codes codes);

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/weights/codes.h"
+
 #define PIECE_ELEMENTS ((size_t)1 << 18)
 
 Shape file_shape(const Tensor *tensor) {
@@ -19,7 +21,14 @@ Shape file_shape(const Tensor *tensor) {
 static size_t piece_size(const Tensor *tensor) {
     if (tensor->interleaving.heads)
         return tensor->extent.count / tensor->interleaving.parts / tensor->interleaving.heads;
-    return tensor->transposed ? tensor->extent.count : MIN(PIECE_ELEMENTS, tensor->extent.count);
+    size_t step = tensor->quantized ? tensor->columns : 1;
+    return tensor->transposed ? tensor->extent.count
+                              : MIN(CEIL_DIV(PIECE_ELEMENTS, step) * step, tensor->extent.count);
+}
+
+/* Where rows are not whole blocks, neither need a piece be. */
+size_t quantized_run(const Tensor *tensor) {
+    return tensor_in_blocks(tensor) ? piece_size(tensor) : tensor->extent.count;
 }
 
 /* From the index of a head's part in the files to that in the store. */
@@ -47,18 +56,21 @@ static size_t piece_buffer_bytes(const Model *model) {
 }
 
 size_t transfer_bytes(const Model *model) {
-    size_t factors = 0;
+    size_t factors = 0, run = 0;
+    for (const Tensor *t = model->tensors; t < model->tensors + model->tensor_count; t++)
+        run = MAX(run, t->quantized ? quantized_run(t) : 0);
     for (int i = 0; i + 1 < model->factor_count; i += 2)
         factors = MAX(factors, model->factors[i].extent.count + model->factors[i + 1].extent.count);
-    return (factors > 0 ? 2 : 1) * piece_buffer_bytes(model) + factors * sizeof(float);
+    return (factors > 0 ? 2 : 1) * piece_buffer_bytes(model) + factors * sizeof(float) +
+           run * QUANTIZING_BYTES +
+           (model->config.saved.present ? piece_buffer_bytes(model) / 2 : 0);
 }
 
 Status piece_buffer_create(const Model *model, float **values) {
     return ALLOC(*values, piece_buffer_bytes(model) / sizeof(float));
 }
 
-/* from[rows, columns] becomes to[columns, rows]. */
-static void transpose(float *to, const float *from, size_t rows, size_t columns) {
+void matrix_transpose(float *to, const float *from, size_t rows, size_t columns) {
     enum { BAND = 16 }; /* rows read together, so that whole cache lines are written */
     for (size_t band = 0; band < rows; band += BAND)
         for (size_t c = 0; c < columns; c++)
@@ -66,11 +78,40 @@ static void transpose(float *to, const float *from, size_t rows, size_t columns)
                 to[c * rows + r] = from[r * columns + c];
 }
 
+/* The elements of the store that a piece's blocks take. */
+static Extent blocks_of(const Tensor *tensor, const Store *store, Extent piece) {
+    size_t size = type_size(store_type(store)), start = tensor->extent.first;
+    return (Extent){piece.segment,
+                    start + type_bytes(tensor->quantized, piece.first - start) / size,
+                    type_bytes(tensor->quantized, piece.count) / size};
+}
+
+bool piece_is_held(const Tensor *tensor, const Store *store, Extent piece) {
+    Extent extent = tensor_in_blocks(tensor) ? blocks_of(tensor, store, piece) : piece;
+    return store_first_held(store, extent).count > 0;
+}
+
+Status piece_write_codes(const Tensor *tensor, Store *store, Extent piece, Codes codes,
+                         float *room) {
+    if (!tensor_in_blocks(tensor)) {
+        codes_widen(room, codes, tensor->quantized, piece.count);
+        return store_write(store, VIEW_MASTERS, piece, room);
+    }
+    blocks_pack(room, codes, tensor->quantized, piece.count);
+    return store_write_blocks(store, VIEW_WEIGHTS, blocks_of(tensor, store, piece), room);
+}
+
 Status piece_read(const Tensor *tensor, Store *store, StoreView view, Extent piece, float *values) {
     float *as_stored = tensor->transposed ? values + piece.count : values;
-    TRY(store_read(store, view, piece, as_stored));
+    float *spare = tensor->transposed ? values : values + piece.count;
+    if (tensor_in_blocks(tensor)) {
+        TRY(store_read_blocks(store, VIEW_WEIGHTS, blocks_of(tensor, store, piece), spare));
+        blocks_widen(as_stored, spare, tensor->quantized, piece.count);
+    } else {
+        TRY(store_read(store, view, piece, as_stored));
+    }
     if (tensor->transposed)
-        transpose(values, as_stored, tensor->rows, tensor->columns);
+        matrix_transpose(values, as_stored, tensor->rows, tensor->columns);
     return OK;
 }
 
@@ -78,7 +119,7 @@ Status piece_write(const Tensor *tensor, Store *store, StoreView view, Extent pi
                    float *values) {
     float *as_stored = tensor->transposed ? values + piece.count : values;
     if (tensor->transposed)
-        transpose(as_stored, values, tensor->columns, tensor->rows);
+        matrix_transpose(as_stored, values, tensor->columns, tensor->rows);
     return store_write(store, view, piece, as_stored);
 }
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/model/model.h"
-#include "engine/weights/formats/tensors.h"
+#include "engine/weights/formats/coded.h"
 
 Shape file_shape(const Tensor *tensor);
 
@@ -19,6 +19,19 @@ MUST_USE Status piece_read(const Tensor *tensor, Store *store, StoreView view, E
                            float *values);
 MUST_USE Status piece_write(const Tensor *tensor, Store *store, StoreView view, Extent piece,
                             float *values);
+
+/* Of a quantized matrix, the elements that are quantized together: whole pieces, and whole rows of
+ * [out, in]. They take this many bytes each on their way in. */
+size_t quantized_run(const Tensor *tensor);
+#define QUANTIZING_BYTES (3 * sizeof(float) + 1)
+/* Whether this rank holds any of such a matrix's piece. */
+bool piece_is_held(const Tensor *tensor, const Store *store, Extent piece);
+/* `room` is for the piece's floats. */
+MUST_USE Status piece_write_codes(const Tensor *tensor, Store *store, Extent piece, Codes codes,
+                                  float *room);
+
+/* from[rows, columns] becomes to[columns, rows]. */
+void matrix_transpose(float *to, const float *from, size_t rows, size_t columns);
 
 /* Fills values[tensor->extent.count], in the layout of the files. */
 MUST_USE Status tensor_export(const Tensor *tensor, Store *store, StoreView view, float *values);

@@ -8,6 +8,7 @@
 
 #include "base/random.h"
 #include "engine/model/family.h"
+#include "engine/weights/codes.h"
 #include "engine/weights/formats/safetensors.h"
 #include "engine/weights/formats/torch.h"
 #include "engine/weights/labels.h"
@@ -61,11 +62,20 @@ static const StoredTensor *find_named(const TensorFiles *files, const Model *mod
     return stored;
 }
 
+/* What was saved quantized is [out, in], whatever the family's files otherwise hold. */
+static bool is_saved_across(const Tensor *tensor, const Found *found) {
+    return tensor->transposed && found->parts[0] && found->parts[0]->coding;
+}
+
 static Found find_as(const TensorFiles *files, const Model *model, const Tensor *tensor,
                      Naming naming) {
     Found found = {files, .form = file_form(model, tensor, naming)};
     for (int i = 0; i < found.form.parts; i++)
         found.parts[i] = find_named(files, model, found.form.names[i]);
+    if (is_saved_across(tensor, &found)) {
+        found.form.shape.sizes[found.form.shape.rank - 2] = tensor->rows;
+        found.form.shape.sizes[found.form.shape.rank - 1] = tensor->columns;
+    }
     return found;
 }
 
@@ -86,7 +96,7 @@ static Found find_in_base(const WeightSource *source, const Model *model, const 
     return found;
 }
 
-static Found find(const WeightSource *source, const Model *model, const Tensor *tensor) {
+Found weights_find(const WeightSource *source, const Model *model, const Tensor *tensor) {
     const StoredTensor *own = peft_replacement(&source->adapter, parameter_name(tensor).text);
     bool is_head = model->vocabulary.rows > 0 && !model->config.tied &&
                    tensor->extent.segment == model->vocabulary.segment;
@@ -123,7 +133,7 @@ static Status check_part(const StoredTensor *stored, const Tensor *tensor, Shape
 }
 
 static Status check_tensor(const WeightSource *source, const Model *model, const Tensor *tensor) {
-    Found found = find(source, model, tensor);
+    Found found = weights_find(source, model, tensor);
     Shape shape = found.form.shape;
     if (has_token_rows(model, tensor)) /* a run may have grown its tables */
         shape.sizes[0] = clamp(is_master(source, &found) ? found.parts[0]->shape.sizes[0] : 0,
@@ -176,7 +186,7 @@ static bool is_for_borrowed_kv(const ModelConfig *config, const char *name) {
 /* A file may keep both of two tied tensors, but then they must be one. Their starts tell. */
 static Status check_tied(const WeightSource *source, const Model *model) {
     enum { COMPARED = 1024 };
-    Found table = find(source, model, &model->tensors[0]);
+    Found table = weights_find(source, model, &model->tensors[0]);
     assert(table.parts[0]); /* it has been checked */
     if (is_master(source, &table))
         return OK;
@@ -280,6 +290,15 @@ static Status add_starts(const TensorFiles *files, uint64_t *hash) {
     return OK;
 }
 
+static Status join_quantized(TensorFiles *files, const char *folder, SavedQuantization saved) {
+    if (saved.present && files->count > 0 && !format_present(&safetensors_format, folder))
+        return FAIL(ERR_INPUT,
+                    "%s: quantized weights are read only from safetensors; save the model again "
+                    "with transformers",
+                    folder);
+    return saved.present ? coded_tensors_join(files, saved.fp8_block) : OK;
+}
+
 Status weights_open(WeightSource *source, const char *folder, const char *adapter,
                     const Model *model, Initialisation initialisation) {
     *source = (WeightSource){.initialisation = initialisation};
@@ -289,6 +308,7 @@ Status weights_open(WeightSource *source, const char *folder, const char *adapte
     if (weights_present(folder) || initialisation.checkpoint.file) {
         if (weights_present(folder))
             TRY(open_files(&source->stored, folder));
+        TRY(join_quantized(&source->stored, folder, model->config.saved));
         Status status = model->head == HEAD_SCALAR ? choose_label(source, folder) : OK;
         TRY(AT(status, "%s", adapter ? adapter : folder));
         return check_tensors(source, folder, model);
@@ -378,7 +398,7 @@ static float squared_distance(const float *a, const float *b, size_t count) {
 Status weights_row_is_untrained(const WeightSource *source, const Model *model, int32_t token,
                                 bool *untrained) {
     const Tensor *head = model_head(model);
-    Found found = find(source, model, head);
+    Found found = weights_find(source, model, head);
     size_t width = head->columns, rows = head->rows - model->config.added_rows;
     *untrained = (size_t)token >= rows;
     if (is_master(source, &found)) {
@@ -443,7 +463,7 @@ Status tensor_reader_open(TensorReader *load, const WeightSource *source, const 
                           const Tensor *tensor, DataType type) {
     *load = (TensorReader){source, model, .tensor = tensor, .type = type};
     if (!kind_is_factor(tensor->kind))
-        load->found = find(source, model, tensor);
+        load->found = weights_find(source, model, tensor);
     if (!load->found.parts[0])
         return OK;
     load->stored_count = has_token_rows(model, tensor)
@@ -473,6 +493,17 @@ static Status read_stored(const TensorReader *load, size_t first, size_t count, 
     return failed ? found_read(&load->found, load->tensor, first, count, values) : OK;
 }
 
+/* A transposed tensor moves whole. */
+static Status read_across(const TensorReader *load, size_t count, float *values) {
+    float *saved;
+    assert(count == load->tensor->extent.count);
+    TRY(ALLOC(saved, count));
+    Status status = read_stored(load, 0, count, saved);
+    matrix_transpose(values, saved, load->tensor->rows, load->tensor->columns);
+    free(saved);
+    return status;
+}
+
 Status tensor_reader_read(const TensorReader *load, size_t first, size_t count, float *values) {
     Found found = load->found;
     size_t stored = first < load->stored_count ? MIN(count, load->stored_count - first) : 0;
@@ -480,7 +511,8 @@ Status tensor_reader_read(const TensorReader *load, size_t first, size_t count, 
         draw(load->source, load->model, load->tensor, first, count, values);
         return OK;
     }
-    TRY(read_stored(load, first, stored, values));
+    TRY(is_saved_across(load->tensor, &found) ? read_across(load, count, values)
+                                              : read_stored(load, first, stored, values));
     for (size_t i = stored; i < count; i++)
         values[i] = load->mean_row[(first + i) % load->tensor->columns];
     if (!is_master(load->source, &found) && !load->source->keeps_adapter)
@@ -515,6 +547,48 @@ static Status load_pieces(const TensorReader *load, Store *store, float *values)
     return OK;
 }
 
+/* `values` has room for twice the count. */
+static Status read_codes(const TensorReader *load, size_t first, size_t count, Codes codes,
+                         float *values) {
+    const Tensor *tensor = load->tensor;
+    if (found_coded_type(&load->found) == tensor->quantized &&
+        load->factors[0].rank + load->factors[1].rank == 0) {
+        TRY(found_read_codes(&load->found, tensor, first, count, codes));
+    } else {
+        TRY(tensor_reader_read(load, first, count, values));
+        if (tensor->transposed)
+            matrix_transpose(values + count, values, tensor->columns, tensor->rows);
+        codes_choose(codes, tensor->quantized, tensor->transposed ? values + count : values, count,
+                     tensor->columns, load->type);
+    }
+    if (!all_finite(codes.scales, count))
+        return FAIL(ERR_INPUT, "quantized, tensor %s has a scale that is not finite", tensor->name);
+    return OK;
+}
+
+static Status load_quantized(const TensorReader *load, Store *store) {
+    const Tensor *tensor = load->tensor;
+    size_t run = quantized_run(tensor), total = tensor->extent.count;
+    float *values = memory_zeroed(run, QUANTIZING_BYTES);
+    Status status = OK;
+    if (!values)
+        return ERR_SYSTEM;
+    Codes codes = {(uint8_t *)(values + 3 * run), values + 2 * run};
+    for (size_t done = 0, read = 0; done < total; done += piece_at(tensor, done).count) {
+        Extent piece = piece_at(tensor, done);
+        size_t first = done - done % run;
+        if (!piece_is_held(tensor, store, piece))
+            continue;
+        if (done >= read)
+            TRY_GOTO(read_codes(load, first, MIN(run, total - first), codes, values));
+        read = first + run;
+        TRY_GOTO(piece_write_codes(tensor, store, piece, codes_at(codes, done - first), values));
+    }
+done:
+    free(values);
+    return status;
+}
+
 static Status load_tensor(const WeightSource *source, const Model *model, const Tensor *tensor,
                           Store *store, float *values) {
     TensorReader load;
@@ -522,7 +596,8 @@ static Status load_tensor(const WeightSource *source, const Model *model, const 
         return OK;
     Status status = tensor_reader_open(&load, source, model, tensor, store_type(store));
     if (status == OK)
-        status = load_pieces(&load, store, values);
+        status =
+            tensor->quantized ? load_quantized(&load, store) : load_pieces(&load, store, values);
     tensor_reader_close(&load);
     return status;
 }

@@ -45,6 +45,9 @@ void weights_close(WeightSource *source);
 /* Closes all that a save will not read. Open files outlast a move or a removal of their folder. */
 void weights_keep_towers(WeightSource *source, const Model *model);
 
+/* In the adapter, if that replaces it, or else in the base. */
+Found weights_find(const WeightSource *source, const Model *model, const Tensor *tensor);
+
 /* That of its experts. */
 Naming weights_naming(const WeightSource *source, const Model *model);
 

@@ -170,10 +170,10 @@ void store_unpin(Store *store);
 MUST_USE Status store_write(Store *store, StoreView view, Extent extent, const float *values);
 MUST_USE Status store_read(Store *store, StoreView view, Extent extent, float *values);
 
-/* The same for whole blocks of moments in 8 bits, for which those two do not serve. */
-MUST_USE Status store_write_blocks(Store *store, StoreView view, Extent extent,
-                                   const MomentBlock *blocks);
-MUST_USE Status store_read_blocks(Store *store, StoreView view, Extent extent, MomentBlock *blocks);
+/* The same for bytes as they are: whole blocks of moments in 8 bits, or the quantized blocks that
+ * take an extent of the weights. */
+MUST_USE Status store_write_blocks(Store *store, StoreView view, Extent extent, const void *blocks);
+MUST_USE Status store_read_blocks(Store *store, StoreView view, Extent extent, void *blocks);
 
 /* The first run within the extent whose weights this rank holds; at its end, if there is none. */
 Extent store_first_held(const Store *store, Extent extent);

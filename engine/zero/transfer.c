@@ -110,50 +110,56 @@ Status store_read(Store *store, StoreView view, Extent extent, float *values) {
     return OK;
 }
 
-static Slice first_blocks(const Store *store, Extent extent) {
+static Slice first_blocks(const Store *store, StoreView view, Extent extent, size_t *bytes) {
     Slice slice = first_slice(store, extent);
+    *bytes = slice.range.count * type_size(store->type);
+    if (view == VIEW_WEIGHTS)
+        return slice;
     slice.range.count = MAX(1, slice.range.count / MOMENT_BLOCK) * MOMENT_BLOCK;
+    *bytes = slice.range.count / MOMENT_BLOCK * sizeof(MomentBlock);
     return slice;
 }
 
-Status store_write_blocks(Store *store, StoreView view, Extent extent, const MomentBlock *blocks) {
+Status store_write_blocks(Store *store, StoreView view, Extent extent, const void *blocks) {
     Runtime *runtime = store->runtime;
     runtime_finish_background(runtime);
     staging_forget(runtime->staging);
     while (extent.count > 0) {
-        Slice slice = first_blocks(store, extent);
+        size_t bytes;
+        Slice slice = first_blocks(store, view, extent, &bytes);
         if (holds(store, view, slice)) {
             Window window =
                 window_open(runtime->staging, locate(store, view, slice.piece, slice.range), false);
-            memcpy(window.data, blocks, window.region.bytes);
+            memcpy(window.data, blocks, bytes);
             window_close(runtime->staging, window, true);
         }
-        blocks += slice.range.count / MOMENT_BLOCK;
+        blocks = (const char *)blocks + bytes;
         extent = after(extent, slice.range.count);
     }
     windows_publish(runtime->staging);
     return runtime_wait(runtime, 0);
 }
 
-Status store_read_blocks(Store *store, StoreView view, Extent extent, MomentBlock *blocks) {
+Status store_read_blocks(Store *store, StoreView view, Extent extent, void *blocks) {
+    store = is_borrowed(store, extent.segment) ? store->lender : store;
     Runtime *runtime = store->runtime;
     runtime_finish_background(runtime);
     store_settle(store);
     staging_finish(runtime->staging);
     while (extent.count > 0) {
-        Slice slice = first_blocks(store, extent);
-        size_t count = slice.range.count / MOMENT_BLOCK;
+        size_t bytes;
+        Slice slice = first_blocks(store, view, extent, &bytes);
         if (holds(store, view, slice)) {
             Window window =
                 window_open(runtime->staging, locate(store, view, slice.piece, slice.range), true);
             window_await(runtime->staging, window);
-            memcpy(blocks, window.data, count * sizeof *blocks);
+            memcpy(blocks, window.data, bytes);
             window_close(runtime->staging, window, false);
             TRY(runtime_wait(runtime, 0));
         }
         if (store->sharded[view])
-            world_broadcast(store_world(store), blocks, count * sizeof *blocks, slice.owner);
-        blocks += count;
+            world_broadcast(store_world(store), blocks, bytes, slice.owner);
+        blocks = (char *)blocks + bytes;
         extent = after(extent, slice.range.count);
     }
     return OK;

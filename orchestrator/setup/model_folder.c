@@ -35,8 +35,8 @@ static Status find_folders(ModelFolder *model, const char *name, const char *giv
 
 bool model_folder_keeps_adapter(const ModelFolder *model) {
     const WeightSurvey *adapter = &model->adapter_weights;
-    return model->options->keeps_adapters && adapter->present && !adapter->obstacle[0] &&
-           !model->checkpoint.state;
+    return (model->options->keeps_adapters || model->config.saved.present) && adapter->present &&
+           !adapter->obstacle[0] && !model->checkpoint.state;
 }
 
 static void tell_of_adapter(const ModelFolder *model) {

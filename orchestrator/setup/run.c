@@ -43,13 +43,33 @@ void run_close(Run *run) {
     *run = (Run){0};
 }
 
+int run_bits(const Run *run, Role role, const char *folder) {
+    if (role.model->bits != AUTO)
+        return role.model->bits == BITS_4 ? 4 : role.model->bits == BITS_8 ? 8 : 0;
+    for (size_t i = 0; i < COUNT_OF(run->trained) && run->trained[i]; i++)
+        if (paths_are_same(engine_options(run->trained[i])->folder, folder))
+            return engine_options(run->trained[i])->bits;
+    return 0;
+}
+
 Status run_create_engine(Run *run, const EngineOptions *options, Role *role, Engine **engine) {
-    Status status = engine_create(run->runtime, options, engine);
+    EngineOptions with_bits = *options;
+    with_bits.bits = run_bits(run, *role, options->folder);
+    Status status = engine_create(run->runtime, &with_bits, engine);
     role->engine = *engine;
     if (status == ERR_USAGE && options->training && options->training->lora.rank > 0)
         return AT(status, "--%slora_module_name", role->prefix);
     TRY(status);
     const Model *model = engine_model(*engine);
+    if (options->training)
+        run->trained[run->trained[0] != NULL] = *engine;
+    if (model->quantized_parameters > 0)
+        log_detail("%s: %.1fM of %.1fM parameters are held quantized", options->name,
+                   model->quantized_parameters / 1e6, model->parameters / 1e6);
+    else if (with_bits.bits > 0)
+        log_warning("the %s has no frozen matrix whose rows are a multiple of %d long, so "
+                    "quantizing it saves no memory",
+                    options->name, QUANT_BLOCK);
     if (options->training && model->lora.rank > 0)
         log_note("%s: LoRA of rank %d on %d matrices, at a learning rate of %g; %.2fM parameters "
                  "are trained",

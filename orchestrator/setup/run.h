@@ -42,6 +42,7 @@ typedef struct {
     uint64_t earlier_peak_bytes, planned_host_bytes, planned_device_bytes;
     Role roles[MAX_PLANNED_ENGINES]; /* once it is planned */
     int role_count;
+    const Engine *trained[2]; /* those created so far */
 } Run;
 
 MUST_USE Status run_open(Run *run, const RunOptions *options, const char *output_dir);
@@ -59,7 +60,10 @@ static inline bool run_should_close(Status status) {
     return status == OK || status == ERR_STOPPED || world_joined()->size == 1;
 }
 
-/* Creates an engine, for the role and for its owner. */
+/* EngineOptions.bits for the role's model in that folder. */
+int run_bits(const Run *run, Role role, const char *folder);
+
+/* Creates an engine with those bits, for the role and for its owner. */
 MUST_USE Status run_create_engine(Run *run, const EngineOptions *options, Role *role,
                                   Engine **engine);
 

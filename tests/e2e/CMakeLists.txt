@@ -9,6 +9,7 @@ quartet_test(test_export LIBRARIES test_program quartet_files)
 quartet_test(test_checked_answers LIBRARIES test_program quartet_orchestrator)
 quartet_test(test_config LIBRARIES test_program)
 quartet_test(test_tracking SOURCES mock_mlflow.c LIBRARIES test_program)
+quartet_test(test_quantization LIBRARIES test_program)
 quartet_test(test_reward_programs SOURCES mock_reward_server.c LIBRARIES test_program)
 
 # The launcher, with a shell script for each rank.

@@ -17,6 +17,7 @@ add_subdirectory(device/cuda)
 quartet_test(model/test_gradients LIBRARIES test_models quartet_actor quartet_critic quartet_reward)
 quartet_test(model/test_lora LIBRARIES test_models quartet_actor quartet_reward)
 quartet_test(model/test_mixture LIBRARIES test_emulated quartet_actor)
+quartet_test(model/test_quantized LIBRARIES test_emulated quartet_actor)
 quartet_test(model/test_pytorch_parity
   LIBRARIES test_models quartet_actor quartet_critic quartet_ref quartet_reward)
 quartet_test(model/test_teacher LIBRARIES test_emulated quartet_actor)

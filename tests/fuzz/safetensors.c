@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#include "engine/weights/formats/coded.h"
 #include "tests/fuzz/tensors.h"
 
 static const char *const NAMES[] = {"model.safetensors.index.json", "model.safetensors", "a", "b",
@@ -33,5 +34,8 @@ Status fuzz_safetensors(Str input) {
     if (first == '=')
         return fuzz_read_tensors(&stored, open_folder(&stored, fuzz_folder(NAMES, input)));
     const char *path = first == '{' ? write_with_length(input) : fuzz_file("a", input);
-    return fuzz_read_tensors(&stored, format_open_file(&safetensors_format, &stored, path));
+    Status status = format_open_file(&safetensors_format, &stored, path);
+    if (status == OK)
+        status = coded_tensors_join(&stored, (int[]){2, 2});
+    return fuzz_read_tensors(&stored, status);
 }

@@ -192,7 +192,7 @@ class MixtureComparison(Comparison):
             ("num_experts", 4, "differ"),
             ("router_jitter_noise", 0.1, "router_jitter_noise"),
             ("router_aux_loss_coef", -1, "router_aux_loss_coef"),
-            ("quantization_config", {"quant_method": "mxfp4"}, "Mxfp4Config(dequantize=True)"),
+            ("quantization_config", {"quant_method": "gptq"}, '"gptq" is not supported'),
         ):
             self.edited("refused", {key: value})
             try:

@@ -207,12 +207,14 @@ static void linear_by_row(const Mixture *m, const Run *run, const Layer *layer, 
     Stream *stream = pass_stream(unit->pass);
     const int32_t *experts = m->routing.row_experts + run->first;
     ParamOffset matrix = layer->slabs->weight;
-    op_expert_product(
-        stream, (ExpertProductOp){unit->rows, layer->outputs, layer->inputs, experts, in,
-                                  weights_at(unit, matrix),
-                                  layer->has_bias ? weights_at(unit, layer->bias) : (Buf){0},
-                                  run->strides[matrix.frozen], run->strides[layer->bias.frozen],
-                                  out, .out_stride = layer->outputs});
+    size_t stride = run->strides[matrix.frozen];
+    stride *= matrix.blocks ? type_size(unit->weights[matrix.frozen].type) : 1;
+    op_expert_product(stream,
+                      (ExpertProductOp){unit->rows, layer->outputs, layer->inputs, experts, in,
+                                        weights_at(unit, matrix),
+                                        layer->has_bias ? weights_at(unit, layer->bias) : (Buf){0},
+                                        stride, run->strides[layer->bias.frozen], out,
+                                        .out_stride = layer->outputs});
     if (layer->adapter_count == 0)
         return;
     int rank = layer->adapters->rank;

@@ -50,6 +50,7 @@ static Status add_tensor(TensorFiles *stored, const cJSON *entry, uint64_t data_
         (tensor.type < TYPE_COUNT && end - begin != shape_bytes(tensor.shape, tensor.type)))
         return FAIL(ERR_INPUT, "tensor %s does not fit its place" DAMAGED, entry->string);
     tensor.offset = data_start + begin;
+    tensor.bytes = end - begin;
     return format_add_tensor(stored, str_from(entry->string), tensor);
 }
 

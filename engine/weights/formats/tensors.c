@@ -44,8 +44,10 @@ void tensor_files_sort(TensorFiles *stored) {
 }
 
 void tensor_files_close(TensorFiles *stored) {
-    for (size_t i = 0; i < stored->count; i++)
+    for (size_t i = 0; i < stored->count; i++) {
         free(stored->tensors[i].name);
+        free(stored->tensors[i].coding);
+    }
     for (size_t i = 0; i < stored->file_count; i++) {
         if (stored->files[i].descriptor >= 0)
             close(stored->files[i].descriptor);
@@ -65,7 +67,10 @@ const StoredTensor *tensor_files_find(const TensorFiles *stored, const char *nam
 void tensor_files_keep_row(TensorFiles *stored, const StoredTensor *matrix, int row) {
     StoredTensor *own = &stored->tensors[matrix - stored->tensors];
     size_t passed = row * (own->span > 0 ? own->strides[0] : own->shape.sizes[1]);
-    own->offset += passed * type_size(own->type);
+    if (own->coding)
+        own->coding->passed = passed;
+    else
+        own->offset += passed * type_size(own->type);
     own->span -= own->span > 0 ? passed : 0;
     own->shape.sizes[0] = 1;
 }
@@ -109,6 +114,8 @@ static Status read_view(StoredFile file, const StoredTensor *tensor, size_t firs
 Status tensor_files_read(const TensorFiles *stored, const StoredTensor *tensor, size_t first,
                          size_t count, float *values) {
     StoredFile file = stored->files[tensor->file];
+    if (tensor->coding)
+        return tensor->coding->read(stored, tensor, first, count, values);
     if (tensor->span > 0)
         return read_view(file, tensor, first, count, values);
     size_t size = type_size(tensor->type);

@@ -19,6 +19,8 @@ typedef struct {
 } ShapeText;
 ShapeText shape_text(Shape shape);
 
+typedef struct Coding Coding;
+
 typedef struct {
     char *name;
     Shape shape;
@@ -26,6 +28,8 @@ typedef struct {
     DataType type; /* TYPE_COUNT for one that cannot be read, such as an integer type */
     int file;
     uint64_t offset; /* of its data in that file */
+    uint64_t bytes;  /* of that, in safetensors */
+    Coding *coding;  /* NULL unless it was saved quantized; owned */
     /* 0 if the elements follow each other there. Otherwise it is a view, such as a transposed one,
      * with these steps for each index and this many elements from its first to its last. */
     size_t span;
@@ -52,6 +56,12 @@ typedef struct {
     size_t file_count, file_capacity;
     WeightMarks marks;
 } TensorFiles;
+
+/* The start of what coded.c knows of a tensor. */
+struct Coding {
+    Status (*read)(const TensorFiles *, const StoredTensor *, size_t first, size_t count, float *);
+    size_t passed; /* elements before its first; see tensor_files_keep_row() */
+};
 
 /* For a format's reader, once it has added a file's tensors. */
 void tensor_files_sort(TensorFiles *stored);
