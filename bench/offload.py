@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,11 +16,23 @@ from typing import Any
 
 import contenders
 from compare import BENCH, check_rows, processor, run
+from process import execute
 from workloads import Job, read_rows
 
 GIB, MIB = 2**30, 2**20
 REWARD_MODEL_BYTES = 4 * 134_515_584
 CAPACITY_DISK_BYTES = 38 * GIB  # the swap, and the saved models
+LLAMA_3_8B: dict[str, Any] = {
+    "model_type": "llama",
+    "vocab_size": 128256,
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "max_position_embeddings": 8192,
+    "tie_word_embeddings": False,
+}
 
 
 @dataclass(frozen=True)
@@ -242,8 +255,73 @@ def large_actor(bench: Bench) -> None:
     bench.judge("peak under 4 GiB", result.peak < 4 * GIB)
 
 
+def llama_3_8b(bench: Bench, share: int) -> Path:
+    """With one in `share` of its layers and of its vocabulary, and a token for each byte."""
+    folder = bench.work / f"llama-{share}"
+    folder.mkdir()
+    for path in (BENCH.parent / "scripts" / "examples" / "tiny-model").glob("tokenizer*"):
+        shutil.copy(path, folder)
+    cut = {key: LLAMA_3_8B[key] // share for key in ("num_hidden_layers", "vocab_size")}
+    (folder / "config.json").write_text(json.dumps(LLAMA_3_8B | cut | {"eos_token_id": 256}))
+    return folder
+
+
+def qlora(bench: Bench) -> None:
+    """PPO with LoRA on Llama-3-8B's shape: four roles on one 4-bit base, 2 texts of 256 tokens."""
+    model, rows = llama_3_8b(bench, 1), bench.work / "prompts.jsonl"
+    rows.write_text("".join(json.dumps({"prompt": letter * 128}) + "\n" for letter in "ab"))
+    flags = contenders.flags(
+        actor_model_name_or_path=model,
+        critic_model_name_or_path=model,
+        data_path=rows,
+        per_device_generation_batch_size=2,
+        per_device_training_batch_size=2,
+        max_prompt_seq_len=128,
+        max_answer_seq_len=128,
+        max_steps=1,
+        lora_r=8,
+        dtype="bf16",
+        memory_budget="7G",
+        threads=bench.threads,
+    )
+    # Without a folder there can be no swap, and no metrics.jsonl either.
+    flags += ["--load_in_4bit", "--random_init", "--ignore_eos", "--no_save", "--verbose"]
+    done = execute([str(bench.quartet), "ppo", *flags])
+    for line in (done.stderr + done.stdout).splitlines():
+        if line.startswith("peak:") or " => Latency" in line:
+            print(f"  {line}")
+    bench.judge(f"the peak is {done.peak_gib:.2f} GiB; target at most 7", done.peak_gib <= 7)
+
+
+def seconds_a_token(command: list[str], tokens: int) -> float:
+    """From the end of the first answer to the end of the last, so loading does not count."""
+    command = [*command, f"--max_new_tokens={tokens}", "--ignore_eos"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as child:
+        ends = [time.perf_counter() for _ in child.stdout or ()]
+    if child.returncode != 0:
+        sys.exit(f"error: status {child.returncode} from {' '.join(command)}")
+    return (ends[-1] - ends[0]) / (len(ends) - 1) / tokens
+
+
+def decoding(bench: Bench) -> None:
+    """One answer at a time from a quarter of Llama-3-8B's shape, 3.5 GiB in bf16, and in 4 bits."""
+    rows = bench.work / "letters.jsonl"
+    rows.write_text("".join(json.dumps({"prompt": letter}) + "\n" for letter in "abc"))
+    command = [str(bench.quartet), "generate", "--random_init"] + contenders.flags(
+        model_name_or_path=llama_3_8b(bench, 4),
+        data_path=rows,
+        per_device_generation_batch_size=1,
+        dtype="bf16",
+        threads=bench.threads,
+    )
+    plain, four = (seconds_a_token(command + flags, 48) for flags in ([], ["--load_in_4bit"]))
+    print(f"  a token takes {1e3 * plain:.1f} ms from bf16, and {1e3 * four:.1f} ms from 4 bits")
+    bench.judge(f"{plain / four:.2f} times as fast; target at least 2", plain >= 2 * four)
+
+
 PARTS: dict[str, Callable[[Bench], None]] = {
-    part.__name__: part for part in (frozen, lora, optimizer, capacity, accumulation, large_actor)
+    part.__name__: part
+    for part in (frozen, lora, optimizer, capacity, qlora, decoding, accumulation, large_actor)
 }
 
 

@@ -68,6 +68,7 @@ stage thread_sanitizer paired tests/e2e/checkpoint/tsan.sh
 stage families paired oracle families --quartet "$QUARTET" --long
 stage peft paired oracle peft --quartet "$QUARTET" --long
 stage gguf paired llamacpp_reads_exported_files
+stage quantization paired oracle quantization --quartet "$QUARTET" --long
 stage mixtures paired oracle mixtures --quartet "$QUARTET"
 stage tokenizers paired oracle tokenizers --quartet "$QUARTET" --data_dir "$TEST_DATA" --long
 stage tool_calls paired oracle tool_calls --quartet "$QUARTET"
@@ -85,7 +86,7 @@ stage mlflow paired mlflow_server_has_each_step_once
 for program in e2e/ranks/test_ranks e2e/cuda/test_cuda_ranks \
     e2e/deepspeed/test_upstream_{scripts,matrix} \
     e2e/checkpoint/test_{kills,run_health,checkpoint_format,overwrite} \
-    engine/device/cuda/cudnn/test_cudnn_graphs \
+    engine/model/test_quantized engine/device/cuda/cudnn/test_cudnn_graphs \
     data/tokenizer/test_tokenizer_round_trips data/rows/test_random_splits engine/swap/test_swap_ranges; do
     stage "${program##*/test_}" paired in_full "$program"
 done

@@ -120,6 +120,29 @@ def write_safetensors() -> None:
     write("safetensors", "shards", folder(shards))
 
 
+def write_quantized() -> None:
+    state = b'{"shape": [2, 4], "blocksize": 4, "nested_blocksize": 2, "nested_offset": 1}'
+    tensors = [
+        ("n", "U8", [4, 1], 4),
+        ("n.absmax", "U8", [2], 2),
+        ("n.quant_map", "F16", [16], 32),
+        ("n.nested_absmax", "F32", [1], 4),
+        ("n.nested_quant_map", "F16", [256], 512),
+        ("n.quant_state.bitsandbytes__nf4", "U8", [len(state)], len(state)),
+        ("i.weight", "I8", [2, 2], 4),
+        ("i.SCB", "F32", [2], 8),
+        ("f", "F8_E4M3", [3, 2], 6),
+        ("f_scale_inv", "F32", [2, 1], 8),
+        ("m_blocks", "U8", [1, 1, 16], 16),
+        ("m_scales", "U8", [1, 1], 1),
+    ]
+    header = {
+        name: {"dtype": dtype, "shape": shape, "data_offsets": [0, size]}
+        for name, dtype, shape, size in tensors
+    }
+    write("safetensors", "quantized", json.dumps(header).encode() + b"\n" + state.ljust(512, b"."))
+
+
 def write_pickle() -> None:
     def saved(state: object, **options: Any) -> bytes:
         file = io.BytesIO()
@@ -166,5 +189,6 @@ if __name__ == "__main__":
     write_parquet()
     write_pickle()
     write_rows()
+    write_quantized()
     write_safetensors()
     write_sentencepiece()

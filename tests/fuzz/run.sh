@@ -29,7 +29,7 @@ declare -A PARSERS=(
     [arrow]='data/formats/arrow/*.c' [xlsx]='data/formats/xlsx/*.c' [yaml]='cli/config/*.c'
     [checkpoint]='orchestrator/*/*state.c' [config]='engine/*/config.c engine/model/family.c cli/deepspeed/config*.c'
     [checker]='reward/replies.c reward/final_answer.c reward/numbers.c' [jinja]='data/jinja/*.c'
-    [parquet]='data/formats/parquet/footer.c' [pickle]='engine/weights/formats/*.c' [safetensors]='engine/weights/formats/safetensors.c'
+    [parquet]='data/formats/parquet/footer.c' [pickle]='engine/weights/formats/*.c' [safetensors]='engine/weights/formats/safetensors.c engine/weights/formats/coded.c'
     [rows]='data/formats/*.c data/rows/*.c data/chat/*.[ch]' [tokenizer]='data/tokenizer/*.[ch]'
 )
 

@@ -47,7 +47,6 @@ FP8_BLOCK = 32
 ADAPTER = "--use_peft --lora_r 4 --lora_alpha 8 --lora_dropout 0 --lora_target_modules all-linear"
 # Rows of whole blocks are held quantized. Any others only take the quantized values.
 WIDE = {
-    "hidden_size": 192,
     "intermediate_size": 128,
     "moe_intermediate_size": 64,
     "shared_expert_intermediate_size": 64,
@@ -63,7 +62,8 @@ CLASSIC = [
 
 
 def widened(case: Case) -> Case:
-    sizes = {key: size for key, size in WIDE.items() if key in case.keys or key == "hidden_size"}
+    sizes = {key: size for key, size in WIDE.items() if key in case.keys}
+    sizes["hidden_size"] = 64 * case.keys.get("num_attention_heads", SIZES["num_attention_heads"])
     return replace(case, name=f"{case.name}/blocks", keys=case.keys | sizes)
 
 
@@ -214,7 +214,8 @@ class Quantized(Comparison):
         self, name: str, config: dict[str, Any], recode: Callable[[str, torch.Tensor], Tensors]
     ) -> None:
         """No library writes these without a GPU, so transformers only reads them."""
-        folder, tensors = shutil.copytree(self.base, self.folder / name), {}
+        folder = shutil.copytree(self.base, self.folder / name)
+        tensors: Tensors = {}
         for key, tensor in weights_of(self.base).items():
             tensors |= recode(key, tensor) or {key: tensor}
         save_file(tensors, folder / "model.safetensors", {"format": "pt"})
