@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/log.h"
+#include "engine/plan/step_time.h"
 
 #define MIB ((uint64_t)1 << 20)
 
@@ -143,6 +144,7 @@ typedef struct {
     RuntimeOptions given_options;
     Move moves[2 * MOVES_PER_TIER]; /* for each tier, the cheapest in time first */
     int count;
+    unsigned banned[MAX_PLANNED_ENGINES]; /* kinds of move, as bits */
 } Search;
 
 static bool is_trained(const PlannedEngine *member) {
@@ -305,8 +307,9 @@ static void relieve(Search *search, Tier tier, bool overrule) {
     list_moves(search, tier, overrule);
     uint64_t peak = apply(search, tier);
     for (int i = first; i < search->count && peak > budget; i++) {
-        search->moves[i].made = true;
-        peak = apply(search, tier);
+        Move *move = &search->moves[i];
+        move->made = !(search->banned[move->member] & 1u << move->kind);
+        peak = move->made ? apply(search, tier) : peak;
     }
     for (int i = search->count - 1; i >= first; i--) {
         if (!search->moves[i].made)
@@ -326,6 +329,47 @@ static Plan solve(Search *search, bool overrule) {
         relieve(search, TIER_DEVICE, overrule);
     relieve(search, TIER_HOST, overrule);
     return measure(search->input);
+}
+
+/* A smaller gain may be the measurement's noise. */
+#define WORTHWHILE_SHARE 0.98
+
+/* The order of the moves is only a guess at their costs. So each that was made is banned in turn,
+ * for the later ones to take its place, and stays banned if a step is then faster. The micro-batch
+ * changes rounding, so it is settled before anything is measured. If that fails, the guess stands.
+ */
+static Plan hasten(const Search *solved) {
+    const PlanInput *input = solved->input;
+    Search best = *solved;
+    best.given_options.micro_batch_tokens = input->runtime->options.micro_batch_tokens;
+    best.banned[0] = 1u << HALVE_MICRO_BATCH; /* like all moves of no member, it is the first's */
+    for (Move *move = best.moves; move < best.moves + best.count; move++)
+        move->made &= !(best.banned[move->member] & 1u << move->kind);
+    uint64_t first_swap = measure(input).peak[TIER_SWAP];
+    unsigned tried[MAX_PLANNED_ENGINES] = {0};
+
+    for (int i = 0; i < best.count; i++) {
+        Move move = best.moves[i];
+        if (!move.made || tried[move.member] & 1u << move.kind)
+            continue;
+        tried[move.member] |= 1u << move.kind;
+        Search other = best;
+        other.banned[move.member] |= 1u << move.kind;
+        Plan plan = solve(&other, false);
+        if (plan.peak[TIER_HOST] > input->budget[TIER_HOST] ||
+            plan.peak[TIER_SWAP] > MAX(first_swap, input->swap_room))
+            continue;
+        if (step_time_measure(input, MAX(first_swap, plan.peak[TIER_SWAP])) != OK)
+            break;
+        double seconds = step_seconds(step_time(input));
+        apply(&best, TIER_HOST);
+        if (seconds < WORTHWHILE_SHARE * step_seconds(step_time(input))) {
+            best = other;
+            i = -1;
+        }
+    }
+    apply(&best, TIER_HOST);
+    return measure(input);
 }
 
 static void list_changes(const Search *search, Text *flags) {
@@ -372,7 +416,7 @@ static Status refuse(Search *search, Tier tier, uint64_t peak, Text *changes) {
     const PlanInput *input = search->input;
     Plan least = solve(search, true);
     list_changes(search, changes);
-    if (least.peak[TIER_SWAP] > 0 && !input->has_swap_folder)
+    if (least.peak[TIER_SWAP] > 0 && !input->swap_folder)
         text_printf(changes, " --nvme_path .");
     for (Tier each = TIER_DEVICE; each <= TIER_HOST; each++) {
         uint64_t bytes = least.peak[each];
@@ -405,6 +449,8 @@ Status plan_fit(const PlanInput *input, Plan *plan, Text *changes) {
     for (Tier tier = TIER_DEVICE; tier <= TIER_HOST; tier++)
         if (plan->peak[tier] > input->budget[tier])
             return refuse(&search, tier, plan->peak[tier], changes);
+    if (step_time_is_predictable(input) && step_time_is_worth_measuring(input))
+        *plan = hasten(&search);
     for (int i = 0; i < input->count; i++) {
         int lanes = engine_options(input->members[i].engine)->generation.episodes;
         plan->fewer_lanes = lanes < search.given_lanes[i] ? lanes : plan->fewer_lanes;

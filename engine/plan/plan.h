@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/text.h"
-#include "engine/engine.h"
+#include "engine/plan/speeds.h"
 
 enum { MAX_PLANNED_ENGINES = 5 };
 
@@ -11,7 +11,32 @@ typedef struct {
     Engine *engine;                                   /* created and not yet loaded */
     const char *prefix;                               /* of its flags, such as "actor_" */
     bool weights_fixed, optimizer_fixed, stage_fixed; /* by a flag */
+    /* Passes over a step's rows, besides a trained model's training and a frozen one's evaluation.
+     */
+    int more_evaluations, more_trainings;
 } PlannedEngine;
+
+/* Means over the rows. */
+typedef struct {
+    double tokens, outputs; /* that are computed for one */
+    double length;          /* of the text that a token is in */
+} RowShape;
+
+/* What a usual step does. Zeroed, that is not known. */
+typedef struct {
+    int rows, epochs;
+    RowShape row;
+    bool fuses_head;       /* see Objective.slope */
+    int prompts, lanes;    /* for an engine that generates the rows */
+    double prompt, answer; /* in tokens */
+} StepShape;
+
+/* Zeroed, they have yet to be measured. */
+typedef struct {
+    bool has_ops, has_drive;
+    OpSpeeds ops[MAX_PLANNED_ENGINES];
+    DriveSpeeds drive;
+} Speeds;
 
 typedef struct {
     Runtime *runtime;
@@ -24,10 +49,13 @@ typedef struct {
     uint64_t budget[TIER_SWAP], capacity[TIER_SWAP];
     int sharers[TIER_SWAP]; /* those are one rank's part of what so many have */
     int threads;
-    bool has_swap_folder;
+    const char *swap_folder; /* or NULL */
+    uint64_t swap_room;      /* that is free there */
     bool may_swap, micro_batch_fixed;
     int updates_per_step;
     int groups_per_update;
+    StepShape step;
+    Speeds *speeds; /* NULL if nothing may be measured */
 } PlanInput;
 
 typedef enum { PHASE_LOAD, PHASE_ROLLOUT, PHASE_UPDATE, PHASE_SAVE, PHASE_COUNT } Phase;
@@ -43,7 +71,8 @@ typedef struct {
 } Plan;
 
 /* Changes as little as it can of what no flag has fixed, in the engines and the runtime's options,
- * until each peak is within its budget; `changes` lists them as flags. If it cannot, the
+ * until each peak is within its budget; `changes` lists them as flags. Where changes that give
+ * the same bits fit too, and are predicted to be faster, it takes those. If it cannot, the
  * message gives the shortfall and flags that do fit. */
 MUST_USE Status plan_fit(const PlanInput *input, Plan *plan, Text *changes);
 
@@ -68,3 +97,5 @@ MemoryBreakdown plan_breakdown(const PlanInput *input);
 typedef PRINTF_LIKE(1) void Printer(const char *format, ...);
 void plan_print_models(const PlanInput *input, const Plan *plan, Printer *print);
 void plan_print_phases(const Plan *plan, Printer *print);
+/* Measures the machine, and predicts a step's time. */
+void plan_print_time(const PlanInput *input, const Plan *plan, Printer *print);

@@ -1,8 +1,9 @@
+#include <math.h>
 #include <stdio.h>
 
 #include "base/log.h"
 #include "engine/decode/decoder.h"
-#include "engine/plan/plan.h"
+#include "engine/plan/step_time.h"
 
 static const char *place(const Runtime *runtime, Tier tier) {
     if (tier == TIER_DEVICE && !runtime->device->shares_host_memory)
@@ -75,4 +76,38 @@ void plan_print_phases(const Plan *plan, Printer *print) {
     }
     print("Every phase includes %s of staging buffers, and %s of program, libraries and data.",
           size_text(plan->staging).text, size_text(plan->process).text);
+}
+
+/* For three digits, with no exponent. */
+static int decimals_for(double seconds) {
+    return (int)clamp(2 - floor(log10(seconds)), 0, 6);
+}
+
+void plan_print_time(const PlanInput *input, const Plan *plan, Printer *print) {
+    enum { SECONDS_A_DAY = 24 * 60 * 60 };
+    if (input->step.rows == 0)
+        return;
+    if (!step_time_is_predictable(input)) {
+        print("time: it is predicted only for one process on the CPU");
+        return;
+    }
+    if (step_time_measure(input, plan->peak[TIER_SWAP]) != OK) {
+        print("time: it cannot be predicted: %s", status_message());
+        return;
+    }
+    StepTime time = step_time(input);
+    double seconds = step_seconds(time);
+    int decimals = decimals_for(seconds);
+    char generation[96] = "", evaluation[64] = "";
+    if (time.generation > 0)
+        snprintf(generation, sizeof generation, "%.*f to generate answers of %.0f tokens, ",
+                 decimals, time.generation, input->step.answer);
+    if (time.evaluation > 0)
+        snprintf(evaluation, sizeof evaluation, "%.*f to score, ", decimals, time.evaluation);
+    print("time: about %.*f s a step: %s%s%.*f for the gradients and %.*f to update", decimals,
+          seconds, generation, evaluation, decimals, time.training, decimals, time.update);
+    DriveSpeeds drive = input->speeds->drive;
+    if (plan->peak[TIER_SWAP] > 0)
+        print("drive: it reads %.2f GB/s and writes %.2f; the run would write %.2f TB a day",
+              1e-9 / drive.read, 1e-9 / drive.write, time.written / seconds * SECONDS_A_DAY / 1e12);
 }

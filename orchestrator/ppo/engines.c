@@ -130,6 +130,26 @@ static Status create_frozen(PpoTrainer *trainer, Role *roles) {
     return run_create_engine(run, &options, &roles[ROLE_EMA], &ppo->ema);
 }
 
+/* How long the answers will be is not known, so they count as the longest. */
+static StepShape usual_step(const PpoTrainer *trainer) {
+    const Ppo *ppo = &trainer->ppo;
+    const EngineOptions *actor = engine_options(ppo->actor);
+    RolloutLimits limits = trainer->rollout.limits;
+    int samples = ppo->options.samples;
+    double prompt = dataset_usual_row(&trainer->data, 1).tokens;
+    double answer = clamp(longest_episode(trainer) - prompt, 1, limits.answer_length);
+    RowShape row = {answer + (prompt - 1) / samples, answer, prompt + answer - 1};
+    if (samples == 1 && 2 * actor->common_prompt >= row.length) /* see batch_measure() */
+        row.tokens -= actor->common_prompt * (1 - 1.0 / ppo->update_rows);
+    return (StepShape){limits.episodes,
+                       ppo->options.epochs,
+                       row,
+                       .prompts = limits.episodes / samples,
+                       actor->generation.episodes,
+                       prompt,
+                       answer};
+}
+
 Status ppo_plan_memory(PpoTrainer *trainer, Role roles[PPO_ROLES],
                        const OptimizerOptions *optimizer) {
     const Ppo *ppo = &trainer->ppo;
@@ -141,6 +161,11 @@ Status ppo_plan_memory(PpoTrainer *trainer, Role roles[PPO_ROLES],
     };
     TRY(create_trained(trainer, roles, optimizer));
     TRY(create_frozen(trainer, roles));
+    load.shape = usual_step(trainer);
+    roles[ROLE_ACTOR].more_trainings = trainer->texts.blocks.length > 0;
+    roles[ROLE_CRITIC].more_evaluations = /* for the values, unless training gives them */
+        ppo->critic.engine &&
+        (load.updates > ppo->options.epochs || engine_drops_out(ppo->critic.engine));
     int taken = 0;
     for (int i = 0; i < PPO_ROLES; i++)
         if (roles[i].engine)

@@ -155,6 +155,28 @@ Status dataset_encode(Dataset *data, ExampleKind kind, Encoder *encoder, TokenLi
                 limit.tokens);
 }
 
+RowShape dataset_usual_row(const Dataset *data, int together) {
+    enum { SAMPLES = 256, MOST_TOGETHER = 8 };
+    const Examples *train = &data->train;
+    double tokens = 0, outputs = 0, lengths = 0, squares = 0, rows = 0;
+    if (!train->items)
+        return (RowShape){train->longest, train->longest, train->longest};
+    together = MIN(MIN(together, MOST_TOGETHER), train->count);
+    for (int64_t i = 0; i + together <= train->count;
+         i += MAX(together, train->count / SAMPLES), rows += together) {
+        Example first = train->items[i], last = train->items[i + together - 1];
+        Sequences own = {train->sequences + first.first, last.first + last.count - first.first};
+        BatchSize size = batch_measure(own, (Packing){.share_prefixes = true});
+        tokens += size.tokens;
+        outputs += size.picks;
+        for (const Sequence *s = own.items; s < own.items + own.count; s++) {
+            lengths += s->length;
+            squares += (double)s->length * s->length;
+        }
+    }
+    return (RowShape){tokens / rows, MAX(1, outputs / rows), squares / lengths};
+}
+
 void dataset_free(Dataset *data) {
     examples_free(&data->train);
     examples_free(&data->eval);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "data/examples/examples.h"
+#include "engine/plan/plan.h"
 #include "orchestrator/setup/data_sources.h"
 
 /* Zeroed, it is empty. */
@@ -31,6 +32,9 @@ MUST_USE Status dataset_show_first_row(const Rows *rows, Encoder *encoder);
  * comes before any examples are made of them. dataset_encode() does it for its own model. */
 MUST_USE Status dataset_skip_refused(DataSources *sources, ExampleKind kind,
                                      const Encoder *encoder);
+
+/* Of the training rows, packed so many at a time, with the starts that they share counted once. */
+RowShape dataset_usual_row(const Dataset *data, int together);
 
 void dataset_free(Dataset *data);
 

@@ -37,8 +37,13 @@ static PlannedEngine place(const Run *run, Role role) {
                               (MemoryOptions){placement,
                                               .recompute = trained && model->gradient_checkpointing,
                                               .layer_major.fills_budget = budget > 0});
-    return (PlannedEngine){role.engine, role.prefix, weights != AUTO, optimizer != AUTO,
-                           model->zero_stage != AUTO};
+    return (PlannedEngine){role.engine,
+                           role.prefix,
+                           weights != AUTO,
+                           optimizer != AUTO,
+                           model->zero_stage != AUTO,
+                           role.more_evaluations,
+                           role.more_trainings};
 }
 
 static const char *merged_adapter(const EngineOptions *options) {
@@ -117,6 +122,14 @@ static bool offers_swap(const RunOptions *options) {
     SwapFolder drive = {0};
     return options->nvme_path &&
            (swap_inspect(options->nvme_path, &drive) != OK || !drive.in_memory);
+}
+
+/* That is sure to pass check_swap(). */
+static uint64_t swap_room(const Run *run) {
+    SwapFolder drive;
+    if (swap_inspect(swap_folder(run), &drive) != OK)
+        return 0;
+    return drive.free_bytes - MIN(drive.free_bytes, run_saved_bytes(run));
 }
 
 /* What came before the plan cannot be planned away. */
@@ -206,17 +219,20 @@ Status run_plan(Run *run, const Role *roles, int count, StepLoad load) {
         .count = count,
         .base_bytes = base_bytes,
         .threads = threads,
-        .has_swap_folder = swap_folder(run) != NULL,
+        .swap_folder = swap_folder(run),
         .may_swap = may_swap,
         .micro_batch_fixed = run->micro_batch_fixed,
         .updates_per_step = load.updates,
         .groups_per_update = load.rows_per_update,
+        .step = load.shape,
+        .speeds = options->stop_after == STOP_NEVER ? &(Speeds){0} : NULL,
     };
     TRY(set_budgets(run, &input));
     for (run->role_count = 0; run->role_count < count; run->role_count++) {
         run->roles[run->role_count] = roles[run->role_count];
         input.members[run->role_count] = place(run, roles[run->role_count]);
     }
+    input.swap_room = may_swap ? swap_room(run) : 0;
 
     Plan plan;
     Text changes = {0};
@@ -228,6 +244,8 @@ Status run_plan(Run *run, const Role *roles, int count, StepLoad load) {
     TRY(check_peak_so_far(run, input.budget[TIER_HOST]));
     if (plan.peak[TIER_SWAP] > 0)
         TRY(check_swap(run, plan.peak[TIER_SWAP]));
+    if (options->dry_run)
+        plan_print_time(&input, &plan, log_result);
     if (run_only_plans(run))
         return OK;
     world_barrier(run->world); /* no swap takes its room before all have looked */

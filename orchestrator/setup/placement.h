@@ -14,11 +14,13 @@ typedef struct {
 const Engine *run_base_owner(const Run *run, Role owner, Role borrower,
                              const EngineOptions *options);
 
-/* What a step does, for the estimate of the swap's wear; and what it holds outside the engines. */
+/* What a step does, for the estimates of its time and the swap's wear; and what it holds outside
+ * the engines. */
 typedef struct {
     int updates;
     int rows_per_update;
     size_t host_bytes;
+    StepShape shape;
 } StepLoad;
 
 /* Places the engines, fits them to the budget, and reserves their memory. With updates to make, it

@@ -26,6 +26,7 @@ typedef struct {
     const ModelOptions *twin; /* a frozen model's trained one, whose stage 3 it follows; or NULL */
     bool saved_twice;         /* as under --keep_best_actor */
     Engine *engine;
+    int more_evaluations, more_trainings; /* see PlannedEngine */
 } Role;
 
 /* Zeroed, it is closed. */

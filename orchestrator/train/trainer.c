@@ -82,8 +82,12 @@ static Status plan_memory(Trainer *trainer, const Settings *settings) {
         TRY(run_create_engine(run, &options, &roles[1], &trainer->ref));
         TRY(ALLOC(trainer->ref_sums, 2 * (size_t)most_rows));
     }
+    roles[0].more_evaluations = roles[1].more_evaluations = kind == TRAINER_KTO; /* for its KL */
+    StepShape shape = {trainer->sampler.per_step, 1,
+                       dataset_usual_row(data, trainer->sampler.per_step),
+                       .fuses_head = kind == TRAINER_SFT};
     return run_plan(run, roles, trainer->ref ? 2 : 1,
-                    (StepLoad){1, .rows_per_update = trainer->sampler.per_step});
+                    (StepLoad){1, .rows_per_update = shape.rows, .shape = shape});
 }
 
 static void describe_for_checkpoints(Trainer *trainer) {

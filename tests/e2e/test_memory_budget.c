@@ -86,8 +86,9 @@ TEST(a_dry_run_needs_only_configs_and_writes_nothing) {
     succeed("mkdir bare && cp large/config.json bare");
     Outcome run = succeed(
         "quartet ppo --actor_model bare --critic_model bare --dry_run --offload --output_dir dry");
-    static const char *const rows[] = {"\nload ", "\nrollout ", "\nupdate ", "\nsave ",
-                                       "written in a step"};
+    static const char *const rows[] = {"\nload ",    "\nrollout ",        "\nupdate ",
+                                       "\nsave ",    "written in a step", "\ntime: about ",
+                                       " TB a day\n"};
     for (size_t i = 0; i < COUNT_OF(rows); i++)
         assert_contains(run.out, rows[i]);
     assert_contains(succeed("quartet pipeline --model bare --dry_run --output_dir dry").out,
@@ -199,19 +200,17 @@ static const char *planned_changes(const char *flags) {
         .out;
 }
 
-/* This model's states take 2.0 GiB, and its activations 0.8 GiB. */
+/* This model's states take 2.0 GiB, and its activations 0.8 GiB. Where several plans fit, the
+ * machine's speeds choose; tests/engine/plan/ has that choice. */
 TEST(the_planner_takes_the_cheapest_steps_and_the_swap_only_when_it_is_offered) {
     skip_under_sanitizers();
     assert_string_equal(planned_changes("--memory_budget 4G --nvme_path ."), "");
-    assert_string_equal(planned_changes("--memory_budget 2500M --nvme_path ."),
-                        " --gradient_checkpointing\n");
-    assert_string_equal(planned_changes("--memory_budget 2200M --nvme_path ."),
-                        " --offload_optimizer nvme\n");
+    assert_string_equal(planned_changes("--memory_budget 2500M"), " --gradient_checkpointing\n");
+    assert_contains(planned_changes("--memory_budget 2200M --nvme_path ."), " nvme\n");
     assert_contains(planned_changes("--memory_budget 2280M"),
                     " --gradient_checkpointing --micro_batch_tokens ");
-    assert_string_equal(
-        planned_changes("--memory_budget 600M --nvme_path ."),
-        " --gradient_checkpointing --offload_param nvme --offload_optimizer nvme\n");
+    assert_contains(planned_changes("--memory_budget 600M --nvme_path ."),
+                    " --offload_param nvme --offload_optimizer nvme\n");
 }
 
 int main(void) {

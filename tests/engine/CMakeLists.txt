@@ -25,6 +25,8 @@ quartet_test(model/test_teacher LIBRARIES test_emulated quartet_actor)
 quartet_test(optim/test_adam_8bit LIBRARIES test_emulated quartet_actor)
 quartet_test(optim/test_updates LIBRARIES test_models quartet_actor)
 
+quartet_test(plan/test_step_time LIBRARIES test_models quartet_actor)
+
 add_library(swap_faults swap/faults.c)
 target_link_libraries(swap_faults PUBLIC quartet_swap PRIVATE ${AIO_LIBRARY})
 foreach(call open fcntl statx statfs fstatfs fallocate pread pwrite sync_file_range

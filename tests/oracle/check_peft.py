@@ -18,6 +18,7 @@ import torch
 import transformers
 import trl
 from check_families import (
+    GRADIENT_FLOOR,
     RATE,
     ROWS,
     Comparison,
@@ -64,6 +65,14 @@ def state_of(model: Model) -> Tensors:
     state = get_peft_model_state_dict(model, save_embedding_layers=False)
     towers = ("visual.", "vision_", "audio_", "multi_modal")
     return {k: v.detach().clone() for k, v in state.items() if not any(t in k for t in towers)}
+
+
+def gradient_size(trainer: Any, key: str) -> torch.Tensor:
+    """Adam takes whole steps along a gradient that is only rounding, as that of a recurrent head's
+    decay can be, so such elements cannot be compared."""
+    middle = ".default" if "lora_" in key else ".modules_to_save.default"
+    parameter = trainer.model.get_parameter(key.removesuffix(".weight") + f"{middle}.weight")
+    return torch.sqrt(trainer.optimizer.state[parameter]["exp_avg_sq"])
 
 
 def scales_of(model: Model) -> dict[str, float]:
@@ -151,7 +160,11 @@ class PeftComparison(Comparison):
 
         adapted = self.load_ours(output, task)
         ours, theirs = state_of(adapted), state_of(model)
-        error = math.hypot(*((ours[key] - theirs[key]).norm().item() for key in theirs))
+        floor = GRADIENT_FLOOR * norms.max().item()
+        differences = [
+            (ours[key] - theirs[key])[gradient_size(trainer, key) > floor] for key in theirs
+        ]
+        error = torch.cat(differences).norm().item()
         moved = math.hypot(*((start[key] - theirs[key]).norm().item() for key in theirs))
         require(error < CHANGE_TOLERANCE * moved, f"the adapter is off by {error / moved:.3g}")
         if command == "reward":
