@@ -446,6 +446,11 @@ Status plan_fit(const PlanInput *input, Plan *plan, Text *changes) {
         search.given_lanes[i] = options->generation.episodes;
     }
     *plan = solve(&search, false);
+    if (plan->shared.swapped_activations > 0 && plan->peak[TIER_SWAP] > input->swap_room) {
+        for (int i = 0; i < input->count; i++)
+            search.given[i].layer_major.spares_swap = true;
+        *plan = solve(&search, false);
+    }
     for (Tier tier = TIER_DEVICE; tier <= TIER_HOST; tier++)
         if (plan->peak[tier] > input->budget[tier])
             return refuse(&search, tier, plan->peak[tier], changes);

@@ -50,7 +50,7 @@ typedef struct {
     int sharers[TIER_SWAP]; /* those are one rank's part of what so many have */
     int threads;
     const char *swap_folder; /* or NULL */
-    uint64_t swap_room;      /* that is free there */
+    uint64_t swap_room;      /* one rank's part of what is free there */
     bool may_swap, micro_batch_fixed;
     int updates_per_step;
     int groups_per_update;

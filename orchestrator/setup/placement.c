@@ -124,12 +124,13 @@ static bool offers_swap(const RunOptions *options) {
            (swap_inspect(options->nvme_path, &drive) != OK || !drive.in_memory);
 }
 
-/* That is sure to pass check_swap(). */
+/* That is sure to pass check_swap() on every rank, if anything does. */
 static uint64_t swap_room(const Run *run) {
     SwapFolder drive;
-    if (swap_inspect(swap_folder(run), &drive) != OK)
-        return 0;
-    return drive.free_bytes - MIN(drive.free_bytes, run_saved_bytes(run));
+    double room = 0x1p62;
+    if (swap_folder(run) && swap_inspect(swap_folder(run), &drive) == OK)
+        room = MAX(0, (double)drive.free_bytes - (double)run_saved_bytes(run));
+    return (uint64_t)world_all_reduce(run->world, room / run->world->local_size).least;
 }
 
 /* What came before the plan cannot be planned away. */
@@ -232,7 +233,7 @@ Status run_plan(Run *run, const Role *roles, int count, StepLoad load) {
         run->roles[run->role_count] = roles[run->role_count];
         input.members[run->role_count] = place(run, roles[run->role_count]);
     }
-    input.swap_room = may_swap ? swap_room(run) : 0;
+    input.swap_room = swap_room(run);
 
     Plan plan;
     Text changes = {0};
