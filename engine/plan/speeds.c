@@ -193,7 +193,11 @@ static void update(Bench *b) {
 
 static void time_all(Bench *bench, const Engine *engine, UsualBatch batch, OpSpeeds *speeds) {
     const Model *model = &engine->model;
-    *speeds = (OpSpeeds){.blocks = time_products(bench, engine)};
+    Bench blocks = *bench;
+    for (const Tensor *t = model->tensors; t < model->tensors + model->tensor_count; t++)
+        if (tensor_in_blocks(t) && t->columns == model->config.width)
+            blocks.type = t->quantized;
+    *speeds = (OpSpeeds){.blocks = time_products(&blocks, engine)};
     if (model->largest_rank > 0)
         time_adapter(bench, MIN(model->largest_rank, bench->inputs), speeds);
     time_attention(bench, MIN(batch.length, MOST_LENGTH), speeds);

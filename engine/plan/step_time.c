@@ -219,8 +219,8 @@ StepTime step_time(const PlanInput *input) {
         time.evaluation += evaluations * overlapped(input, input->step.rows * row.forward, traffic);
         if (engine->options.training)
             add_training(&time, input, i, row);
-        if (engine->options.generation.episodes > 0)
-            time.generation += generation_seconds(input, i);
+        if (engine->options.generation.episodes > 0) /* a teacher does so in its student's place */
+            time.generation = generation_seconds(input, i);
     }
     return time;
 }
@@ -241,6 +241,8 @@ static bool speeds_serve(const Engine *measured, const Engine *other) {
     const Model *a = &measured->model, *b = &other->model;
     return a->config.width == b->config.width && a->largest_rank >= b->largest_rank &&
            measured->options.type == other->options.type &&
+           a->quantized_parameters == b->quantized_parameters &&
+           other->options.generation.episodes == 0 &&
            (a->head == HEAD_TOKENS || b->head == HEAD_SCALAR) &&
            (!other->options.training || a->lora.only == b->lora.only);
 }
