@@ -258,7 +258,7 @@ void layout_score(Layout *layout) {
     ParamOffset param = take(layout, false, TENSOR_SCORE, width);
     Tensor score = tensor_at(layout, param, TENSOR_SCORE, 1, width);
     strcpy(score.name, SCORE_TENSOR);
-    model->score = (Layer){width, 1, .slabs = {{0, 1, param}}, .slab_count = 1};
+    model->score = (Layer){width, 1, .slabs = {{0, 1, param, width}}, .slab_count = 1};
     add_tensor(layout, NULL, score);
 }
 

@@ -75,7 +75,7 @@ static Status read_run(const TensorFiles *stored, const StoredTensor *tensor, si
     size_t row = first / size[1], column = first % size[1];
     size_t band = row / size[0] * CEIL_DIV(size[0], block[0]) + row % size[0] / block[0];
     size_t start = column / block[1], end = (column + count - 1) / block[1] + 1;
-    float scales[RUN];
+    float scales[RUN] = {0};
     TRY(read_scales(stored, coded, band * CEIL_DIV(size[1], block[1]) + start, end - start,
                     scales));
     for (size_t b = start, i = 0; b < end; b++)
@@ -113,7 +113,7 @@ static float e4m3_value(uint8_t code) {
 static Status read_values(const TensorFiles *stored, const StoredTensor *tensor, size_t first,
                           size_t count, float *values) {
     const Coded *coded = (const Coded *)tensor->coding;
-    uint8_t codes[RUN];
+    uint8_t codes[RUN] = {0};
     for (size_t done = 0; done < count; done += RUN, values += RUN) {
         size_t run = MIN(RUN, count - done);
         TRY(coded_read(stored, tensor, first + done, run, (Codes){codes, values}));

@@ -11,8 +11,8 @@ enum { ROWS = 3, PROMPT = 4, ANSWER = 5 };
 static const char *const families[] = {
     "\"gpt_neox\", \"intermediate_size\": 24",
     "\"gpt_oss\", \"intermediate_size\": 64, \"head_dim\": 32, \"num_key_value_heads\": 1",
-    "\"qwen3_5_moe_text\", \"moe_intermediate_size\": 64, \"shared_expert_intermediate_size\": 8, "
-    "\"full_attention_interval\": 1, \"head_dim\": 32, \"num_key_value_heads\": 1",
+    ("\"qwen3_5_moe_text\", \"moe_intermediate_size\": 64, \"shared_expert_intermediate_size\": 8, "
+     "\"full_attention_interval\": 1, \"head_dim\": 32, \"num_key_value_heads\": 1"),
 };
 
 static EngineOptions options_for(const char *family, int bits, DataType type) {
@@ -44,7 +44,7 @@ static Outcome answer_and_learn(Runtime *runtime, EngineOptions options) {
     options.training = &training;
     Engine *engine = open_engine(runtime, options);
     const Model *model = engine_model(engine);
-    assert_below(model->parameters / 2, model->quantized_parameters);
+    assert_below(model->parameters / 2.0, model->quantized_parameters);
     Outcome outcome = {0};
     Rollout rollout;
     assert_ok(rollout_create(&rollout, options.generation));
