@@ -36,9 +36,10 @@ void teacher_join_pass(const Engine *engine, Pass *pass, Sequences call, Sequenc
     if (teacher)
         pass->teacher = (Teacher){&teacher->model, teacher->store, .beta = engine->beta,
                                   .logit_scale = engine_pass(teacher, PASS_EVALUATE).logit_scale};
-    if (engine->output != OUTPUT_LOGPROB)
-        pass->kept_features =
-            features_of(engine->output == OUTPUT_FEATURES ? engine : teacher, call, own);
+    if (engine->output == OUTPUT_FEATURES)
+        pass->kept_features = features_of(engine, call, own);
+    else if (teacher && engine->output == OUTPUT_DIVERGENCE)
+        pass->kept_features = features_of(teacher, call, own);
 }
 
 void teacher_carve_table(const Engine *engine, Pass *pass, Arena *arena) {
