@@ -123,6 +123,16 @@ static void add_policy_loss(void *context, GroupOutputs group) {
     }
 }
 
+static void keep_logprobs(void *episodes, GroupOutputs group) {
+    Episode *episode = (Episode *)episodes + group.first;
+    memcpy(episode->logprobs, group.outputs, episode->answer_length * sizeof(float));
+}
+
+Status actor_token_logprobs(Engine *actor, Rollout *rollout) {
+    return engine_evaluate(actor, rollout_sequences(rollout),
+                           (Objective){keep_logprobs, rollout->episodes, 0});
+}
+
 int64_t actor_counted_tokens(const Rollout *rollout, bool mask_truncated) {
     int64_t tokens = 0;
     for (const Episode *e = rollout->episodes; e < rollout->episodes + rollout->count; e++)

@@ -53,3 +53,6 @@ int64_t actor_counted_tokens(const Rollout *rollout, bool mask_truncated);
 
 MUST_USE Status actor_train_ppo(Engine *actor, const Rollout *rollout, PolicyUpdate update,
                                 PolicyLoss *loss);
+
+/* Replaces the log-probabilities that decoding kept by those of a pass over the whole texts. */
+MUST_USE Status actor_token_logprobs(Engine *actor, Rollout *rollout);

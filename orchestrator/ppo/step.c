@@ -23,6 +23,10 @@ Status ppo_ask_reference(Ppo *ppo, Rollout *rollout, PpoStats *stats) {
     double began = clock_seconds();
     if (!ppo->ref)
         return OK;
+    /* An actor on its reference's quantized base starts equal to it, but decoding rounds
+     * otherwise than the reference's pass. */
+    if (ppo->steps == 0 && engine_options(ppo->actor)->bits)
+        TRY(actor_token_logprobs(ppo->actor, rollout));
     TRY(ref_token_logprobs(ppo->ref, rollout));
     stats->kl = ref_mean_kl(rollout);
     stats->score_seconds += clock_seconds() - began;

@@ -32,10 +32,10 @@ static double first_kl(const char *name, const char *flags) {
     return fabs(number_at(events(name, "train"), 0, "kl"));
 }
 
-/* Decoding and a whole pass round differently, by about 1e-6. */
 TEST(the_reference_follows_a_quantized_base_wherever_it_lives) {
     double shared = first_kl("shared", "--lora_r 2 --load_in_4bit");
-    assert_below(shared, 1e-5);
+    assert_near(shared, 0, 0);
+    assert_near(first_kl("narrow", "--lora_r 2 --load_in_4bit --dtype bf16"), 0, 0);
     assert_near(first_kl("apart", "--lora_r 2 --load_in_4bit --ref_offload_param nvme"), shared, 0);
     assert_below(1e-3, first_kl("own", "--lora_r 2 --load_in_4bit --ref_bits none"));
 }

@@ -24,7 +24,8 @@ void assert_same_run(const char *actual, const char *expected) {
     succeed("timeless() { sed -E 's/, \"[a-z_]*(seconds|bytes)\": [^,}]*//g' $1/metrics.jsonl; }; "
             "timeless %s >.actual && timeless %s >.expected && grep -q summary .expected && "
             "diff .actual .expected >&2 && "
-            "diff -r -x metrics.jsonl -x run.json -x config.yaml -x report.html -x checkpoints %s %s >&2",
+            "diff -r -x metrics.jsonl -x run.json -x config.yaml -x report.html -x checkpoints %s "
+            "%s >&2",
             actual, expected, actual, expected);
 }
 
