@@ -12,4 +12,4 @@ read -ra step3_args <<<"${STEP3_ARGS:-}"
     --per_device_train_batch_size 8 --max_completion_length 16 --max_steps 16 \
     --seed "$SEED" --output_dir "$OUTPUT_DIR/step3" "${step3_args[@]}"
 
-"$PYTHON" "$EXAMPLE_DIR/read_metrics.py" "$OUTPUT_DIR"
+"$PYTHON" "$EXAMPLE_DIR/teacher_kl.py" "$OUTPUT_DIR"
