@@ -5,6 +5,8 @@ Status comparison_check_flags(const Settings *settings) {
     if (settings->eval.pass_score != AUTO && !checker_is_given(&settings->ppo.checker))
         return FAIL(ERR_USAGE, "--pass_score is for a checker; add --reward_checker, "
                                "--reward_command or --reward_url");
+    if (settings->reward.bits != AUTO && !settings->reward.name_or_path)
+        return FAIL(ERR_USAGE, "--reward_bits is for a --reward_model_name_or_path");
     return OK;
 }
 
@@ -65,8 +67,12 @@ Status comparison_run(Comparison *comparison, Inference *job, const Rows *rows, 
         TRY(add_policy(comparison, settings, rows, "Baseline", &comparison->baseline));
     TRY(add_policy(comparison, settings, rows, "finetune", &job->model));
     TRY(policy_evaluation_generate(evaluation, role));
-    return comparison->reward.name ? policy_evaluation_score(evaluation, &comparison->reward, role)
-                                   : OK;
+    if (!comparison->reward.name)
+        return OK;
+    comparison->reward_options = settings->model;
+    comparison->reward_options.bits = settings->reward.bits;
+    role.model = &comparison->reward_options;
+    return policy_evaluation_score(evaluation, &comparison->reward, role);
 }
 
 void comparison_close(Comparison *comparison, Status status) {

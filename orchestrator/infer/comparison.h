@@ -8,6 +8,7 @@
 typedef struct {
     PolicyEvaluation evaluation;
     ModelFolder baseline, reward;
+    ModelOptions reward_options; /* placed as the model is, but with its own bits */
     Examples prompts[2];
 } Comparison;
 

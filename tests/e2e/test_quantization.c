@@ -49,6 +49,15 @@ TEST(each_frozen_role_has_bits_of_its_own) {
     assert_below(0, fabs(number_at(events("reward", "train"), 0, "reward") - plain));
 }
 
+TEST(in_eval_the_reward_model_has_its_own_bits_too) {
+#define EVAL "quartet eval --model_name_or_path wide --data_path rows --max_new_tokens 4 "
+#define SCORED EVAL "--reward_model_name_or_path scorer "
+    succeed(SCORED ">exact; " SCORED "--reward_bits 4 >judge; no cmp exact judge");
+    succeed(SCORED "--load_in_4bit >policy; " SCORED "--load_in_4bit --reward_bits 4 >both; "
+                   "no cmp policy both");
+    assert_refused(shell(EVAL "--reward_bits 4"), 2, "--reward_model_name_or_path");
+}
+
 TEST(ranks_that_shard_the_blocks_save_what_others_do) {
     need_mpi();
     for (int stage = 1; stage <= 3; stage += 2)
@@ -105,6 +114,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_reference_follows_a_quantized_base_wherever_it_lives),
         cmocka_unit_test(each_frozen_role_has_bits_of_its_own),
+        cmocka_unit_test(in_eval_the_reward_model_has_its_own_bits_too),
         cmocka_unit_test(ranks_that_shard_the_blocks_save_what_others_do),
         cmocka_unit_test(a_resumed_run_keeps_its_bits),
         cmocka_unit_test(what_cannot_be_quantized_is_refused),
