@@ -30,6 +30,15 @@ static const struct {
     {"steps", "the steps of --max_steps or --num_train_epochs"},
 };
 
+/* What a checkpoint that is older than one of these entries would have had for it. */
+static const struct {
+    const char *name, *value;
+} implied[] = {
+    {"--optim", "adamw"},    {"--load_in_4bit", "off"}, {"--load_in_8bit", "off"},
+    {"--ref_bits", "auto"},  {"--reward_bits", "auto"}, {"--stop", "[]"},
+    {"--max_turns", "auto"},
+};
+
 void fingerprint_add(Fingerprint *fingerprint, bool must_match, const char *name,
                      const char *format, ...) {
     for (size_t i = 0; i < fingerprint->count; i++)
@@ -248,11 +257,14 @@ static const char *describe(const FingerprintEntry *entry) {
     return entry->name;
 }
 
-/* NULL for an entry that is newer than the checkpoint. */
+/* NULL for an entry that is newer than the checkpoint, and not implied. */
 static const char *saved_value(const FingerprintEntry *entry, const cJSON *saved) {
     const char *value = cJSON_GetStringValue(json_member(saved, entry->name));
     const char *owner = strstr(entry->name, " of --");
     char config[sizeof entry->name];
+    for (size_t i = 0; i < COUNT_OF(implied) && !value; i++)
+        if (strcmp(entry->name, implied[i].name) == 0)
+            value = implied[i].value;
     if (value || !owner)
         return value;
     snprintf(config, sizeof config, "config.json%s", owner);

@@ -66,6 +66,13 @@ TEST(unknown_and_missing_terms_and_digests_of_another_kind_do_not_refuse_it) {
     assert_contains(succeed(RESUME).err, "(the tokens of --data_path: this release cannot tell)");
 }
 
+TEST(a_flag_that_is_newer_than_the_checkpoint_counts_as_changed_if_it_is_given) {
+    start_from_version_1();
+    assert_refused(shell(RESUME "--optim adamw_8bit"), 1, "--optim: adamw before, adamw_8bit now");
+    assert_contains(succeed(RESUME "--ref_bits 8").err,
+                    "settings (--ref_bits: auto before, 8 now)");
+}
+
 TEST(damage_to_any_file_is_named_and_the_checkpoint_before_is_used) {
     static const char *const files[] = {"actor.state.safetensors",
                                         "critic.state.safetensors",
@@ -128,6 +135,7 @@ int main(void) {
         cmocka_unit_test(version_2_resumes_to_its_recorded_results),
         cmocka_unit_test(a_newer_version_is_refused_and_left_alone),
         cmocka_unit_test(unknown_and_missing_terms_and_digests_of_another_kind_do_not_refuse_it),
+        cmocka_unit_test(a_flag_that_is_newer_than_the_checkpoint_counts_as_changed_if_it_is_given),
         cmocka_unit_test(damage_to_any_file_is_named_and_the_checkpoint_before_is_used),
         cmocka_unit_test(every_flipped_bit_and_every_cut_of_the_list_of_checksums_shows),
         cmocka_unit_test(with_all_checkpoints_damaged_the_run_does_not_start_afresh),
