@@ -93,7 +93,7 @@ static Status record_step(PpoTrainer *trainer, BatchIndices batch, Author author
     double length = (double)sequences_outputs(texts) / MAX(1, texts.count);
     double aux_loss_coef = engine_aux_loss_coef(ppo->actor);
     double loss = stats->actor_loss + aux_loss_coef * update.aux_loss;
-    log_result("Step %d/%d: loss %.4f on %s answers of %.1f tokens, %.2f s", batch.step + 1,
+    log_script("Step %d/%d: loss %.4f on %s answers of %.1f tokens, %.2f s", batch.step + 1,
                trainer->sampler.steps, loss, authors[author], length, seconds);
     const Metric metrics[] = {
         {"epoch", batch.epoch + 1},
@@ -186,11 +186,11 @@ Status distill_evaluate(PpoTrainer *trainer, int step) {
         rollout->count = MIN(rollout->count, prompts - first);
         TRY(measure_batch(trainer, &sums));
     }
-    log_result("Evaluation after %d steps: loss %.4f; KL to the teacher %.4f a token, and %.4f an "
+    log_script("Evaluation after %d steps: loss %.4f; KL to the teacher %.4f a token, and %.4f an "
                "answer of %.1f tokens",
                step, sums.loss / sums.tokens, sums.kl / sums.tokens, sums.kl / prompts,
                sums.tokens / prompts);
-    for (int i = 0; i < MIN(PRINTED_ANSWERS, rollout->count); i++) {
+    for (int i = 0; i < MIN(PRINTED_ANSWERS, rollout->count) && log_prints_script_lines(); i++) {
         TRY(episode_print_prompt("  ", &rollout->episodes[i]));
         TRY(episode_print_answer("", &trainer->actor, &rollout->episodes[i]));
     }

@@ -30,6 +30,14 @@ TEST(a_terminal_gets_a_few_lines_a_bar_and_a_summary) {
     assert_contains(screen, "saved the checkpoint");
 }
 
+TEST(distill_is_as_quiet) {
+#define DISTILL                                                                                    \
+    "\"$QUARTET\" distill " FLAGS                                                                  \
+    "--teacher_model_name_or_path tiny --max_steps 20 --max_new_tokens 2 --no_save"
+    assert_in_range(count_lines(succeed(QUIET "script -qec '" DISTILL "' /dev/null").out), 3, 12);
+    assert_contains(succeed(QUIET DISTILL).out, "Step 20/20: loss ");
+}
+
 TEST(files_get_the_log_and_the_warnings_and_no_control_codes) {
     Outcome run = succeed(QUIET SFT "--num_warmup_steps 99");
     assert_contains(run.out, "Model Parameters: ");
@@ -52,6 +60,7 @@ TEST(the_next_command_runs_as_it_is_printed) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_terminal_gets_a_few_lines_a_bar_and_a_summary),
+        cmocka_unit_test(distill_is_as_quiet),
         cmocka_unit_test(files_get_the_log_and_the_warnings_and_no_control_codes),
         cmocka_unit_test(the_next_command_runs_as_it_is_printed),
     };
