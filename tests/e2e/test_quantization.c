@@ -58,6 +58,15 @@ TEST(in_eval_the_reward_model_has_its_own_bits_too) {
     assert_refused(shell(EVAL "--reward_bits 4"), 2, "--reward_model_name_or_path");
 }
 
+TEST(a_pipeline_shows_the_answers_of_a_quantized_actor_with_its_adapter_apart) {
+    Outcome run = succeed(
+        "quartet pipeline --model_name_or_path wide --data_path rows --lora_r 2 --max_steps 1 "
+        "--max_answer_seq_len 4 --step3_args=--load_in_4bit --allow_weak_reward_model --output_dir "
+        "steps");
+    assert_contains(run.err, "step3/actor/adapter is an adapter, which is applied to");
+    assert_contains(run.out, "Mean score over");
+}
+
 TEST(ranks_that_shard_the_blocks_save_what_others_do) {
     need_mpi();
     for (int stage = 1; stage <= 3; stage += 2)
@@ -115,6 +124,7 @@ int main(void) {
         cmocka_unit_test(the_reference_follows_a_quantized_base_wherever_it_lives),
         cmocka_unit_test(each_frozen_role_has_bits_of_its_own),
         cmocka_unit_test(in_eval_the_reward_model_has_its_own_bits_too),
+        cmocka_unit_test(a_pipeline_shows_the_answers_of_a_quantized_actor_with_its_adapter_apart),
         cmocka_unit_test(ranks_that_shard_the_blocks_save_what_others_do),
         cmocka_unit_test(a_resumed_run_keeps_its_bits),
         cmocka_unit_test(what_cannot_be_quantized_is_refused),
