@@ -173,6 +173,11 @@ static Status inspect_folders(ModelFolder *model) {
     model->has_sentencepiece = folder_has(model->folder.text, "tokenizer.model");
     if (model->adapter.text[0] && !model->checkpoint.state)
         tell_of_adapter(model);
+    if (model->checkpoint.has_lora && model->options->keeps_adapters)
+        log_warning(
+            "%s is a checkpoint, so its LoRA is merged into its base: quantizing rounds much of it "
+            "away, and any training starts a new adapter; a finished run's adapter stays apart",
+            model->name);
     const char *name = model->base.name.text[0] ? model->base.name.text : model->name;
     if (path_is_folder(name) && realpath(name, model->absolute_name.text))
         return OK;

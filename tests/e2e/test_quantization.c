@@ -67,6 +67,14 @@ TEST(a_pipeline_shows_the_answers_of_a_quantized_actor_with_its_adapter_apart) {
     assert_contains(run.out, "Mean score over");
 }
 
+TEST(quantizing_a_checkpoint_of_lora_gets_a_warning) {
+#define SAVED "saving/checkpoints/step-000001"
+    succeed("quartet " QLORA "--output_dir saving --save_steps 1");
+    const char *score = "quartet eval --data_path rows --model_name_or_path ";
+    assert_null(strstr(succeed("%s" SAVED, score).err, "warning"));
+    assert_contains(succeed("%s" SAVED " --load_in_4bit", score).err, "rounds much of it away");
+}
+
 TEST(ranks_that_shard_the_blocks_save_what_others_do) {
     need_mpi();
     for (int stage = 1; stage <= 3; stage += 2)
@@ -125,6 +133,7 @@ int main(void) {
         cmocka_unit_test(each_frozen_role_has_bits_of_its_own),
         cmocka_unit_test(in_eval_the_reward_model_has_its_own_bits_too),
         cmocka_unit_test(a_pipeline_shows_the_answers_of_a_quantized_actor_with_its_adapter_apart),
+        cmocka_unit_test(quantizing_a_checkpoint_of_lora_gets_a_warning),
         cmocka_unit_test(ranks_that_shard_the_blocks_save_what_others_do),
         cmocka_unit_test(a_resumed_run_keeps_its_bits),
         cmocka_unit_test(what_cannot_be_quantized_is_refused),
