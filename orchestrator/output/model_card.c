@@ -15,7 +15,7 @@ static const struct {
     {"kto", "KTO, on answers marked good or bad"},
     {"ppo", "PPO"},
     {"grpo", "GRPO"},
-    {"distill", "distillation on its own answers"},
+    {"distill", "distillation from a teacher"},
 };
 
 /* Entries of the run fingerprint. None of them is free text. */
@@ -34,6 +34,8 @@ static const struct {
     {"--lora_r", "LoRA's rank"},
     {"--actor_lora_dim", "Actor's LoRA rank"},
     {"--critic_lora_dim", "Critic's LoRA rank"},
+    {"--load_in_4bit", "Trained on a base in 4 bits"},
+    {"--load_in_8bit", "Trained on a base in 8 bits"},
     {"--loss_type", "Loss"},
     {"--beta", "Beta"},
     {"--kl_coef", "KL weight"},
@@ -97,7 +99,8 @@ static void write_settings(Text *card, const cJSON *terms) {
     text_printf(card, "\n## Settings\n\n| Setting | Value |\n|---|---|\n");
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
         const char *value = cJSON_GetStringValue(json_member(terms, settings[i].term));
-        if (value && strcmp(value, "0") != 0 && strcmp(value, "auto") != 0)
+        if (value && strcmp(value, "0") != 0 && strcmp(value, "auto") != 0 &&
+            strcmp(value, "off") != 0)
             text_printf(card, "| %s | %s |\n", settings[i].words, value);
     }
 }

@@ -91,6 +91,7 @@ TEST(a_resumed_run_keeps_its_bits) {
                    2, "--load_in_4bit");
     succeed("quartet " SFT "--output_dir resumed --resume && "
             "cmp whole/model.safetensors resumed/model.safetensors");
+    succeed("grep 'base in 4 bits' resumed/README.md; no grep bits wide/README.md");
 }
 
 TEST(what_cannot_be_quantized_is_refused) {
