@@ -267,7 +267,8 @@ static Status link_stage(Settings *stages, Stage stage) {
  * merged model. All then have the original base, which PPO holds once. */
 static Status prefer_adapters(Pipeline *pipeline, Stage stage) {
     Settings *own = &pipeline->stages[stage];
-    ModelOptions *models[] = {&own->model, &own->critic, &own->reward};
+    const char **names[] = {&own->model.name_or_path, &own->critic.name_or_path,
+                            &own->reward.name_or_path};
     for (Stage earlier = 0; earlier < stage; earlier++) {
         const Settings *parent = &pipeline->stages[earlier];
         Path *adapter = &pipeline->adapters[earlier];
@@ -275,9 +276,9 @@ static Status prefer_adapters(Pipeline *pipeline, Stage stage) {
         if (!peft_adapts_alike(&own->optimizer.peft, &parent->optimizer.peft) ||
             !folder_has(adapter->text, PEFT_CONFIG))
             continue;
-        for (size_t i = 0; i < COUNT_OF(models); i++)
-            if (models[i]->name_or_path == parent->output.dir)
-                models[i]->name_or_path = adapter->text;
+        for (size_t i = 0; i < COUNT_OF(names); i++)
+            if (*names[i] == parent->output.dir)
+                *names[i] = adapter->text;
     }
     return OK;
 }
