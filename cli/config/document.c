@@ -37,6 +37,22 @@ static int line_at(Str source, size_t offset) {
     return line;
 }
 
+/* YAML takes "key:value" for a text that goes on, and so finds fault only with what follows it. */
+static Status check_space_after_key(Reader *reader, int line) {
+    char start[100];
+    size_t at = 0;
+    for (int passed = 1; passed < line && at < reader->source.length; at++)
+        passed += reader->source.bytes[at] == '\n';
+    Str rest = str_after(reader->source, at);
+    snprintf(start, sizeof start, "%.*s", (int)rest.length, rest.bytes);
+    const char *key = start + strspn(start, " ");
+    size_t length = strspn(key, "abcdefghijklmnopqrstuvwxyz0123456789_-");
+    if (length == 0 || key[length] != ':' || strchr(" \t\r\n", key[length + 1]))
+        return OK;
+    reader->line = line;
+    return FAIL(ERR_INPUT, "add a space after \"%.*s:\"", (int)length, key);
+}
+
 static Status advance(Reader *reader) {
     const yaml_parser_t *parser = &reader->parser;
     yaml_event_delete(&reader->event);
@@ -50,6 +66,8 @@ static Status advance(Reader *reader) {
         reader->line = line_at(reader->source, parser->problem_offset);
         return FAIL(ERR_INPUT, "%s; a config is text in UTF-8", parser->problem);
     }
+    TRY(check_space_after_key(reader,
+                              parser->context ? (int)parser->context_mark.line + 1 : reader->line));
     reader->line = (int)parser->problem_mark.line + 1;
     return FAIL(ERR_INPUT,
                 "not YAML: %s in column %zu; indent with spaces, and quote a value that has \": \" "
@@ -231,7 +249,10 @@ static Status read_stream(Reader *reader, cJSON **root) {
     if (!*root && !(*root = cJSON_CreateObject()))
         return out_of_memory();
     reader->line = node_line(*root);
-    return cJSON_IsObject(*root) ? OK : FAIL(ERR_INPUT, "a config has lines of \"flag: value\"");
+    if (cJSON_IsObject(*root))
+        return OK;
+    TRY(check_space_after_key(reader, reader->line));
+    return FAIL(ERR_INPUT, "a config has lines of \"flag: value\"");
 }
 
 /* JSON writes a character beyond U+FFFF as two escapes, which YAML lacks. */

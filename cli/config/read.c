@@ -2,13 +2,19 @@
 
 #include <fnmatch.h>
 #include <math.h>
+#include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cli/config/credentials.h"
 #include "cli/config/document.h"
 #include "cli/flags/lookup.h"
+
+#define TAKES_A_PATH                                                                               \
+    "@(*_path?(_baseline)|output?([_-]dir)|*_config|*chat_template|reward_base|*-model|"           \
+    "unsupervised_dataset_name)"
 
 typedef struct {
     CommandLine *line;
@@ -51,6 +57,19 @@ static void spell_integer(Text *word, const char *text) {
         text_append(word, str_from(text));
 }
 
+/* As in a shell, a leading ~ or ~user is that home folder, if there is one. */
+static void spell_path(Text *word, const char *text) {
+    char user[64];
+    size_t length = strcspn(text, "/");
+    const char *home = *text == '~' && length == 1 ? getenv("HOME") : NULL;
+    if (*text == '~' && !home && length <= sizeof user) {
+        snprintf(user, sizeof user, "%.*s", (int)length - 1, text + 1);
+        const struct passwd *account = *user ? getpwnam(user) : getpwuid(getuid());
+        home = account ? account->pw_dir : NULL;
+    }
+    text_printf(word, "%s%s", home ? home : "", home ? text + length : text);
+}
+
 /* As a command line would have it. Some flags pack into one word what YAML can spell out. */
 static Status spell(Text *word, const Flag *flag, const cJSON *node) {
     if (node_is_scalar(node) && flag->secret) {
@@ -59,6 +78,8 @@ static Status spell(Text *word, const Flag *flag, const cJSON *node) {
     }
     if (node_is_scalar(node) && flag->kind == FLAG_INTEGER)
         spell_integer(word, node->valuestring);
+    else if (node_is_scalar(node) && is_named(TAKES_A_PATH, flag->name))
+        spell_path(word, node->valuestring);
     else if (node_is_scalar(node))
         text_append(word, str_from(node->valuestring));
     else if (cJSON_IsObject(node) && is_named("*_kwargs", flag->name))

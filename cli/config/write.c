@@ -83,6 +83,8 @@ static void write_word(Text *yaml, const Flag *flag, const char *word) {
         word = made_absolute(word, &absolute);
     }
     write_string(yaml, word);
+    if (flag->secret && strstr(word, "${env:"))
+        text_printf(yaml, "  # ${env:...} may be a credential; a repeat reads that variable");
     yaml->failed |= shown.failed;
     text_free(&shown);
 }
@@ -144,7 +146,7 @@ static void write_flags(Text *yaml, const CommandLine *line, const CommandLine *
             continue;
         text_printf(yaml, "%s%s: ", pipeline ? "  " : "", flag->name);
         write_value(yaml, flag, line_setting(line, flag));
-        text_printf(yaml, "%s\n", flag->secret ? "  # credentials come from the environment" : "");
+        text_printf(yaml, "\n");
     }
 }
 

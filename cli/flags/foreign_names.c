@@ -27,7 +27,7 @@ static const ForeignName names[] = {
     {"@(assistant|completion)_only_loss", "train_on", "whose default learns only the answers"},
     {"@(max_length|max_seq_length|max_len)", "max_seq_len", NULL},
     {"@(max_prompt_length|prompt_max_len)", "max_prompt_seq_len", NULL},
-    {"@(max_completion_length|generate_max_len|response_length|max_new_tokens|max_tokens)",
+    {"@(max_completion_length|generate_max_len|response_length|max_?(new_)tokens|max_answer_seq_len)",
      "max_answer_seq_len max_new_tokens", NULL},
 
     /* Batches and the optimizer. */
@@ -51,6 +51,8 @@ static const ForeignName names[] = {
     {"ref_reward_offload", "offload_reference_model", "with offload_reward_model"},
     {"lora_rank", "lora_r lora_dim", NULL},
     {"target_modules", "lora_target_modules lora_module_name", NULL},
+    {"@(peft|lora)_config", "use_peft", "with lora_r, lora_alpha and lora_target_modules"},
+    {"?(lora_)task_type", NO_NEED("the command decides an adapter's task")},
     {"aux_loss_coef", "router_aux_loss_coef", NULL},
 
     /* Losses and rewards. */
@@ -90,6 +92,18 @@ static const ForeignName names[] = {
     {"@(push_to_hub|hub_*)", NO_NEED("nothing is uploaded")},
 };
 /* clang-format on */
+
+const char *foreign_choice(const char *word) {
+    static const char *const choices[][2] = {
+        {"?(torch.)bfloat16", "bf16"},    {"?(torch.)float16", "fp16"},
+        {"?(torch.)float32", "fp32"},     {"adamw_torch?(_fused)", "adamw"},
+        {"adamw_bnb_8bit", "adamw_8bit"},
+    };
+    for (size_t i = 0; i < COUNT_OF(choices); i++)
+        if (fnmatch(choices[i][0], word, FNM_EXTMATCH) == 0)
+            return choices[i][1];
+    return word;
+}
 
 const ForeignName *foreign_name_find(Str name) {
     char word[64];

@@ -1,4 +1,5 @@
-/* What TRL, transformers and OpenRLHF call our flags, for the message about an unknown one. */
+/* What TRL, transformers and OpenRLHF call our flags, for the message about an unknown one, and
+ * what they call their values. */
 #pragma once
 
 #include "base/text.h"
@@ -11,3 +12,6 @@ typedef struct {
 
 /* NULL if the name is not known. */
 const ForeignName *foreign_name_find(Str name);
+
+/* Our name for a choice, such as bf16 for bfloat16; or else `word`. */
+const char *foreign_choice(const char *word);

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "cli/flags/foreign_names.h"
 
 /* Python allows underscores between digits. `unit` gets what follows the number. */
 static bool read_number(const char *word, bool integer, double *value, const char **unit) {
@@ -72,7 +73,7 @@ Choices value_choices(const Flag *flag) {
 
 static Status parse_choice(const Flag *flag, const char *word, int *index) {
     for (*index = 0; flag->choices[*index]; ++*index)
-        if (strcmp(word, flag->choices[*index]) == 0)
+        if (strcmp(foreign_choice(word), flag->choices[*index]) == 0)
             return OK;
     return FAIL(ERR_USAGE, "--%s takes %s, not \"%s\"", flag->name, value_choices(flag).text, word);
 }

@@ -62,6 +62,10 @@ TEST(a_credential_is_in_no_file_and_a_repeat_takes_it_from_the_environment) {
             "QUARTET_REWARD_COMMAND='./judge --key hush-hush' "
             "quartet grpo --config a/config.yaml --output_dir d; "
             "cmp {a,c}/model.safetensors; cmp {a,d}/model.safetensors; no grep -r hush a b c d");
+    succeed("sed /hush/d judge >open; " GRPO
+            "--reward_command 'sh open --mode strict' --output_dir e; "
+            "grep -x 'reward_command: \"sh open --mode strict\"' e/config.yaml; "
+            "grep 'MY_KEY.*# .* credential' b/config.yaml");
 }
 
 TEST(a_config_of_the_user_s_in_the_output_folder_stays) {

@@ -1,4 +1,5 @@
 /* YAML and JSON as people write them, what is refused, and what is said of unknown names. */
+#include <pwd.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -57,6 +58,35 @@ TEST(lists_mappings_and_blocks_become_the_flags_words) {
                         "{\"think\": false, \"n\": 1e3, \"s\": \"1\", \"l\": [null, \"007\"]}");
 }
 
+TEST(a_tilde_is_the_home_folder_in_paths_alone) {
+    setenv("HOME", "/home/me", true);
+    assert_ok(load(SFT,
+                   "output_dir: ~/out\ndata_path: [~/x, a/~, ~root/y, ~no-such-user/z]\n"
+                   "system_prompt: ~/x",
+                   ""));
+    assert_string_equal(got->output.dir, "/home/me/out");
+    const char *const paths[] = {"/home/me/x", "a/~",
+                                 lasting_text("%s/y", getpwnam("root")->pw_dir), "~no-such-user/z"};
+    for (size_t i = 0; i < COUNT_OF(paths); i++)
+        assert_string_equal(got->data.data_path.items[i], paths[i]);
+    assert_string_equal(got->load.chat.system_prompt, "~/x");
+}
+
+TEST(another_trainer_s_values_are_taken) {
+    static const char *const cases[][2] = {
+        {"dtype: bfloat16\noptim: adamw_torch", "bf16 adamw"},
+        {"dtype: float16\noptim: adamw_torch_fused", "fp16 adamw"},
+        {"dtype: float32\noptim: adamw_bnb_8bit", "fp32 adamw_8bit"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        assert_ok(load(SFT, cases[i][0], ""));
+        assert_string_equal(lasting_text("%s %s", type_names[got->run.hardware.dtype],
+                                         optim_names[got->optimizer.optim]),
+                            cases[i][1]);
+    }
+    assert_fails(load(SFT, "optim: bfloat16", ""), ERR_USAGE, "not \"bfloat16\"");
+}
+
 TEST(json_may_have_tabs_and_surrogate_pairs) {
     assert_ok(load(
         SFT, "{\n\t\"seed\":7,\n\t\"system_prompt\": \"\\ud83d\\ude00\\/\\\\ud83d\\\\ude00\"\n}",
@@ -99,6 +129,12 @@ TEST(a_fault_is_named_with_its_line) {
         {"x-a: &a [*a]", "names no anchor"},
         {"<<: 1", "<< takes a mapping"},
         {"seed: 1\n---\nseed: 2", "a second document"},
+        {"learning_rate:1e-4\nseed: 1", "c.yaml:1: add a space after \"learning_rate:\""},
+        {"seed: 1\nbeta:1\n\nlam: 1", "c.yaml:2: add a space after \"beta:\""},
+        {"seed: 1\nbeta:1\n", "c.yaml:2: add a space after \"beta:\""},
+        {"\nbeta:1", "c.yaml:2: add a space after \"beta:\""},
+        {"peft_config: {r: 8}", "did you mean use_peft, with lora_r"},
+        {"lora_task_type: CAUSAL_LM", "leave it out"},
         {"seed 1", "lines of \"flag: value\""},
         {"config: c.yaml", "cannot name another"},
         {"sft: {seed: 1}", "for `quartet pipeline`, where --step 1"},
@@ -152,6 +188,8 @@ TEST(another_trainer_s_flag_leads_to_the_command_s_own) {
     assert_fails(flag_look_up(DPO, "--max_epochs", &match), ERR_USAGE, "--num_train_epochs?");
     assert_fails(flag_look_up(PPO, "--lerning_rate", &match), ERR_USAGE, "--actor_learning_rate?");
     assert_fails(flag_look_up(GRPO, "--remote_rm_url", &match), ERR_USAGE, "--reward_url?");
+    assert_fails(flag_look_up(EVAL, "--max_answer_seq_len", &match), ERR_USAGE,
+                 "--max_new_tokens?");
 }
 
 TEST(only_what_is_known_to_be_no_credential_is_kept) {
@@ -199,6 +237,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(numbers_and_switches_are_read_in_all_their_spellings),
         cmocka_unit_test(lists_mappings_and_blocks_become_the_flags_words),
+        cmocka_unit_test(a_tilde_is_the_home_folder_in_paths_alone),
+        cmocka_unit_test(another_trainer_s_values_are_taken),
         cmocka_unit_test(json_may_have_tabs_and_surrogate_pairs),
         cmocka_unit_test(flags_win_over_a_section_and_that_over_its_anchors_and_the_top),
         cmocka_unit_test(a_fault_is_named_with_its_line),
