@@ -312,7 +312,7 @@ const Flag flags[] = {
     {"pass_score", EVAL, WARN_IF_CHANGED, AMOUNT(eval.pass_score), .initial = AUTO,
      .help = "the checker's least score for an answer that passes (default: 1)"},
     {"pass_score", GENERATE, WARN_IF_CHANGED, AMOUNT(eval.pass_score), .initial = AUTO,
-     .help = "the checker's least score for a chosen answer (default: 1 for a built-in checker, and otherwise any)"},
+     .help = "the checker's least score for a chosen answer (default: 1 if all scores are 0 or 1, and otherwise any)"},
     {"print_answers", EVAL, INHERITED, SWITCH(log.print_answers), .help = "print each answer, even with a checker"},
     {"language", UPSTREAM(EVAL), WARN_IF_CHANGED, CHOICE(eval.language, languages),
      .help = "of the built-in prompts"},

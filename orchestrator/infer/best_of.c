@@ -8,18 +8,25 @@ typedef struct {
     const Episode *chosen, *rejected;
 } Pair;
 
-/* Training would teach a model to end where an answer was cut off, so a finished one goes first. */
-static bool is_better(const Episode *a, const Episode *b) {
-    return episode_is_cut(a) != episode_is_cut(b) ? episode_is_cut(b) : a->score > b->score;
+/* Training would teach a model to end where an answer was cut off, so a finished one goes first.
+ * But where no score is known to pass, one that the checker puts lower may be wrong. NULL if none
+ * passes. */
+static const Episode *best_answer(const Episode *answers, int count, double pass_score) {
+    const Episode *finished = NULL, *cut = NULL;
+    for (const Episode *e = answers; e < answers + count; e++) {
+        const Episode **best = episode_is_cut(e) ? &cut : &finished;
+        if (e->checker_score >= pass_score && (!*best || e->score > (*best)->score))
+            *best = e;
+    }
+    bool doubtful =
+        finished && cut && isinf(pass_score) && finished->checker_score < cut->checker_score;
+    return finished && !doubtful ? finished : cut;
 }
 
 /* `chosen` is NULL if none passes. If none scores below it, it is `rejected` too, and the trainers
  * that need a pair skip the row. */
 static Pair choose(const Episode *answers, int count, double pass_score) {
-    Pair pair = {0};
-    for (const Episode *e = answers; e < answers + count; e++)
-        if (e->checker_score >= pass_score && (!pair.chosen || is_better(e, pair.chosen)))
-            pair.chosen = e;
+    Pair pair = {.chosen = best_answer(answers, count, pass_score)};
     pair.rejected = pair.chosen;
     for (const Episode *e = answers; pair.chosen && e < answers + count; e++)
         if (e->score < pair.rejected->score)
@@ -80,17 +87,19 @@ static Status print_pair(Inference *job, Pair pair) {
     return print_line(line);
 }
 
-/* A built-in checker's 0 is a wrong answer. What another's scores mean, only its user knows. */
-static double least_score(const Settings *settings) {
-    const CheckerOptions *checker = &settings->ppo.checker;
+/* A checker that gives only 0 and 1 says wrong or right. What other scores mean, only its user
+ * knows. */
+static double least_score(const Settings *settings, const Rollout *rollout) {
     if (settings->eval.pass_score != AUTO)
         return settings->eval.pass_score;
-    return checker_is_given(checker) && !checker_is_external(checker) ? DEFAULT_PASS_SCORE
-                                                                      : -INFINITY;
+    bool binary = checker_is_given(&settings->ppo.checker);
+    for (const Episode *e = rollout->episodes; e < rollout->episodes + rollout->count; e++)
+        binary &= e->checker_score == 0 || e->checker_score == 1;
+    return binary ? DEFAULT_PASS_SCORE : -INFINITY;
 }
 
 static Status print_rows(Inference *job, const Rollout *rollout, int samples) {
-    double pass_score = least_score(job->settings);
+    double pass_score = least_score(job->settings, rollout);
     int failed = 0, tied = 0, cut = 0, prompts = rollout->count / samples;
     for (int first = 0; first < rollout->count; first += samples) {
         Pair pair = choose(rollout->episodes + first, samples, pass_score);
@@ -102,14 +111,16 @@ static Status print_rows(Inference *job, const Rollout *rollout, int samples) {
         TRY(print_pair(job, pair));
     }
     if (failed > 0)
-        log_note("%d of %d prompts are left out, since no answer reached --pass_score %g", failed,
-                 prompts, pass_score);
+        log_note("%d of %d prompts are left out, since no answer reached --pass_score %g; to keep "
+                 "more, raise --best_of or --max_new_tokens, or lower --pass_score",
+                 failed, prompts, pass_score);
     if (tied > 0)
         log_note("%d of %d rows have no worse answer to reject; `dpo` and `reward` skip those",
                  tied, prompts - failed);
     if (cut > 0 && !job->settings->generation.ignore_eos)
-        log_note("%d of %d chosen answers were cut off; their finish_reason is \"length\"", cut,
-                 prompts - failed);
+        log_note("%d of %d chosen answers were cut off, and would teach a model to stop there; "
+                 "raise --max_new_tokens, or drop the rows whose finish_reason is \"length\"",
+                 cut, prompts - failed);
     return OK;
 }
 

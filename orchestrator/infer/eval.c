@@ -130,7 +130,7 @@ static void print_pass_rates(const PolicyEvaluation *evaluation, double pass_sco
                attempts->rollout->count / samples, samples, pass_score);
     for (int k = 1, done = 0; done < samples; done = k, k = MIN(2 * k, samples)) {
         for (int i = 0; i < evaluation->count; i++)
-            print_estimate(evaluation->policies[i].label, k,
+            print_estimate(evaluation->policies[i].model->name, k,
                            estimate_pass_rate(attempts[i], NULL, k));
         if (evaluation->count == 2)
             print_estimate("difference in", k, estimate_pass_rate(attempts[1], &attempts[0], k));

@@ -1,6 +1,7 @@
 #include "orchestrator/infer/policy_evaluation.h"
 
 #include <math.h>
+#include <stdio.h>
 
 #include "base/log.h"
 #include "orchestrator/infer/turns.h"
@@ -147,8 +148,24 @@ done:
     return status;
 }
 
+/* Beside a checker's pass rates, figures have four decimals as those do, and models their names.
+ * Otherwise the lines match DeepSpeed-Chat's, with its labels and every digit. */
+static Decimal figure(const PolicyEvaluation *evaluation, double value) {
+    Decimal shown = decimal(value);
+    if (checker_is_given(&evaluation->options.checker))
+        snprintf(shown.text, sizeof shown.text, "%.4f", value);
+    return shown;
+}
+
+static const char *name_of(const PolicyEvaluation *evaluation, const Policy *policy) {
+    return checker_is_given(&evaluation->options.checker) ? policy->model->name : policy->label;
+}
+
 /* A tie is half a win. Answers to one prompt are not independent, so the error is over prompts. */
-static void print_win_rate(const Rollout *baseline, const Rollout *policy, int samples) {
+static void print_win_rate(const PolicyEvaluation *evaluation) {
+    const Rollout *baseline = &evaluation->policies[0].rollout;
+    const Rollout *policy = &evaluation->policies[1].rollout;
+    int samples = evaluation->samples;
     int wins = 0, ties = 0, prompts = policy->count / samples;
     double squares = 0;
     for (int first = 0; first < policy->count; first += samples) {
@@ -164,8 +181,8 @@ static void print_win_rate(const Rollout *baseline, const Rollout *policy, int s
     double rate = (wins + 0.5 * ties) / policy->count;
     double variance = fmax(0, squares / prompts - rate * rate);
     log_result("win rate: %s, standard error: %s, wins: %d, ties: %d, losses: %d",
-               decimal(rate).text, decimal(sqrt(variance / prompts)).text, wins, ties,
-               policy->count - wins - ties);
+               figure(evaluation, rate).text, figure(evaluation, sqrt(variance / prompts)).text,
+               wins, ties, policy->count - wins - ties);
 }
 
 Status policy_evaluation_print_answers(const PolicyEvaluation *evaluation) {
@@ -188,10 +205,11 @@ void policy_evaluation_print_summary(const PolicyEvaluation *evaluation) {
         int cut = 0;
         for (int i = 0; i < p->rollout.count; i++)
             cut += episode_is_cut(&p->rollout.episodes[i]);
-        log_result("%s answers cut off: %d of %d", p->label, cut, p->rollout.count);
+        log_result("%s answers cut off: %d of %d", name_of(evaluation, p), cut, p->rollout.count);
     }
     for (const Policy *p = policies; p < end && evaluation->scored; p++)
-        log_result("%s mean score: %s", p->label, decimal(reward_mean_score(&p->rollout)).text);
+        log_result("%s mean score: %s", name_of(evaluation, p),
+                   figure(evaluation, reward_mean_score(&p->rollout)).text);
     if (evaluation->scored && evaluation->count == 2)
-        print_win_rate(&policies[0].rollout, &policies[1].rollout, evaluation->samples);
+        print_win_rate(evaluation);
 }

@@ -70,18 +70,20 @@ TEST(two_models_are_compared_prompt_by_prompt) {
         }
         for (int i = 0; i < PROMPTS; i++)
             differences[i] = rates[1][i] - rates[0][i];
-        assert_estimate(out, lasting_text("Baseline pass@%d", k), rates[0], PROMPTS);
-        assert_estimate(out, lasting_text("finetune pass@%d", k), rates[1], PROMPTS);
+        assert_estimate(out, lasting_text("coin pass@%d", k), rates[0], PROMPTS);
+        assert_estimate(out, lasting_text("sure pass@%d", k), rates[1], PROMPTS);
         assert_estimate(out, lasting_text("difference in pass@%d", k), differences, PROMPTS);
     }
+    assert_contains(out, "sure mean score: 1.0000\n");
+    assert_int_equal(strcspn(strstr(out, "win rate: "), ","), strlen("win rate: 0.7500"));
     assert_null(strstr(out, "prompt end"));
 }
 
 TEST(a_built_in_checker_and_another_passing_score) {
     const char *eval =
         "quartet eval --model sure --data_path rows --max_new_tokens 6 --reward_checker exact";
-    assert_contains(succeed("%s", eval).out, "finetune pass@1: 1.0000, standard error: 0.0000\n");
-    assert_contains(succeed("%s --pass_score 1.5", eval).out, "finetune pass@1: 0.0000");
+    assert_contains(succeed("%s", eval).out, "sure pass@1: 1.0000, standard error: 0.0000\n");
+    assert_contains(succeed("%s --pass_score 1.5", eval).out, "sure pass@1: 0.0000");
     assert_contains(succeed("%s --print_answers", eval).out, "a: y\n\nscore: 1.0");
 }
 
@@ -118,6 +120,30 @@ TEST(ties_and_failures_make_no_pairs) {
     assert_contains(failed.err, "6 of 6 prompts are left out");
 }
 
+/* `terse` ends after " n", and goes on after " y" until it is cut off. */
+TEST(a_finished_answer_that_fails_is_not_chosen) {
+    const char *generate = "quartet generate --model terse --best_of 12" DRAWN "--reward_command";
+    succeed("sed 's/ y/ yabcdefg/' both >long; sed 's/s=0/s=0.5/' check >graded; sed 's/s=1/s=0/' "
+            "check >harsh; "
+            "quartet sft --model coin --data_path long --learning_rate 1e-2 --max_steps 100 "
+            "--output_dir terse");
+    const char *const checkers[] = {"'sh check'", "'sh check' --pass_score 1", "'sh graded'"};
+    for (size_t c = 0; c < COUNT_OF(checkers); c++) {
+        Outcome run = succeed("%s %s", generate, checkers[c]);
+        assert_contains(run.err, "would teach a model to stop there; raise --max_new_tokens");
+        assert_contains(run.out, "\"rejected\": \" n\"");
+        const cJSON *rows = json_lines(run.out);
+        for (int i = 0; i < 6; i++)
+            assert_near(number_at(rows, i, "chosen_score"), 1, 0);
+    }
+    assert_contains(succeed("%s 'sh check' --pass_score 0", generate).out, "\"chosen\": \" n\"");
+    Outcome failed = succeed("%s 'sh harsh'", generate);
+    assert_string_equal(failed.out, "");
+    assert_contains(
+        failed.err,
+        "6 of 6 prompts are left out, since no answer reached --pass_score 1; to keep more");
+}
+
 TEST(a_conversation_keeps_its_turns_and_its_tools) {
     scratch_file("talk",
                  "{\"prompt\": [{\"role\": \"system\", \"content\": \"s\"}, {\"role\": \"user\", "
@@ -128,7 +154,7 @@ TEST(a_conversation_keeps_its_turns_and_its_tools) {
         "{{ tools[0].function.name if tools }}{% for m in messages %}{{ m.role }}:{{ m.content }}"
         "{{ eos_token }}{% endfor %}{{ 'assistant:' if add_generation_prompt }}");
     succeed("flags='--model coin --chat_template tools.jinja --max_new_tokens 2'; "
-            "quartet generate $flags --data_path talk --best_of 2 " CHECKER ">row; "
+            "quartet generate $flags --data_path talk --best_of 2 --pass_score 0 " CHECKER ">row; "
             "quartet generate $flags --data_path talk >expected; quartet generate $flags "
             "--data_path row | cmp - expected");
 }
@@ -152,6 +178,7 @@ int main(void) {
         cmocka_unit_test(a_built_in_checker_and_another_passing_score),
         cmocka_unit_test(the_best_and_the_worst_answer_make_a_row_to_train_on),
         cmocka_unit_test(ties_and_failures_make_no_pairs),
+        cmocka_unit_test(a_finished_answer_that_fails_is_not_chosen),
         cmocka_unit_test(a_conversation_keeps_its_turns_and_its_tools),
         cmocka_unit_test(flags_without_effect_are_refused),
     };

@@ -165,10 +165,11 @@ TEST(eval_and_generate_play_the_episodes_of_training) {
     scratch_file("short", "{\"prompt\": \"ab\"}\n{\"prompt\": \"cde\"}\n{\"prompt\": \"f\"}\n");
     succeed(FRESH TURNS "--eval_data_path short --max_steps 1");
     const cJSON *samples = json_lines(succeed("cat out/samples.jsonl").out);
-    const cJSON *rows = json_lines(succeed("quartet generate " PLAYED
-                                           "--data_path short --max_new_tokens 24 --best_of 1 "
-                                           "| tee best")
-                                       .out);
+    const cJSON *rows =
+        json_lines(succeed("quartet generate " PLAYED
+                           "--data_path short --max_new_tokens 24 --best_of 1 --pass_score 0 "
+                           "| tee best")
+                       .out);
     int observations = 0;
     for (int i = 0; i < 3; i++) {
         int earlier = cJSON_GetArraySize(json_member(cJSON_GetArrayItem(samples, i), "history"));
