@@ -54,7 +54,7 @@ static Status digest_file(const char *path, uint64_t size, Digest *digest) {
     if (digest_from_cache(path, digest))
         return OK;
     sha256_init(&hashing.state);
-    progress_begin("digest", 0, (double)size);
+    progress_begin("checksum of inputs", 0, (double)size);
     Status status = file_read_blocks(path, UINT64_MAX, hash_block, &hashing);
     progress_end();
 #if NETTLE_VERSION_MAJOR >= 4

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/counted.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "engine/model/model.h"
@@ -83,19 +84,14 @@ static Status measure_model(const char *name_or_path, Sizes *sizes) {
     return status;
 }
 
-static const char *plural(int count) {
-    return count == 1 ? "" : "s";
-}
-
 static double millions(double count) {
     return floor(count / 1e6);
 }
 
 static void print_heading(const EstimateOptions *options, int stage, Sizes sizes) {
     log_result("ZeRO-%d: estimated memory for weights, gradients and optimizer state", stage);
-    log_result("Hardware: %d node%s, %d GPU%s per node", options->num_nodes,
-               plural(options->num_nodes), options->num_gpus_per_node,
-               plural(options->num_gpus_per_node));
+    log_result("Hardware: %s, %s per node", counted(options->num_nodes, "node").text,
+               counted(options->num_gpus_per_node, "GPU").text);
     if (stage == 2)
         log_result("Model: %.0fM parameters", millions(sizes.total));
     else

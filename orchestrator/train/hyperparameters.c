@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/counted.h"
 #include "base/log.h"
 
 #define DEFAULT_LORA_RATE 5e-4
@@ -69,11 +70,11 @@ Training hyperparameters_resolve(const OptimizerOptions *options, const ModelOpt
         schedule.warmup = 0;
     bool by_config = model->dropout == AUTO && options->upstream_defaults;
     double dropout = by_config ? DROPOUT_OF_CONFIG : MAX(0, model->dropout);
-    log_note("%s: %s, %.1fM parameters; learning rate %g, %s over %d updates with %d of warm-up; "
+    log_note("%s: %s, %.1fM parameters; learning rate %g, %s over %s with %d of warm-up; "
              "weight decay %g, dropout %s",
              name, model->name_or_path ? model->name_or_path : "the actor's start",
-             parameters / 1e6, schedule.peak, schedule_names[schedule.kind], schedule.total,
-             schedule.warmup, model->weight_decay,
+             parameters / 1e6, schedule.peak, schedule_names[schedule.kind],
+             counted(schedule.total, "update").text, schedule.warmup, model->weight_decay,
              by_config     ? "as in config.json"
              : dropout > 0 ? decimal(dropout).text
                            : "0");

@@ -1,5 +1,6 @@
 #include "orchestrator/train/trainer.h"
 
+#include "base/counted.h"
 #include "base/log.h"
 #include "orchestrator/output/save_model.h"
 #include "orchestrator/train/best_model.h"
@@ -36,8 +37,8 @@ static Status plan_steps(Trainer *trainer, const Settings *settings) {
                        step_rows));
     TRY(sampler_create(sampler, &settings->batch, settings->run.seed, trainer->data.train.count,
                        step_rows));
-    log_note("steps: %d of %d rows, in %d epochs", sampler->steps, sampler->per_step,
-             sampler->epochs);
+    log_note("%s of %s each, in %s", counted(sampler->steps, "step").text,
+             counted(sampler->per_step, "row").text, counted(sampler->epochs, "epoch").text);
     return ALLOC(trainer->sequences,
                  (size_t)trainer->data.train.most_sequences * sampler->per_step);
 }

@@ -21,6 +21,7 @@ static int count_lines(const char *text) {
 TEST(a_terminal_gets_a_few_lines_a_bar_and_a_summary) {
     const char *screen = succeed(QUIET "script -qec '" SFT "' /dev/null").out;
     assert_in_range(count_lines(screen), 5, 12);
+    assert_contains(screen, "30 steps of 1 row each, in 30 epochs");
     assert_contains(screen, "sft [");
     assert_contains(screen, "sft took 30 steps in 0:");
     assert_contains(screen, "the held-out perplexity went from ");
