@@ -131,7 +131,7 @@ static Status write_card(const ExportJob *job, const char *folder) {
     if (checkpoint->state || model->adapter.text[0] || !folder_has(model->folder.text, CARD_FILE))
         return model_card_write(folder,
                                 (CardFacts){model, job->stored.model.head, checkpoint->state,
-                                            checkpoint->folder.text, checkpoint->step});
+                                            checkpoint->folder.text, .step = checkpoint->step});
     TRY(path_join(&from, model->folder.text, CARD_FILE));
     TRY(path_join(&to, folder, CARD_FILE));
     return file_copy(from.text, UINT64_MAX, to.text);

@@ -1,9 +1,11 @@
 #include "orchestrator/output/model_card.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
 #include <stdio.h>
+#include <stdlib.h>
 
-#include "data/hub/name.h"
+#include "orchestrator/output/lineage.h"
 #include "orchestrator/output/output.h"
 
 static const struct {
@@ -39,33 +41,14 @@ static const struct {
     {"--loss_type", "Loss"},
     {"--beta", "Beta"},
     {"--kl_coef", "KL weight"},
+    {"--lmbda", "Share of steps on its own answers"},
+    {"--seq_kd", "Other steps on the teacher's answers"},
     {"--dtype", "Type"},
     {"--seed", "Seed"},
 };
 
 static const char *const figures[] = {"loss",   "perplexity", "accuracy",
                                       "reward", "kl",         "answer_length"};
-
-/* A model or a data set, as far as others may know it. */
-typedef struct {
-    char text[NAME_MAX + 1];
-    bool on_hub;
-} PublicName;
-
-/* `local` says that it was a path here, whatever it looks like. */
-static PublicName public_name(const char *name, bool local) {
-    PublicName shown = {.on_hub = !local && name_is_repository(name)};
-    size_t end = strcspn(name, "?#"), start;
-    while (end > 1 && name[end - 1] == '/')
-        end--;
-    for (start = end; start > 0 && (shown.on_hub || !strchr("/@:", name[start - 1]));)
-        start--;
-    snprintf(shown.text, sizeof shown.text, "%.*s", (int)(end - start), name + start);
-    for (char *c = shown.text; *c; c++)
-        if (iscntrl((unsigned char)*c) || *c == '`' || *c == '|')
-            *c = '_';
-    return shown;
-}
 
 /* The fingerprint does not say where rows came from. A name with a file's ending is taken for one.
  */
@@ -77,11 +60,17 @@ static PublicName data_name(const cJSON *item) {
     return public_name(name, local);
 }
 
+static const char *term(CardFacts facts, const char *name) {
+    const char *value = cJSON_GetStringValue(json_member(json_member(facts.job, "terms"), name));
+    return value ? value : "";
+}
+
 static void write_front_matter(Text *card, CardFacts facts, PublicName base, const char *trainer,
                                const cJSON *data) {
     const cJSON *item;
     int listed = 0;
-    text_printf(card, "---\nlibrary_name: transformers\npipeline_tag: %s\n",
+    text_printf(card, "---\nlibrary_name: %s\npipeline_tag: %s\n",
+                facts.of_adapter ? "peft" : "transformers",
                 facts.head == HEAD_SCALAR ? "text-classification" : "text-generation");
     if (base.on_hub)
         text_printf(card, "base_model: \"%s\"\n", base.text);
@@ -99,8 +88,8 @@ static void write_settings(Text *card, const cJSON *terms) {
     text_printf(card, "\n## Settings\n\n| Setting | Value |\n|---|---|\n");
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
         const char *value = cJSON_GetStringValue(json_member(terms, settings[i].term));
-        if (value && strcmp(value, "0") != 0 && strcmp(value, "auto") != 0 &&
-            strcmp(value, "off") != 0)
+        bool zero_tells = fnmatch("--@(kl_coef|lmbda)", settings[i].term, FNM_EXTMATCH) == 0;
+        if (value && fnmatch(zero_tells ? "auto" : "@(0|auto|off)", value, FNM_EXTMATCH) != 0)
             text_printf(card, "| %s | %s |\n", settings[i].words, value);
     }
 }
@@ -121,6 +110,23 @@ static Status find_evaluations(Str metrics, int step, cJSON *found[2]) {
     return OK;
 }
 
+/* Unless it is given and fixed, the KL weight follows the run. This ends the table of settings. */
+static Status write_kl_weight(Text *card, CardFacts facts, Str metrics) {
+    char start[64];
+    int length = snprintf(start, sizeof start, METRICS_START "train\", \"step\": %d,", facts.step);
+    const char *found = memmem(metrics.bytes, metrics.length, start, length);
+    cJSON *line;
+    if (!found || (strcmp(term(facts, "--kl_coef"), "auto") != 0 &&
+                   strtod(term(facts, "--kl_target"), NULL) == 0))
+        return OK;
+    TRY(json_parse((Str){found, strcspn(found, "\n")}, METRICS_FILE, 1, &line));
+    const cJSON *weight = json_member(line, "kl_coef");
+    if (cJSON_IsNumber(weight))
+        text_printf(card, "| KL weight in the last step | %.4g |\n", weight->valuedouble);
+    cJSON_Delete(line);
+    return OK;
+}
+
 static void write_row(Text *card, const char *key, cJSON *const evaluations[2]) {
     text_printf(card, "| %s |", key);
     for (int i = 0; i < 2 && evaluations[i]; i++)
@@ -136,6 +142,7 @@ static Status write_figures(Text *card, CardFacts facts) {
     Status status;
     TRY(path_join(&path, facts.metrics_folder, METRICS_FILE));
     TRY_GOTO(path_is_file(path.text) ? file_read(path.text, &metrics) : OK);
+    TRY_GOTO(write_kl_weight(card, facts, text_str(&metrics)));
     TRY_GOTO(find_evaluations(text_str(&metrics), facts.step, evaluations));
     text_printf(card, "\n## Results on held-out rows\n\n");
     if (!evaluations[0]) {
@@ -154,31 +161,54 @@ done:
     return status;
 }
 
-static Status write_card(Text *card, CardFacts facts) {
-    Path origin;
-    TRY(output_final_path(facts.start->origin.text, &origin));
-    PublicName base = public_name(origin.text, *origin.text == '/');
+static Status write_judges(Text *card, CardFacts facts, bool distils) {
+    const ModelFolder *judge = facts.judge;
+    const cJSON *flag =
+        json_member(json_member(facts.job, "flags"),
+                    distils ? "--teacher_model_name_or_path" : "--reward_model_name_or_path");
+    PublicName name = data_name(flag);
+    if (judge && judge->checkpoint.state)
+        name = public_name(judge->name, true);
+    else if (judge)
+        TRY(public_model_name(judge->origin.text, &name));
+    if (*name.text)
+        text_printf(card, "- **%s:** `%s`.\n", distils ? "Teacher" : "Reward model", name.text);
+    if (*term(facts, "--reward_checker"))
+        text_printf(card, "- **Checker:** the built-in `%s`.\n", term(facts, "--reward_checker"));
+    if (strcmp(term(facts, "--reward_command"), "on") == 0 ||
+        strcmp(term(facts, "--reward_url"), "on") == 0)
+        text_printf(card, "- **Checker:** a program of the run's own.\n");
+    return OK;
+}
+
+static Status write_card(Text *card, CardFacts facts, Lineage *lineage) {
     const char *named = cJSON_GetStringValue(json_member(facts.job, "trainer"));
     const cJSON *data = json_member(json_member(facts.job, "flags"), "--data_path"), *item;
     size_t method = 0;
     while (method < COUNT_OF(methods) && !(named && strcmp(named, methods[method].trainer) == 0))
         method++;
     bool trained = method < COUNT_OF(methods);
+    TRY(lineage_trace(lineage, facts.start));
+    PublicName base = lineage->base;
+    if (facts.of_adapter) /* it fits only the weights that it was trained on */
+        TRY(public_model_name(facts.start->absolute_name.text, &base));
     write_front_matter(card, facts, base, trained ? named : NULL, data);
-    text_printf(card, "\n# %s from `%s`\n\n",
-                facts.head == HEAD_SCALAR ? "A model that scores answers," : "A language model",
-                base.text);
+    text_printf(card, "\n# %s `%s`\n\n%s",
+                facts.of_adapter            ? "A LoRA adapter for"
+                : facts.head == HEAD_SCALAR ? "A model that scores answers, from"
+                                            : "A language model from",
+                base.text, lineage->lines.bytes);
     if (!trained) {
-        text_printf(card, "Exported by Quartet " QUARTET_VERSION "%s.\n",
+        text_printf(card, "\nExported by Quartet " QUARTET_VERSION "%s.\n",
                     facts.start->adapter.text[0] ? ", with the adapter merged into its base" : "");
         return OK;
     }
-    text_printf(card, "- **Base:** `%s`%s, whose licence still applies.\n", base.text,
-                facts.start->checkpoint.state && facts.start->checkpoint.state != facts.job
-                    ? ", by way of an earlier run's checkpoint"
-                    : "");
-    text_printf(card, "- **Method:** %s, up to step %d, with Quartet " QUARTET_VERSION ".\n",
+    if (facts.start->checkpoint.state && facts.start->checkpoint.state != facts.job)
+        text_printf(card, EARLIER_LINE "another run, up to its checkpoint of step %d.\n",
+                    facts.start->checkpoint.step);
+    text_printf(card, METHOD_LINE "%s, up to step %d, with Quartet " QUARTET_VERSION ".\n",
                 methods[method].words, facts.step);
+    TRY(write_judges(card, facts, strcmp(named, "distill") == 0));
     cJSON_ArrayForEach(item, data) {
         text_printf(card, "%s`%s`%s", item == data->child ? "- **Data:** " : ", ",
                     data_name(item).text, item->next ? "" : ".\n");
@@ -189,9 +219,11 @@ static Status write_card(Text *card, CardFacts facts) {
 
 Status model_card_write(const char *folder, CardFacts facts) {
     Text card = {0};
-    Status status = write_card(&card, facts);
+    Lineage lineage = {0};
+    Status status = write_card(&card, facts, &lineage);
     if (status == OK)
         status = run_files_write_card(folder, &card);
+    text_free(&lineage.lines);
     text_free(&card);
     return status;
 }

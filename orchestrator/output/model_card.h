@@ -11,6 +11,8 @@ typedef struct {
         *job; /* "trainer", and the members of run_state_write_job(); NULL if none trained it */
     const char *metrics_folder;
     int step;
+    const ModelFolder *judge; /* the reward model or the teacher; NULL to go by the job's flags */
+    bool of_adapter;
 } CardFacts;
 
 MUST_USE Status model_card_write(const char *folder, CardFacts facts);

@@ -117,8 +117,20 @@ typedef struct {
     const char *record; /* NULL, unless it is the best model */
 } Saving;
 
-static Status write_card(const Saving *saving, const char *folder) {
+static const ModelFolder *judge_of(const TrainingRun *run) {
+    for (const Role *role = run->base.roles; role < run->base.roles + run->base.role_count;
+         role++) {
+        const EngineOptions *options = engine_options(role->engine);
+        if (!options->training &&
+            (engine_model(role->engine)->head == HEAD_SCALAR || run->trainer == TRAINER_DISTILL))
+            return training_run_source(run, role->engine);
+    }
+    return NULL;
+}
+
+static Status write_cards(const Saving *saving, const char *folder) {
     const TrainingRun *run = saving->run;
+    Path adapter;
     Text json = {0};
     cJSON *job = NULL;
     Status status;
@@ -127,9 +139,16 @@ static Status write_card(const Saving *saving, const char *folder) {
     text_printf(&json, "}");
     TRY_GOTO(text_status(&json));
     TRY_GOTO(json_parse(text_str(&json), "the run's settings", 1, &job));
-    status =
-        model_card_write(folder, (CardFacts){saving->source, engine_model(saving->engine)->head,
-                                             job, run->output.folder.text, run->steps});
+    CardFacts facts = {saving->source,
+                       engine_model(saving->engine)->head,
+                       job,
+                       run->output.folder.text,
+                       run->steps,
+                       .judge = judge_of(run)};
+    TRY_GOTO(model_card_write(folder, facts));
+    TRY_GOTO(path_join(&adapter, folder, ADAPTER_FOLDER));
+    facts.of_adapter = true;
+    status = path_is_folder(adapter.text) ? model_card_write(adapter.text, facts) : OK;
 done:
     cJSON_Delete(job);
     text_free(&json);
@@ -140,7 +159,7 @@ done:
 static Status fill_folder(void *context, const char *folder) {
     const Saving *saving = context;
     TRY(write_model(saving->source, saving->engine, saving->run->options.export, folder));
-    TRY(write_card(saving, folder));
+    TRY(write_cards(saving, folder));
     return saving->record ? file_write(folder, BEST_RECORD, str_from(saving->record)) : OK;
 }
 

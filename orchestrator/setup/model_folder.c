@@ -1,5 +1,7 @@
 #include "orchestrator/setup/model_folder.h"
 
+#include <unistd.h>
+
 #include "base/log.h"
 #include "data/hub/hub.h"
 #include "orchestrator/output/checkpoint.h"
@@ -163,7 +165,18 @@ static Status load_tokenizer(ModelFolder *model) {
     return model->options->add_eot_token ? add_special_token(model, model->options->eot_token) : OK;
 }
 
+static Status read_card(ModelFolder *model) {
+    enum { LONGEST = 64 << 10 };
+    Path path;
+    TRY(path_join(&path, model->adapter.text[0] ? model->adapter.text : model->folder.text,
+                  "README.md"));
+    return path_is_file(path.text) && access(path.text, R_OK) == 0
+               ? file_read_start(path.text, LONGEST, &model->card)
+               : OK;
+}
+
 static Status inspect_folders(ModelFolder *model) {
+    TRY(read_card(model));
     Status status = weights_survey(model->folder.text, &model->weights);
     if (status == OK && model->adapter.text[0])
         status = weights_survey_adapter(model->adapter.text, model->config.tied,
@@ -318,6 +331,7 @@ Status model_folder_share_template(ModelFolder *model, const ModelFolder *owner)
 }
 
 void model_folder_close(ModelFolder *model) {
+    text_free(&model->card);
     encoder_free(&model->encoder);
     checkpoint_model_close(&model->checkpoint);
 }

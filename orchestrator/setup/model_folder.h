@@ -37,6 +37,7 @@ typedef struct {
     size_t parameters;
     CheckpointModel checkpoint; /* if the name is one's, the folders are its run's start */
     Path origin;                /* the absolute name of that start, or else of the model itself */
+    Text card;                  /* the start of its README.md, if it has one */
     Encoder encoder;
     int32_t eos;
 } ModelFolder;

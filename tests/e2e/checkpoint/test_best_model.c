@@ -79,6 +79,50 @@ TEST(a_card_has_the_run_and_no_local_path) {
                     lasting_text("%.4g |\n", number_at(events("carded", "eval"), -1, "loss")));
 }
 
+#define BRIEFLY " --data_path rows.jsonl --max_steps 1 "
+
+TEST(a_card_follows_the_chain_to_the_first_base) {
+    succeed("cache=$PWD/hub/models--maker--first; mkdir -p $cache/refs $cache/snapshots; "
+            "commit=$(printf %%040d 1); printf $commit >$cache/refs/main; cp -rL policy "
+            "$cache/snapshots/$commit; "
+            "HF_HUB_CACHE=$PWD/hub quartet pipeline --model_name_or_path maker/first" BRIEFLY
+            "--max_answer_seq_len 2 --allow_weak_reward_model --output_dir chain; mv "
+            "chain/step3/actor moved; "
+            "quartet sft --model moved --lora_dim 2" BRIEFLY "--output_dir later; "
+            "quartet distill --model later/adapter --teacher_model_name_or_path policy --lmbda "
+            "0" BRIEFLY "--output_dir student");
+    const char *const parts[][2] = {
+        {"moved", "\nbase_model: \"maker/first\"\n"},
+        {"moved", "- **Base:** `maker/first`, whose licence still applies.\n- **Earlier:** "
+                  "`step1`, by supervised"},
+        {"moved", "- **Reward model:** `step2`.\n"},
+        {"moved", lasting_text("| KL weight in the last step | %.4g |\n",
+                               number_at(events("chain/step3", "train"), 0, "kl_coef"))},
+        {"later", "\nbase_model: \"maker/first\"\n"},
+        {"later/adapter", "library_name: peft\npipeline_tag: text-generation\ntags:"},
+        {"later/adapter", "# A LoRA adapter for `moved`"},
+        {"student", "\nbase_model: \"maker/first\"\n"},
+        {"student", "- **Earlier:** `step1`, by supervised"},
+        {"student", "- **Earlier:** `moved`, by PPO"},
+        {"student", "- **Earlier:** `later`, by supervised"},
+        {"student", "- **Teacher:** `policy`.\n"},
+        {"student", "| Share of steps on its own answers | 0 |\n"},
+    };
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        assert_contains(succeed("cat %s/README.md", parts[i][0]).out, parts[i][1]);
+    succeed("quartet sft --model moved --overwrite" BRIEFLY
+            "--output_dir later; test ! -e later/adapter");
+}
+
+TEST(random_weights_have_no_base_whose_licence_applies) {
+    write_model("blank", "llama", 256);
+    succeed("quartet sft --model blank --random_init" BRIEFLY "--output_dir one; "
+            "quartet sft --model one --use_peft --load_in_4bit" BRIEFLY
+            "--output_dir two; grep '4 bits' two/README.md; "
+            "for card in {one,two}/README.md; do grep 'Base:.* random weights.*`blank`' $card; "
+            "no grep -e licence -e base_model -e '8 bits' $card; done");
+}
+
 TEST(only_an_unedited_card_is_replaced) {
     const char *again = "quartet " SFT "--output_dir out --overwrite --max_steps";
     succeed("mkdir out; echo mine >out/README.md; %s 1; test $(cat out/README.md) = mine; rm "
@@ -96,6 +140,8 @@ int main(void) {
         cmocka_unit_test(each_trainer_evaluates_at_the_interval),
         cmocka_unit_test(a_kill_while_it_is_replaced_loses_nothing),
         cmocka_unit_test(a_card_has_the_run_and_no_local_path),
+        cmocka_unit_test(a_card_follows_the_chain_to_the_first_base),
+        cmocka_unit_test(random_weights_have_no_base_whose_licence_applies),
         cmocka_unit_test(only_an_unedited_card_is_replaced),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);
