@@ -161,24 +161,16 @@ done:
     return status;
 }
 
-static Status write_judges(Text *card, CardFacts facts, bool distils) {
-    const ModelFolder *judge = facts.judge;
-    const cJSON *flag =
-        json_member(json_member(facts.job, "flags"),
-                    distils ? "--teacher_model_name_or_path" : "--reward_model_name_or_path");
-    PublicName name = data_name(flag);
-    if (judge && judge->checkpoint.state)
-        name = public_name(judge->name, true);
-    else if (judge)
-        TRY(public_model_name(judge->origin.text, &name));
-    if (*name.text)
-        text_printf(card, "- **%s:** `%s`.\n", distils ? "Teacher" : "Reward model", name.text);
+static void write_judges(Text *card, CardFacts facts, bool distils) {
+    const char *name = cJSON_GetStringValue(json_member(facts.job, "judge"));
+    if (name)
+        text_printf(card, "- **%s:** `%s`.\n", distils ? "Teacher" : "Reward model",
+                    public_name(name, false).text);
     if (*term(facts, "--reward_checker"))
         text_printf(card, "- **Checker:** the built-in `%s`.\n", term(facts, "--reward_checker"));
     if (strcmp(term(facts, "--reward_command"), "on") == 0 ||
         strcmp(term(facts, "--reward_url"), "on") == 0)
         text_printf(card, "- **Checker:** a program of the run's own.\n");
-    return OK;
 }
 
 static Status write_card(Text *card, CardFacts facts, Lineage *lineage) {
@@ -208,7 +200,7 @@ static Status write_card(Text *card, CardFacts facts, Lineage *lineage) {
                     facts.start->checkpoint.step);
     text_printf(card, METHOD_LINE "%s, up to step %d, with Quartet " QUARTET_VERSION ".\n",
                 methods[method].words, facts.step);
-    TRY(write_judges(card, facts, strcmp(named, "distill") == 0));
+    write_judges(card, facts, strcmp(named, "distill") == 0);
     cJSON_ArrayForEach(item, data) {
         text_printf(card, "%s`%s`%s", item == data->child ? "- **Data:** " : ", ",
                     data_name(item).text, item->next ? "" : ".\n");

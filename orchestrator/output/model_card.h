@@ -11,7 +11,6 @@ typedef struct {
         *job; /* "trainer", and the members of run_state_write_job(); NULL if none trained it */
     const char *metrics_folder;
     int step;
-    const ModelFolder *judge; /* the reward model or the teacher; NULL to go by the job's flags */
     bool of_adapter;
 } CardFacts;
 

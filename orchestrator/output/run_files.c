@@ -215,10 +215,15 @@ static bool has_own_card(const char *folder) {
     return own;
 }
 
-static Status remove_descriptions(const Path parts[2], SavedModel folder) {
-    const char *model = parts[0].text, *adapter = parts[1].text;
-    if (!path_is_link(adapter) && has_own_card(adapter))
+/* An adapter that stays keeps its card. */
+static Status remove_adapter_remains(const char *adapter) {
+    if (!path_is_link(adapter) && !folder_has(adapter, PEFT_CONFIG) && has_own_card(adapter))
         TRY(file_remove(adapter, CARD_FILE));
+    folder_remove_if_empty(adapter);
+    return OK;
+}
+
+static Status remove_descriptions(const char *model, SavedModel folder) {
     if (folder == SAVED_BEST || folder == SAVED_BEST_MODEL)
         TRY(file_remove(model, BEST_RECORD));
     return has_own_card(model) ? file_remove(model, CARD_FILE) : OK;
@@ -295,10 +300,10 @@ static Status remove_file(void *context __attribute__((unused)), const char *fol
 Status run_files_remove_model(const char *run, SavedModel folder) {
     Path parts[2];
     TRY(model_parts(parts, run, folder));
-    TRY(remove_descriptions(parts, folder));
+    TRY(remove_descriptions(parts[0].text, folder));
     if (!path_is_link(parts[1].text))
         TRY(visit_model(parts[1].text, remove_file, NULL));
-    folder_remove_if_empty(parts[1].text);
+    TRY(remove_adapter_remains(parts[1].text));
     return visit_model(parts[0].text, remove_file, NULL);
 }
 
@@ -352,8 +357,8 @@ static Status clear_model(Earlier *earlier, SavedModel folder, const char *succe
         TRY(visit_model(parts[p].text, clear_file, earlier));
     }
     if (!folder_has(parts[0].text, "config.json"))
-        TRY(remove_descriptions(parts, folder));
-    folder_remove_if_empty(parts[1].text);
+        TRY(remove_descriptions(parts[0].text, folder));
+    TRY(remove_adapter_remains(parts[1].text));
     if (folder != SAVED_MODEL)
         folder_remove_if_empty(parts[0].text);
     return OK;

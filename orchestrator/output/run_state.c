@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "orchestrator/output/checkpoint.h"
+#include "orchestrator/output/lineage.h"
 #include "orchestrator/output/model_record.h"
 
 enum { MAX_ENTRIES = 6 * MAX_PLANNED_ENGINES + 16 };
@@ -73,6 +74,25 @@ uint64_t run_state_bytes(const TrainingRun *run) {
     return bytes;
 }
 
+/* The reward model or the teacher, which a flag need not have named. */
+static void write_judge(const TrainingRun *run, Text *json) {
+    for (const Role *role = run->base.roles; role < run->base.roles + run->base.role_count;
+         role++) {
+        bool judges =
+            engine_model(role->engine)->head == HEAD_SCALAR || run->trainer == TRAINER_DISTILL;
+        if (!judges || engine_options(role->engine)->training)
+            continue;
+        const ModelFolder *judge = training_run_source(run, role->engine);
+        PublicName name = public_name(judge->name, true);
+        json->failed |=
+            !judge->checkpoint.state && public_model_name(judge->origin.text, &name) != OK;
+        text_printf(json, "  \"judge\": ");
+        json_write_string(json, str_from(name.text));
+        text_printf(json, ",\n");
+        return;
+    }
+}
+
 void run_state_write_job(const TrainingRun *run, Text *json) {
     const BatchOptions *batch = run->options.batch;
     text_printf(json,
@@ -83,6 +103,7 @@ void run_state_write_job(const TrainingRun *run, Text *json) {
                 batch->gradient_accumulation_steps, run->base.runtime->options.micro_batch_tokens);
     if (run->options.flags->json)
         text_printf(json, "  %s,\n", run->options.flags->json);
+    write_judge(run, json);
     text_printf(json, "  \"terms\": {");
     fingerprint_write(&run->fingerprint, json);
     text_printf(json, "\n  }");

@@ -117,17 +117,6 @@ typedef struct {
     const char *record; /* NULL, unless it is the best model */
 } Saving;
 
-static const ModelFolder *judge_of(const TrainingRun *run) {
-    for (const Role *role = run->base.roles; role < run->base.roles + run->base.role_count;
-         role++) {
-        const EngineOptions *options = engine_options(role->engine);
-        if (!options->training &&
-            (engine_model(role->engine)->head == HEAD_SCALAR || run->trainer == TRAINER_DISTILL))
-            return training_run_source(run, role->engine);
-    }
-    return NULL;
-}
-
 static Status write_cards(const Saving *saving, const char *folder) {
     const TrainingRun *run = saving->run;
     Path adapter;
@@ -139,12 +128,8 @@ static Status write_cards(const Saving *saving, const char *folder) {
     text_printf(&json, "}");
     TRY_GOTO(text_status(&json));
     TRY_GOTO(json_parse(text_str(&json), "the run's settings", 1, &job));
-    CardFacts facts = {saving->source,
-                       engine_model(saving->engine)->head,
-                       job,
-                       run->output.folder.text,
-                       run->steps,
-                       .judge = judge_of(run)};
+    CardFacts facts = {saving->source, engine_model(saving->engine)->head, job,
+                       run->output.folder.text, .step = run->steps};
     TRY_GOTO(model_card_write(folder, facts));
     TRY_GOTO(path_join(&adapter, folder, ADAPTER_FOLDER));
     facts.of_adapter = true;

@@ -110,6 +110,8 @@ TEST(a_card_follows_the_chain_to_the_first_base) {
     };
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         assert_contains(succeed("cat %s/README.md", parts[i][0]).out, parts[i][1]);
+    succeed("cp -r later/adapter student; quartet sft --model moved --overwrite" BRIEFLY
+            "--output_dir student; diff -r {later,student}/adapter");
     succeed("quartet sft --model moved --overwrite" BRIEFLY
             "--output_dir later; test ! -e later/adapter");
 }
