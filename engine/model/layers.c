@@ -105,10 +105,9 @@ static Buf adapter_input(const Unit *unit, const Layer *layer, Adapter adapter, 
 /* Sets pass->low to `in` times the down factor, scaled. */
 static void go_down(const Unit *unit, const Layer *layer, Adapter adapter, Buf in) {
     const Pass *pass = unit->pass;
-    op_matmul(pass_stream(pass),
-              (MatmulOp){MATMUL_NT, unit->rows, adapter.rank, layer->inputs, .a = in,
-                         .b = factor_at(unit, adapter.down), .out = pass->low,
-                         .a_stride = layer->inputs, .out_stride = adapter.rank});
+    pass_matmul(pass, (MatmulOp){MATMUL_NT, unit->rows, adapter.rank, layer->inputs, .a = in,
+                                 .b = factor_at(unit, adapter.down), .out = pass->low,
+                                 .a_stride = layer->inputs, .out_stride = adapter.rank});
     scale_low(unit, adapter);
 }
 

@@ -1,7 +1,7 @@
 quartet_test(comm/test_rounds LIBRARIES quartet_engine)
 
 quartet_test(decode/test_generation LIBRARIES test_models quartet_actor)
-quartet_test(decode/test_kv_pages LIBRARIES test_models)
+quartet_test(decode/test_kv_pages LIBRARIES test_models quartet_actor)
 
 # AVX-512's width on any processor: the compiler splits each vector.
 quartet_vector_kernels(sixteen_lanes 16 -Wno-psabi -O1)

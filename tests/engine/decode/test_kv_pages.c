@@ -1,4 +1,5 @@
 /* The paged KV cache: what it holds, what waits for it, and its size. */
+#include "actor/actor.h"
 #include "base/random.h"
 #include "engine/decode/scheduler.h"
 #include "engine/device/lane.h"
@@ -65,6 +66,35 @@ TEST(no_bit_of_an_answer_depends_on_the_pool_the_wave_or_the_chunks) {
         }
         rollout_free(&large);
     }
+}
+
+/* A batch's product changes its kernel with the number of rows, which generation's must not. */
+TEST(no_bit_of_an_answer_under_lora_depends_on_the_wave) {
+    enum { MANY = 4 * ROWS };
+    Training training = training_at(1e-2);
+    training.adapter_rate = 5e-2;
+    training.lora = (Lora){4, .only = true};
+    Rollout rollouts[2], few = prompts(false);
+    for (int i = 0; i < 2; i++) {
+        Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
+        Engine *engine =
+            open_engine(runtime, (EngineOptions){"model", fixture_path("opt", "policy"),
+                                                 .training = &training, .temperature = 1,
+                                                 .generation = {i ? 1 : MANY, LONGEST, ANSWER}});
+        Sequence text = {few.episodes[1].ids, .length = LONGEST - 1};
+        assert_ok(actor_train_sft(engine, (Sequences){&text, 1}, 1, &(double){0}));
+        apply_update(engine);
+        assert_ok(rollout_create(&rollouts[i], (RolloutLimits){MANY, LONGEST, ANSWER}));
+        for (int row = 0; row < (i ? ROWS : MANY); row++) {
+            const Episode *like = &few.episodes[row % ROWS];
+            rollout_add(&rollouts[i], (Tokens){like->ids, like->prompt_length}, (Str){0}, row);
+        }
+        assert_ok(engine_generate(engine, &rollouts[i], (StopTokens){0}, NULL));
+        engine_destroy(engine);
+        close_runtime(runtime);
+    }
+    assert_starts(&rollouts[1], &rollouts[0], 0);
+    rollout_free(&rollouts[0]), rollout_free(&rollouts[1]), rollout_free(&few);
 }
 
 enum { FEWEST_PAGES = 4, MOST_PAGES = 16 };
@@ -170,6 +200,7 @@ TEST(the_cache_is_planned_for_the_distinct_prompts) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_bit_of_an_answer_depends_on_the_pool_the_wave_or_the_chunks),
+        cmocka_unit_test(no_bit_of_an_answer_under_lora_depends_on_the_wave),
         cmocka_unit_test(every_episode_gets_its_pages_in_any_pool_and_gives_them_back),
         cmocka_unit_test(equal_prompts_and_common_starts_are_held_and_prefilled_once),
         cmocka_unit_test(the_cache_is_planned_for_the_distinct_prompts),
