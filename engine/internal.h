@@ -25,7 +25,7 @@ struct Engine {
     OutputKind output; /* of the call under way */
     float beta;
     const Engine *teacher; /* or NULL */
-    /* A teacher's. Every rank has those of the whole call, and a spare row after them. */
+    /* A teacher's. Every rank has those of the whole call; see teacher.c. */
     void *features; /* pinned */
     size_t feature_rows;
 };

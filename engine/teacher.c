@@ -5,11 +5,15 @@
  * The teacher's blocks are thus read once for a call, and the two may divide it differently. */
 #include "engine/internal.h"
 
+/* The rows of Engine.features. The first takes the features of a rank without a part, which
+ * computes a placeholder. The second is in the weights' type, which is no wider than theirs. */
+enum { SPARE_ROW, END_ROW, FIRST_OUTPUT_ROW };
+
 void engine_set_teacher(Engine *student, Engine *teacher, int64_t most_outputs) {
     assert(!student->reserved && !teacher->reserved && !teacher->options.training);
     assert(student->options.type == teacher->options.type);
     student->teacher = teacher;
-    teacher->feature_rows = most_outputs + 1;
+    teacher->feature_rows = FIRST_OUTPUT_ROW + most_outputs;
 }
 
 static size_t row_bytes(const Engine *teacher) {
@@ -20,14 +24,17 @@ size_t teacher_feature_bytes(const Engine *engine) {
     return size_multiply(engine->feature_rows, row_bytes(engine));
 }
 
-/* A rank without a part computes a placeholder, which gets the spare row. */
-static void *features_of(const Engine *teacher, Sequences call, Sequences part) {
-    size_t row = teacher->feature_rows - 1;
-    if (part.count > 0) {
-        row = sequences_outputs((Sequences){call.items, (int)(part.items - call.items)});
-        assert(row + sequences_outputs(part) < teacher->feature_rows);
-    }
+static void *row_at(const Engine *teacher, size_t row) {
     return (char *)teacher->features + row * row_bytes(teacher);
+}
+
+static void *features_of(const Engine *teacher, Sequences call, Sequences part) {
+    if (part.count == 0)
+        return row_at(teacher, SPARE_ROW);
+    size_t row = FIRST_OUTPUT_ROW +
+                 sequences_outputs((Sequences){call.items, (int)(part.items - call.items)});
+    assert(row + sequences_outputs(part) <= teacher->feature_rows);
+    return row_at(teacher, row);
 }
 
 void teacher_join_pass(const Engine *engine, Pass *pass, Sequences call, Sequences own) {
@@ -36,10 +43,11 @@ void teacher_join_pass(const Engine *engine, Pass *pass, Sequences call, Sequenc
     if (teacher)
         pass->teacher = (Teacher){&teacher->model, teacher->store, .beta = engine->beta,
                                   .logit_scale = engine_pass(teacher, PASS_EVALUATE).logit_scale};
-    if (engine->output == OUTPUT_FEATURES)
-        pass->kept_features = features_of(engine, call, own);
-    else if (teacher && engine->output == OUTPUT_DIVERGENCE)
-        pass->kept_features = features_of(teacher, call, own);
+    const Engine *keeper = engine->output == OUTPUT_FEATURES ? engine : teacher;
+    if (!keeper || engine->output == OUTPUT_LOGPROB)
+        return;
+    pass->kept_features = features_of(keeper, call, own);
+    pass->kept_end_row = row_at(keeper, END_ROW);
 }
 
 void teacher_carve_table(const Engine *engine, Pass *pass, Arena *arena) {

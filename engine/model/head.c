@@ -110,12 +110,29 @@ static size_t feature_bytes(const Pass *pass, const Model *model, size_t rows) {
     return rows * model->vocabulary.width * type_size(pass->type);
 }
 
+static size_t end_row_bytes(const Pass *pass) {
+    return pass->model->end_row->extent.count * type_size(pass->end_row.type);
+}
+
+/* A teacher's pass leaves on the host all that its logits need besides its table. */
+static void keep_for_student(const Pass *pass) {
+    Stream *stream = pass_stream(pass);
+    op_copy(stream, (CopyOp){TO_HOST, pass->kept_features, features_of(pass).data,
+                             feature_bytes(pass, pass->model, pass->batch.size.picks)});
+    if (pass->model->end_row)
+        op_copy(stream,
+                (CopyOp){TO_HOST, pass->kept_end_row, pass->end_row.data, end_row_bytes(pass)});
+}
+
 static void fill_teacher_logits(const Pass *pass, Chunk chunk) {
     const Teacher *teacher = &pass->teacher;
     Pass own = *pass;
     own.model = teacher->model;
     own.store = teacher->store;
     own.logits = teacher->logits;
+    own.end_row = teacher->end_row;
+    if (own.model->end_row)
+        stream_upload(pass_stream(pass), own.end_row.data, pass->kept_end_row, end_row_bytes(&own));
     chunk.features = teacher->features;
     stream_upload(pass_stream(pass), chunk.features.data,
                   (char *)pass->kept_features + feature_bytes(pass, own.model, chunk.first),
@@ -231,9 +248,7 @@ static void chunk_backward(const Pass *pass, Chunk chunk) {
 void head_forward(const Pass *pass) {
     tail_forward(pass);
     if (pass->output == OUTPUT_FEATURES)
-        op_copy(pass_stream(pass),
-                (CopyOp){TO_HOST, pass->kept_features, features_of(pass).data,
-                         feature_bytes(pass, pass->model, pass->batch.size.picks)});
+        keep_for_student(pass);
     for (int i = 0; i < head_chunks(pass); i++)
         chunk_forward(pass, chunk_at(pass, i));
 }

@@ -13,6 +13,11 @@ float pass_round_to_weights(const Pass *pass, float value) {
     return value;
 }
 
+static Buf take_end_row(const Pass *pass, const Model *model, Arena *arena) {
+    DataType type = store_type(pass->store);
+    return (Buf){arena_take(arena, model->end_row->extent.count, type_size(type)), type};
+}
+
 static Buf take_layer_inputs(const Pass *pass, Arena *arena) {
     return pass_take_rows(pass, arena, pass->batch.size.tokens, pass->model->layer_tokens.width);
 }
@@ -100,8 +105,7 @@ void pass_carve_state(Pass *pass, Arena *arena) {
     if (!pass_generates(pass))
         take_lent_kv(pass, arena, pass->lent_kv);
     if (pass->model->end_row) {
-        DataType type = store_type(pass->store);
-        pass->end_row = (Buf){arena_take(arena, config->embedding_width, type_size(type)), type};
+        pass->end_row = take_end_row(pass, pass->model, arena);
         TAKE(arena, pass->d_end_row, config->embedding_width);
     }
     if (pass->kind == PASS_TRAIN)
@@ -189,6 +193,8 @@ static void carve_logits(Pass *pass, Arena *arena) {
     if (teacher->model) {
         teacher->features = pass_take_rows(pass, arena, rows, teacher->model->vocabulary.width);
         teacher->logits = take_logits(&teacher->model->config, arena, rows);
+        if (teacher->model->end_row)
+            teacher->end_row = take_end_row(pass, teacher->model, arena);
     }
 }
 

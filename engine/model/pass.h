@@ -27,6 +27,7 @@ typedef struct {
     float logit_scale, beta;
     Buf features; /* of a chunk, as are the logits */
     Logits logits;
+    Buf end_row; /* see Pass.end_row */
 } Teacher;
 
 /* What the mixers keep while decoding. */
@@ -59,6 +60,7 @@ typedef struct {
     OutputKind output;
     Teacher teacher;
     void *kept_features; /* pinned [picks, the teacher's embedding_width] activations */
+    void *kept_end_row;  /* pinned; the teacher's end_row, if it has one */
 
     /* For the two kinds that generate. */
     Cache cache;

@@ -1,5 +1,6 @@
 /* A teacher's distribution within its student's head, in small chunks and pieces, on the devices
  * that delay their ops. */
+#include "actor/actor.h"
 #include "actor/distill.h"
 #include "tests/engine/device/cuda/emulated.h"
 
@@ -20,8 +21,10 @@ static Sequences texts(void) {
     return (Sequences){items, TEXTS};
 }
 
-/* Two micro-batches, chunks of three rows, and tables of several pieces. */
-static Pair open_pair(Runtime *(*open_runtime)(RuntimeOptions), DataType type, Tier home) {
+/* Two micro-batches, chunks of three rows, and tables of several pieces. `adapter` is NULL, or the
+ * teacher's. */
+static Pair open_adapted_pair(Runtime *(*open_runtime)(RuntimeOptions), DataType type, Tier home,
+                              const char *adapter) {
     Pair pair = {.runtime = open_runtime((RuntimeOptions){.micro_batch_tokens = 2 * LENGTH,
                                                           .logit_elements = 3 * FIXTURE_VOCABULARY,
                                                           .piece_elements = 256,
@@ -30,17 +33,25 @@ static Pair open_pair(Runtime *(*open_runtime)(RuntimeOptions), DataType type, T
     EngineOptions options = {"model",
                              fixture_path("gemma2", "policy"),
                              .type = type,
+                             .adapter = adapter,
+                             .keeps_adapter = adapter != NULL,
                              .temperature = 0.5,
                              .calls.longest_group = LENGTH,
                              .memory.placement = {home, .optimizer = home}};
     assert_ok(engine_create(pair.runtime, &options, &pair.teacher));
     options.folder = fixture_path("opt", "policy");
+    options.adapter = NULL;
+    options.keeps_adapter = false;
     options.training = &training;
     assert_ok(engine_create(pair.runtime, &options, &pair.student));
     engine_set_teacher(pair.student, pair.teacher, OUTPUTS);
     assert_ok(engine_load(pair.teacher));
     assert_ok(engine_load(pair.student));
     return pair;
+}
+
+static Pair open_pair(Runtime *(*open_runtime)(RuntimeOptions), DataType type, Tier home) {
+    return open_adapted_pair(open_runtime, type, home, NULL);
 }
 
 static void close_pair(Pair pair) {
@@ -65,8 +76,7 @@ static double reverse_kl(Pair pair, Sequence text, int position) {
     return kl;
 }
 
-TEST(the_divergence_is_that_of_the_two_models_log_probabilities) {
-    Pair pair = open_pair(open_lazy_runtime, TYPE_F32, TIER_DEVICE);
+static void check_divergence(Pair pair) {
     double sums[TEXTS], loss, total = 0;
     assert_ok(engine_teach(pair.teacher, texts()));
     assert_ok(distill_divergences(pair.student, texts(), REVERSE_KL, sums));
@@ -79,6 +89,37 @@ TEST(the_divergence_is_that_of_the_two_models_log_probabilities) {
     }
     assert_ok(distill_train(pair.student, texts(), REVERSE_KL, &loss));
     assert_near(loss, total / OUTPUTS, 1e-5 * loss);
+}
+
+TEST(the_divergence_is_that_of_the_two_models_log_probabilities) {
+    Pair pair = open_pair(open_lazy_runtime, TYPE_F32, TIER_DEVICE);
+    check_divergence(pair);
+    close_pair(pair);
+}
+
+static const char *save_adapter_with_end_row(void) {
+    const char *folder = scratch_path("adapter");
+    Runtime *runtime = open_lazy_runtime((RuntimeOptions){0});
+    Training training = training_at(1e-2);
+    training.adapter_rate = 5e-2;
+    training.lora = (Lora){2, .only = true};
+    Engine *engine = open_engine(runtime, (EngineOptions){"model", fixture_path("gemma2", "policy"),
+                                                          .training = &training,
+                                                          .end_row = {true, 5, .like = 1}});
+    assert_ok(actor_train_sft(engine, texts(), 1, &(double){0}));
+    apply_update(engine);
+    assert_ok(folder_create(folder));
+    assert_ok(engine_save_adapter(engine, folder, &(PeftBase){.name = {"base"}}, NULL));
+    engine_destroy(engine);
+    close_runtime(runtime);
+    return folder;
+}
+
+TEST(a_teacher_s_adapter_may_have_an_end_row) {
+    Pair pair =
+        open_adapted_pair(open_lazy_runtime, TYPE_F32, TIER_DEVICE, save_adapter_with_end_row());
+    assert_non_null(engine_model(pair.teacher)->end_row);
+    check_divergence(pair);
     close_pair(pair);
 }
 
@@ -125,6 +166,7 @@ TEST(the_emulated_gpu_has_the_cpu_s_gradient) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_divergence_is_that_of_the_two_models_log_probabilities),
+        cmocka_unit_test(a_teacher_s_adapter_may_have_an_end_row),
         cmocka_unit_test(placement_changes_no_bit_and_every_fetch_is_foreseen),
         cmocka_unit_test(the_emulated_gpu_has_the_cpu_s_gradient),
     };
