@@ -1,13 +1,8 @@
 /* From tokens and positions to the residual stream. */
 #include "engine/model/layers.h"
 
-/* Whether the table's rows go through a layer whose backward pass reads them. */
-static bool keeps_rows(const Pass *pass) {
-    return pass->model->project_in.outputs || pass->model->embedding_norm.width;
-}
-
 static Buf embedded(const Pass *pass) {
-    return keeps_rows(pass) ? pass->embedded : pass_hidden(pass, 0);
+    return pass_keeps_embedded(pass) ? pass->embedded : pass_hidden(pass, 0);
 }
 
 static LookupOp token_lookup(const Pass *pass, Piece piece, Buf table, Buf rows) {
@@ -86,7 +81,7 @@ static void end_row_backward(const Unit *stem, Buf d_rows) {
 }
 
 static Buf d_embedded(const Pass *pass) {
-    return keeps_rows(pass) ? pass->d_normed : pass->d_hidden;
+    return pass_keeps_embedded(pass) ? pass->d_normed : pass->d_hidden;
 }
 
 void tokens_forward(const Pass *pass, Piece piece) {

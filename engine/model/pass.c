@@ -38,13 +38,10 @@ static Buf take_gradient_rows(const Pass *pass, Arena *arena) {
                           MAX(config->width, config->embedding_width));
 }
 
-static bool keeps_embedded(const Model *model) {
-    return model->project_in.outputs || model->embedding_norm.width;
-}
-
 /* It takes the gradient of `embedded` to the table, and a sum's norm trades it for d_hidden. */
-static bool d_normed_lasts(const Model *model) {
-    bool lasts = keeps_embedded(model);
+static bool d_normed_lasts(const Pass *pass) {
+    const Model *model = pass->model;
+    bool lasts = pass_keeps_embedded(pass);
     for (const BlockLayers *b = model->blocks; b < model->blocks + model->config.layers; b++)
         lasts |= b->mixing.sum.width || b->feeding.sum.width || b->injecting.sum.width;
     return lasts;
@@ -72,7 +69,7 @@ static void carve_training_state(Pass *pass, Arena *arena) {
     carve_reread(pass, arena);
     TAKE(arena, pass->derivatives, picks);
     pass->d_hidden = take_gradient_rows(pass, arena);
-    if (d_normed_lasts(pass->model))
+    if (d_normed_lasts(pass))
         pass->d_normed = take_gradient_rows(pass, arena);
     pass->d_layer_inputs = take_layer_inputs(pass, arena);
     take_lent_kv(pass, arena, pass->d_lent_kv);
@@ -97,7 +94,7 @@ void pass_carve_state(Pass *pass, Arena *arena) {
     pass->hidden = pass_take_rows(pass, arena, pass->last_hidden + 1, layer_elements);
     for (int i = 0; i < MAX_ROTARIES; i++)
         TAKE(arena, pass->angles[i], tokens * config->rotaries[i].width);
-    if (keeps_embedded(pass->model))
+    if (pass_keeps_embedded(pass))
         pass->embedded = pass_take_rows(pass, arena, tokens, config->embedding_width);
     if (pass->balances)
         pass->balance = balance_carve(config, (int)tokens, arena);
@@ -204,7 +201,7 @@ static void carve_gradients(Pass *pass, Arena *arena) {
     size_t rows = MAX(size.tokens, size.picks);
     int widest = MAX(model->config.width, model->config.embedding_width);
     pass->d_features = pass_take_rows(pass, arena, size.picks, widest);
-    if (!d_normed_lasts(model))
+    if (!d_normed_lasts(pass))
         pass->d_normed = take_gradient_rows(pass, arena);
     TAKE(arena, pass->row_scratch, 2 * rows * (model->layer_norm.width ? model->config.layers : 1));
 }

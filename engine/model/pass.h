@@ -157,6 +157,11 @@ static inline Buf pass_hidden(const Pass *pass, int layer) {
     return buf_at(pass->hidden, MIN(layer, pass->last_hidden) * pass->hidden_stride);
 }
 
+/* Whether the token table's rows go through a layer whose backward pass reads them. */
+static inline bool pass_keeps_embedded(const Pass *pass) {
+    return pass->model->project_in.outputs || pass->model->embedding_norm.width;
+}
+
 /* Whether the block's forward pass is redone. A pass that is alone still has its last tape. */
 static inline bool pass_recomputes(const Pass *pass, int layer) {
     return pass->recompute && (pass->stash || layer < pass->model->config.layers - 1);
