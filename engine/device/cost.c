@@ -37,7 +37,6 @@ static Cost cost_of_attention(const AttentionOp *op, double pairs, bool backward
     return (Cost){2 * (backward ? 5 : 2) * pairs * width, (1 + backward) * bytes};
 }
 
-/* A prompt that lanes share counts for each of them. */
 /* `keys` are those that must be read. */
 static Cost cost_of_decoding(const AttentionDecodeOp *op, double pairs, double keys) {
     double width = op->heads.queries * op->heads.width;
@@ -46,11 +45,25 @@ static Cost cost_of_decoding(const AttentionDecodeOp *op, double pairs, double k
                       2 * bytes_of(op->out, op->count * width)};
 }
 
-Cost cost_of_lanes(const AttentionDecodeOp *op) {
+static int positions_seen(int position, int window) {
+    return position + 1 - window_start(position, window);
+}
+
+static double attention_pairs(const AttentionOp *op) {
+    double pairs = 0;
+    for (const Span *span = op->spans; span < op->spans + op->span_count; span++) {
+        int first = span->parent < 0 ? 0 : op->spans[span->parent].length;
+        for (int position = first; position < first + span->length; position++)
+            pairs += positions_seen(position, op->window);
+    }
+    return pairs;
+}
+
+/* Keys that neighbours share are read once. */
+static Cost cost_of_lanes(const AttentionDecodeOp *op) {
     double pairs = 0, keys = 0;
     for (const Lane *lane = op->lanes; lane < op->lanes + op->count; lane++) {
-        int position = lane_position(lane),
-            seen = position + 1 - window_start(position, op->window);
+        int position = lane_position(lane), seen = positions_seen(position, op->window);
         bool follows = lane > op->lanes;
         int shared = follows && lane[-1].first_slot == lane->first_slot     ? position
                      : follows && lane[-1].parent_slot == lane->parent_slot ? lane->parent_length
@@ -234,4 +247,11 @@ Cost cost_of(OpKind kind, const void *any, double visits) {
     default:
         return (Cost){0};
     }
+}
+
+Cost cost_on_host(OpKind kind, const void *op) {
+    if (kind == OP_attention_decode)
+        return cost_of_lanes(op);
+    bool has_spans = kind == OP_attention || kind == OP_attention_backward;
+    return cost_of(kind, op, has_spans ? attention_pairs(op) : 0);
 }

@@ -20,5 +20,5 @@ typedef struct {
  * and a position that it sees; for a lookup, the ids within its piece. With 0, the least is
  * assumed. */
 Cost cost_of(OpKind kind, const void *op, double visits);
-/* Where the host can read the op's lanes. Keys that neighbours share are read once. */
-Cost cost_of_lanes(const AttentionDecodeOp *op);
+/* Where the host can read the op's arrays: it counts attention's visits from the spans or lanes. */
+Cost cost_on_host(OpKind kind, const void *op);

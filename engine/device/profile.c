@@ -40,8 +40,7 @@ static void record(Stream *stream, OpKind kind, const void *op, double began) {
         return;
     Tally *tally = &profile->phase->ops[kind];
     double seconds = clock_seconds() - began;
-    bool sees_lanes = kind == OP_attention_decode && stream->device->shares_host_memory;
-    Cost cost = sees_lanes ? cost_of_lanes(op) : cost_of(kind, op, 0);
+    Cost cost = stream->device->shares_host_memory ? cost_on_host(kind, op) : cost_of(kind, op, 0);
     tally->seconds += seconds;
     tally->cost.flops += cost.flops;
     tally->cost.bytes += cost.bytes;

@@ -6,6 +6,7 @@ quartet_test(decode/test_kv_pages LIBRARIES test_models quartet_actor)
 # AVX-512's width on any processor: the compiler splits each vector.
 quartet_vector_kernels(sixteen_lanes 16 -Wno-psabi -O1)
 quartet_test(device/test_ops LIBRARIES test_models kernels_sixteen_lanes OpenMP::OpenMP_C)
+quartet_test(device/test_cost LIBRARIES quartet_device)
 quartet_test(device/test_products LIBRARIES quartet_device OpenMP::OpenMP_C)
 add_executable(check_kernels device/check_kernels.c)
 target_link_libraries(check_kernels PRIVATE quartet_device)
