@@ -8,7 +8,7 @@ add_library(quartet_engine
   runtime.c stored_model.c teacher.c
   decode/decoder.c decode/generate.c decode/pages.c decode/prefill.c decode/scheduler.c decode/stop_strings.c
   optim/adamw.c optim/loss_scale.c optim/narrow.c optim/schedule.c
-  plan/plan.c plan/print.c plan/speeds.c plan/step_time.c
+  plan/fit.c plan/plan.c plan/print.c plan/speeds.c plan/step_time.c
   weights/export.c weights/file_form.c weights/labels.c weights/masters.c weights/peft.c
   weights/peft_load.c weights/peft_save.c weights/peft_targets.c
   weights/moment_file.c weights/pieces.c weights/rounding.c weights/towers.c weights/weights.c

@@ -70,6 +70,14 @@ typedef struct {
     SharedNeeds shared;
 } Plan;
 
+/* The tier that a plan counts this one as. */
+static inline Tier plan_home(const Runtime *runtime, Tier tier) {
+    return tier == TIER_DEVICE && runtime->device->shares_host_memory ? TIER_HOST : tier;
+}
+
+/* For the engines and the runtime as their options are. */
+Plan plan_measure(const PlanInput *input);
+
 /* Changes as little as it can of what no flag has fixed, in the engines and the runtime's options,
  * until each peak is within its budget; `changes` lists them as flags. Where changes that give
  * the same bits fit too, and are predicted to be faster, it takes those. If it cannot, the
