@@ -12,7 +12,7 @@ add_library(quartet_engine
   weights/export.c weights/file_form.c weights/labels.c weights/masters.c weights/peft.c
   weights/peft_load.c weights/peft_save.c weights/peft_targets.c
   weights/moment_file.c weights/pieces.c weights/rounding.c weights/towers.c weights/weights.c
-  weights/codes.c weights/quantize.c
+  weights/codes.c weights/end_row.c weights/load.c weights/quantize.c
   weights/gguf/architectures.c weights/gguf/metadata.c weights/gguf/rotary.c
   weights/gguf/tensor_names.c weights/gguf/write.c
   zero/collectives.c zero/hold.c zero/layout.c zero/lease.c zero/moments.c zero/staging.c

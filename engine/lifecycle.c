@@ -6,6 +6,8 @@
 #include "base/random.h"
 #include "engine/optim/narrow.h"
 #include "engine/pass_set.h"
+#include "engine/weights/end_row.h"
+#include "engine/weights/load.h"
 #include "engine/weights/quantize.h"
 
 enum { MAX_SKIPPED_IN_A_ROW = 3 };

@@ -1,5 +1,7 @@
 #include "engine/stored_model.h"
 
+#include "engine/weights/load.h"
+
 Status stored_model_open(StoredModel *stored, const EngineOptions *options) {
     ModelConfig config;
     TRY(config_read(options->folder, &stored->config_files, &config));

@@ -1,18 +1,15 @@
 #include "engine/weights/weights.h"
 
 #include <limits.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/random.h"
 #include "engine/model/family.h"
-#include "engine/weights/codes.h"
 #include "engine/weights/formats/safetensors.h"
 #include "engine/weights/formats/torch.h"
 #include "engine/weights/labels.h"
-#include "engine/weights/rounding.h"
 #include "engine/weights/towers.h"
 
 bool weights_present(const char *folder) {
@@ -62,17 +59,12 @@ static const StoredTensor *find_named(const TensorFiles *files, const Model *mod
     return stored;
 }
 
-/* What was saved quantized is [out, in], whatever the family's files otherwise hold. */
-static bool is_saved_across(const Tensor *tensor, const Found *found) {
-    return tensor->transposed && found->parts[0] && found->parts[0]->coding;
-}
-
 static Found find_as(const TensorFiles *files, const Model *model, const Tensor *tensor,
                      Naming naming) {
     Found found = {files, .form = file_form(model, tensor, naming)};
     for (int i = 0; i < found.form.parts; i++)
         found.parts[i] = find_named(files, model, found.form.names[i]);
-    if (is_saved_across(tensor, &found)) {
+    if (found_is_transposed(tensor, &found)) {
         found.form.shape.sizes[found.form.shape.rank - 2] = tensor->rows;
         found.form.shape.sizes[found.form.shape.rank - 1] = tensor->columns;
     }
@@ -109,17 +101,6 @@ Found weights_find(const WeightSource *source, const Model *model, const Tensor 
                : find_in_base(source, model, tensor);
 }
 
-static bool is_master(const WeightSource *source, const Found *found) {
-    return found->files == &source->masters.stored;
-}
-
-static bool has_token_rows(const Model *model, const Tensor *tensor) {
-    int segment = tensor->extent.segment;
-    return segment == model->tokens.segment ||
-           (model->layer_tokens.rows > 0 && segment == model->layer_tokens.segment) ||
-           (model->vocabulary.rows > 0 && segment == model->vocabulary.segment);
-}
-
 static Status check_part(const StoredTensor *stored, const Tensor *tensor, Shape shape) {
     if (!shape_equal(stored->shape, shape))
         return FAIL(ERR_INPUT, "tensor %s has shape %s, but %s needs %s", stored->name,
@@ -135,8 +116,8 @@ static Status check_part(const StoredTensor *stored, const Tensor *tensor, Shape
 static Status check_tensor(const WeightSource *source, const Model *model, const Tensor *tensor) {
     Found found = weights_find(source, model, tensor);
     Shape shape = found.form.shape;
-    if (has_token_rows(model, tensor)) /* a run may have grown its tables */
-        shape.sizes[0] = clamp(is_master(source, &found) ? found.parts[0]->shape.sizes[0] : 0,
+    if (tensor_has_token_rows(model, tensor)) /* a run may have grown its tables */
+        shape.sizes[0] = clamp(found_is_master(source, &found) ? found.parts[0]->shape.sizes[0] : 0,
                                tensor->rows - model->config.added_rows, tensor->rows);
     if (!found.parts[0] && tensor->kind == TENSOR_SCORE)
         return source->initialisation.new_score != NEW_SCORE_REFUSED
@@ -188,7 +169,7 @@ static Status check_tied(const WeightSource *source, const Model *model) {
     enum { COMPARED = 1024 };
     Found table = weights_find(source, model, &model->tensors[0]);
     assert(table.parts[0]); /* it has been checked */
-    if (is_master(source, &table))
+    if (found_is_master(source, &table))
         return OK;
     Found head = {&source->adapter.stored,
                   .parts = {peft_replacement(&source->adapter, HEAD_TENSOR)}};
@@ -381,254 +362,4 @@ Status weights_fingerprint(const WeightSource *source, uint64_t *hash) {
     TRY(add_starts(&source->masters.stored, hash));
     TRY(add_starts(&source->stored, hash));
     return add_starts(&source->adapter.stored, hash);
-}
-
-static float squared_distance(const float *a, const float *b, size_t count) {
-    float sum = 0;
-#pragma omp simd reduction(+ : sum)
-    for (size_t i = 0; i < count; i++)
-        sum += (a[i] - b[i]) * (a[i] - b[i]);
-    return sum;
-}
-
-/* As a share of a typical row's length. The row of <|im_end|> is 0.015 from its nearest in
- * SmolLM2-135M, and 0.14 once that model has been tuned to chat. */
-#define UNTRAINED_DISTANCE 0.05
-
-Status weights_row_is_untrained(const WeightSource *source, const Model *model, int32_t token,
-                                bool *untrained) {
-    const Tensor *head = model_head(model);
-    Found found = weights_find(source, model, head);
-    size_t width = head->columns, rows = head->rows - model->config.added_rows;
-    *untrained = (size_t)token >= rows;
-    if (is_master(source, &found)) {
-        rows = found.parts[0]->shape.sizes[0];
-        *untrained = (size_t)token >= rows;
-    }
-    if (*untrained || !found.parts[0])
-        return OK;
-    float *own;
-    Status status;
-    TRY(ALLOC(own, 3 * width));
-    float *other = own + width, *zero = other + width;
-    TRY_GOTO(tensor_files_read(found.files, found.parts[0], token * width, width, own));
-    TRY_GOTO(peft_replace_rows(&source->adapter, model, head, token * width, width, own));
-    double nearest = squared_distance(own, zero, width), typical = 0;
-    for (size_t row = 0; row < rows; row++) {
-        TRY_GOTO(tensor_files_read(found.files, found.parts[0], row * width, width, other));
-        typical += squared_distance(other, zero, width) / (double)rows;
-        if (row != (size_t)token)
-            nearest = fmin(nearest, squared_distance(own, other, width));
-    }
-    *untrained = nearest < UNTRAINED_DISTANCE * UNTRAINED_DISTANCE * typical;
-done:
-    free(own);
-    return status;
-}
-
-static void draw(const WeightSource *source, const Model *model, const Tensor *tensor, size_t first,
-                 size_t count, float *values) {
-    Initialisation how = source->initialisation;
-    double deviation = tensor->kind == TENSOR_MATRIX ? model->config.init_deviation : 0;
-    if (tensor->kind == TENSOR_SCORE && how.new_score == NEW_SCORE_RANDOM)
-        deviation = 1 / sqrt(tensor->columns + 1.0);
-    /* PEFT bounds a down factor by its inputs, and DeepSpeed-Chat by its rank. */
-    double root = sqrt(model->lora.sizes ? tensor->columns : tensor->rows);
-    uint64_t key =
-        random_hash(random_derive(how.seed, RANDOM_WEIGHTS), tensor->name, strlen(tensor->name));
-#pragma omp parallel for schedule(static) if (count > 4096)
-    for (size_t i = 0; i < count; i++)
-        if (tensor->kind == TENSOR_DOWN)
-            values[i] = (2 * random_uniform(random_derive(key, first + i)) - 1) / root;
-        else
-            values[i] = deviation > 0
-                            ? deviation * random_normal(random_derive(key, first + i))
-                            : tensor->kind == TENSOR_SCALAR || (tensor->kind == TENSOR_GAIN &&
-                                                                !model->config.zero_centred_norms);
-}
-
-static Status find_mean_row(TensorReader *load) {
-    size_t width = load->tensor->columns, rows = load->stored_count / width;
-    TRY(ALLOC(load->mean_row, 2 * width));
-    float *values = load->mean_row + width;
-    for (size_t row = 0; row < rows; row++) {
-        TRY(tensor_files_read(load->found.files, load->found.parts[0], row * width, width, values));
-        for (size_t c = 0; c < width; c++)
-            load->mean_row[c] += (values[c] - load->mean_row[c]) / (row + 1);
-    }
-    return OK;
-}
-
-Status tensor_reader_open(TensorReader *load, const WeightSource *source, const Model *model,
-                          const Tensor *tensor, DataType type) {
-    *load = (TensorReader){source, model, .tensor = tensor, .type = type};
-    if (!kind_is_factor(tensor->kind))
-        load->found = weights_find(source, model, tensor);
-    if (!load->found.parts[0])
-        return OK;
-    load->stored_count = has_token_rows(model, tensor)
-                             ? (size_t)load->found.parts[0]->shape.sizes[0] * tensor->columns
-                             : tensor->extent.count;
-    if (!is_master(source, &load->found) &&
-        (!source->keeps_adapter || tensor->kind == TENSOR_SCORE))
-        TRY(peft_read_factors(&source->adapter, tensor, &load->factors[0]));
-    TRY(masters_read_factors(&source->masters, model, tensor, &load->factors[1]));
-    return load->stored_count < tensor->extent.count ? find_mean_row(load) : OK;
-}
-
-void tensor_reader_close(TensorReader *load) {
-    for (size_t i = 0; i < COUNT_OF(load->factors); i++)
-        factors_free(&load->factors[i]);
-    free(load->mean_row);
-}
-
-/* A message belongs to its thread, so a read that fails is made again by the caller's. */
-static Status read_stored(const TensorReader *load, size_t first, size_t count, float *values) {
-    enum { CHUNK = 1 << 14 };
-    bool failed = false;
-#pragma omp parallel for schedule(static) reduction(|| : failed) if (count > 2 * CHUNK)
-    for (size_t at = 0; at < count; at += CHUNK)
-        failed = failed || found_read(&load->found, load->tensor, first + at,
-                                      MIN(CHUNK, count - at), values + at) != OK;
-    return failed ? found_read(&load->found, load->tensor, first, count, values) : OK;
-}
-
-/* A transposed tensor moves whole. */
-static Status read_across(const TensorReader *load, size_t count, float *values) {
-    float *saved;
-    assert(count == load->tensor->extent.count);
-    TRY(ALLOC(saved, count));
-    Status status = read_stored(load, 0, count, saved);
-    matrix_transpose(values, saved, load->tensor->rows, load->tensor->columns);
-    free(saved);
-    return status;
-}
-
-Status tensor_reader_read(const TensorReader *load, size_t first, size_t count, float *values) {
-    Found found = load->found;
-    size_t stored = first < load->stored_count ? MIN(count, load->stored_count - first) : 0;
-    if (!found.parts[0]) {
-        draw(load->source, load->model, load->tensor, first, count, values);
-        return OK;
-    }
-    TRY(is_saved_across(load->tensor, &found) ? read_across(load, count, values)
-                                              : read_stored(load, first, stored, values));
-    for (size_t i = stored; i < count; i++)
-        values[i] = load->mean_row[(first + i) % load->tensor->columns];
-    if (!is_master(load->source, &found) && !load->source->keeps_adapter)
-        TRY(peft_replace_rows(&load->source->adapter, load->model, load->tensor, first, count,
-                              values));
-    bool merged = load->factors[0].rank > 0 || load->factors[1].rank > 0;
-    for (size_t i = 0; i < COUNT_OF(load->factors); i++)
-        factors_merge(&load->factors[i], load->tensor, first, count, values);
-    if (merged)
-        round_stochastically(values, count, load->type, load->tensor, first);
-    if (!all_finite(values, count))
-        return FAIL(ERR_INPUT, "%s: tensor %s%s holds NaN or infinity; use an earlier checkpoint",
-                    found.files->files[found.parts[0]->file].path, found.parts[0]->name,
-                    merged ? ", with its adapter," : "");
-    return OK;
-}
-
-/* A rank reads only what it holds; but all of a transposed tensor, if it holds any. */
-static Status load_pieces(const TensorReader *load, Store *store, float *values) {
-    const Tensor *tensor = load->tensor;
-    for (size_t done = 0; done < tensor->extent.count;) {
-        Extent piece = piece_at(tensor, done), left = piece, part;
-        while ((part = store_first_held(store, left)).count > 0) {
-            part = tensor->transposed ? piece : part;
-            TRY(tensor_reader_read(load, done + part.first - piece.first, part.count, values));
-            TRY(piece_write(tensor, store, VIEW_MASTERS, part, values));
-            left.first = part.first + part.count;
-            left.count = piece.first + piece.count - left.first;
-        }
-        done += piece.count;
-    }
-    return OK;
-}
-
-/* `values` has room for twice the count. */
-static Status read_codes(const TensorReader *load, size_t first, size_t count, Codes codes,
-                         float *values) {
-    const Tensor *tensor = load->tensor;
-    if (found_coded_type(&load->found) == tensor->quantized &&
-        load->factors[0].rank + load->factors[1].rank == 0) {
-        TRY(found_read_codes(&load->found, tensor, first, count, codes));
-    } else {
-        TRY(tensor_reader_read(load, first, count, values));
-        if (tensor->transposed)
-            matrix_transpose(values + count, values, tensor->columns, tensor->rows);
-        codes_choose(codes, tensor->quantized, tensor->transposed ? values + count : values, count,
-                     tensor->columns, load->type);
-    }
-    if (!all_finite(codes.scales, count))
-        return FAIL(ERR_INPUT, "quantized, tensor %s has a scale that is not finite", tensor->name);
-    return OK;
-}
-
-static Status load_quantized(const TensorReader *load, Store *store) {
-    const Tensor *tensor = load->tensor;
-    size_t run = quantized_run(tensor), total = tensor->extent.count;
-    float *values = memory_zeroed(run, QUANTIZING_BYTES);
-    Status status = OK;
-    if (!values)
-        return ERR_SYSTEM;
-    Codes codes = {(uint8_t *)(values + 3 * run), values + 2 * run};
-    for (size_t done = 0, read = 0; done < total; done += piece_at(tensor, done).count) {
-        Extent piece = piece_at(tensor, done);
-        size_t first = done - done % run;
-        if (!piece_is_held(tensor, store, piece))
-            continue;
-        if (done >= read)
-            TRY_GOTO(read_codes(load, first, MIN(run, total - first), codes, values));
-        read = first + run;
-        TRY_GOTO(piece_write_codes(tensor, store, piece, codes_at(codes, done - first), values));
-    }
-done:
-    free(values);
-    return status;
-}
-
-static Status load_tensor(const WeightSource *source, const Model *model, const Tensor *tensor,
-                          Store *store, float *values) {
-    TensorReader load;
-    if (model->segments[tensor->extent.segment].borrowed)
-        return OK;
-    Status status = tensor_reader_open(&load, source, model, tensor, store_type(store));
-    if (status == OK)
-        status =
-            tensor->quantized ? load_quantized(&load, store) : load_pieces(&load, store, values);
-    tensor_reader_close(&load);
-    return status;
-}
-
-Status weights_load(const WeightSource *source, const Model *model, Store *store) {
-    float *values;
-    Status status = OK;
-    TRY(piece_buffer_create(model, &values));
-    for (int i = 0; i < model->tensor_count; i++)
-        TRY_GOTO(load_tensor(source, model, &model->tensors[i], store, values));
-    for (int i = 0; i < model->factor_count; i++)
-        TRY_GOTO(load_tensor(source, model, &model->factors[i], store, values));
-done:
-    free(values);
-    return status;
-}
-
-Status weights_start_end_row(const Model *model, Store *store, int32_t like) {
-    const Tensor *head = model_head(model);
-    size_t width = head->columns;
-    Extent wanted = {head->extent.segment, like * width, width};
-    Extent present = {head->extent.segment, head->end_token * width, width};
-    float *rows; /* [2, width] */
-    Status status;
-    TRY(ALLOC(rows, 2 * width));
-    TRY_GOTO(store_read(store, VIEW_WEIGHTS, wanted, rows));
-    TRY_GOTO(store_read(store, VIEW_WEIGHTS, present, rows + width));
-    for (size_t i = 0; i < width; i++)
-        rows[i] -= rows[width + i];
-    status = store_write(store, VIEW_MASTERS, model->end_row->extent, rows);
-done:
-    free(rows);
-    return status;
 }

@@ -1,4 +1,4 @@
-/* From a model's files to its store. */
+/* A model's files: which stored tensor is which of the model's, and whether they all fit. */
 #pragma once
 
 #include "engine/weights/masters.h"
@@ -48,6 +48,22 @@ void weights_keep_towers(WeightSource *source, const Model *model);
 /* In the adapter, if that replaces it, or else in the base. */
 Found weights_find(const WeightSource *source, const Model *model, const Tensor *tensor);
 
+static inline bool found_is_master(const WeightSource *source, const Found *found) {
+    return found->files == &source->masters.stored;
+}
+
+/* What was saved quantized is [out, in], whatever the family's files otherwise hold. */
+static inline bool found_is_transposed(const Tensor *tensor, const Found *found) {
+    return tensor->transposed && found->parts[0] && found->parts[0]->coding;
+}
+
+static inline bool tensor_has_token_rows(const Model *model, const Tensor *tensor) {
+    int segment = tensor->extent.segment;
+    return segment == model->tokens.segment ||
+           (model->layer_tokens.rows > 0 && segment == model->layer_tokens.segment) ||
+           (model->vocabulary.rows > 0 && segment == model->vocabulary.segment);
+}
+
 /* That of its experts. */
 Naming weights_naming(const WeightSource *source, const Model *model);
 
@@ -57,36 +73,5 @@ bool weights_have_score(const WeightSource *source, const Model *model);
 /* Of the start of each tensor in the files, or else of how they are drawn. */
 MUST_USE Status weights_fingerprint(const WeightSource *source, uint64_t *hash);
 
-/* Whether the head's row for the token is missing, or all but equal to zero or to another row, as
- * those of unused tokens are. */
-MUST_USE Status weights_row_is_untrained(const WeightSource *source, const Model *model,
-                                         int32_t token, bool *untrained);
-
-/* One tensor as the source has it, with all that is merged into it. */
-typedef struct {
-    const WeightSource *source;
-    const Model *model;
-    const Tensor *tensor;
-    Found found;
-    size_t stored_count; /* of its elements */
-    float *mean_row;     /* of those, if there are more rows to fill */
-    Factors factors[2];  /* the adapter's, and the checkpoint's */
-    DataType type;       /* to which merged values are rounded */
-} TensorReader;
-
-/* Close on failure too. */
-MUST_USE Status tensor_reader_open(TensorReader *reader, const WeightSource *source,
-                                   const Model *model, const Tensor *tensor, DataType type);
-/* Elements of the files' layout. A transposed tensor must be read whole. */
-MUST_USE Status tensor_reader_read(const TensorReader *reader, size_t first, size_t count,
-                                   float *values);
-void tensor_reader_close(TensorReader *reader);
-
 /* The type in which the files hold the blocks' matrices. */
 DataType weights_type(const WeightSource *source, const Model *model);
-
-/* What the files lack is drawn: LoRA's factors too. A token table's added rows start at the mean of
- * the others. Borrowed segments are left alone. */
-MUST_USE Status weights_load(const WeightSource *source, const Model *model, Store *store);
-/* After that: makes the end row equal to the row of the token `like`. */
-MUST_USE Status weights_start_end_row(const Model *model, Store *store, int32_t like);

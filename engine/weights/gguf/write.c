@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "engine/weights/gguf/plan.h"
+#include "engine/weights/load.h"
 
 enum { BAND_ELEMENTS = 1 << 18, QUANTIZATION_VERSION = 2 };
 
