@@ -42,6 +42,7 @@ static void print_throughput(const PpoTrainer *trainer, int prompts, const PpoSt
     training *= trainer->ppo.options.epochs;
     int batches = CEIL_DIV(prompts, MIN(prompts, run_rows(&trainer->run.base, batch_size)));
     double token_seconds = stats->generate_seconds / batches / stats->longest_answer;
+    double weight_bytes = (double)engine_needs(trainer->ppo.actor).store.whole_weight_bytes;
 
     log_script("End-to-End => Latency: %.2fs, TFLOPs: %.2f, Samples/sec: %.2f, Time/seq %.2fs, "
                "Batch Size: %d, Total Seq. Length: %d",
@@ -50,8 +51,7 @@ static void print_throughput(const PpoTrainer *trainer, int prompts, const PpoSt
     log_script("Generation => Latency: %.2fs, Per-token Latency %.2f ms, TFLOPs: %.2f, BW: %.2f "
                "GB/sec, Answer Seq. Length: %d",
                stats->generate_seconds, 1e3 * token_seconds, actor / stats->generate_seconds,
-               trainer->actor.parameters * type_size(trainer->run.base.type) / token_seconds / 1e9,
-               stats->longest_answer);
+               weight_bytes / token_seconds / 1e9, stats->longest_answer);
     log_script("Training   => Latency: %.2fs, TFLOPs: %.2f", stats->update_seconds,
                training / stats->update_seconds);
     log_script("Actor Model Parameters => %.3f B, Critic Model Parameters => %.3f B",
