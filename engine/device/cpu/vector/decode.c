@@ -26,7 +26,7 @@ typedef struct {
     const int32_t *pages;
     int low, high;
     int ahead; /* so many pages follow the block's */
-} Sight;
+} KeyRange;
 
 typedef struct {
     Vec weights[KEYS / LANES]; /* of the block's keys; their scores at first */
@@ -34,7 +34,7 @@ typedef struct {
     float top, shrink;         /* the second is what this block multiplies `out` by */
     float slope;
     int distance; /* from the block's first key */
-    Sight sight;
+    KeyRange range;
     const Lane *lane;
     const float *query;
     float *out;
@@ -55,10 +55,10 @@ static size_t offset_of_key(const Task *task, const int32_t *pages, int key) {
  * the values meanwhile, and each tile of the values for a page of the next keys: a cache line for
  * each step of its loop. With fewer tiles than pages there is no arithmetic to wait behind, and the
  * values from page `early` on are asked for here. */
-static void transpose_keys(Task *task, Sight sight, int early) {
+static void transpose_keys(Task *task, KeyRange range, int early) {
     int width = task->width;
-    for (int vector = sight.low / LANES; vector * LANES < sight.high; vector++) {
-        size_t at = offset_of_key(task, sight.pages, vector * LANES);
+    for (int vector = range.low / LANES; vector * LANES < range.high; vector++) {
+        size_t at = offset_of_key(task, range.pages, vector * LANES);
         for (int d = 0; d < width; d += LANES) {
             Vec square[LANES];
             UNROLL
@@ -75,8 +75,9 @@ static void transpose_keys(Task *task, Sight sight, int early) {
     }
 }
 
-INLINE void score_tile(const Task *task, Row *rows, int count, Sight sight, const float *wanted) {
-    for (int first = sight.low / TILE_COLUMNS * TILE_VECTORS; first * LANES < sight.high;
+INLINE void score_tile(const Task *task, Row *rows, int count, KeyRange range,
+                       const float *wanted) {
+    for (int first = range.low / TILE_COLUMNS * TILE_VECTORS; first * LANES < range.high;
          first += TILE_VECTORS) {
         Vec sums[TILE_ROWS][TILE_VECTORS] = {0};
         for (int d = 0; d < task->width; d++) {
@@ -100,7 +101,7 @@ INLINE void score_tile(const Task *task, Row *rows, int count, Sight sight, cons
 /* Turns scores into weights. A key that the row does not see gets 0, whatever its score. */
 INLINE void weigh(Row *row, float scale, float cap) {
     Vec scores[KEYS / LANES], highest = splat(row->top), sum = {0};
-    bool sees_all = row->sight.low == 0 && row->sight.high == KEYS;
+    bool sees_all = row->range.low == 0 && row->range.high == KEYS;
     UNROLL
     for (int v = 0; v < KEYS / LANES; v++) {
         Mask key = lane_index() + v * LANES;
@@ -110,8 +111,8 @@ INLINE void weigh(Row *row, float scale, float cap) {
         if (row->slope)
             score -= row->slope * __builtin_convertvector(row->distance - key, Vec);
         if (!sees_all)
-            score = choose(key < row->sight.low, splat(-FLT_MAX),
-                           choose(key < row->sight.high, score, splat(-FLT_MAX)));
+            score = choose(key < row->range.low, splat(-FLT_MAX),
+                           choose(key < row->range.high, score, splat(-FLT_MAX)));
         scores[v] = score;
         highest = larger(score, highest);
     }
@@ -125,7 +126,7 @@ INLINE void weigh(Row *row, float scale, float cap) {
 }
 
 /* `vectors` of each row's result, from column `d` on, of which `left` exist. */
-INLINE void mix_columns(const Task *task, Row *rows, int count, Sight sight, int d, int vectors,
+INLINE void mix_columns(const Task *task, Row *rows, int count, KeyRange range, int d, int vectors,
                         int left, const float *wanted) {
     Vec sums[TILE_ROWS][TILE_VECTORS];
     UNROLL
@@ -134,9 +135,9 @@ INLINE void mix_columns(const Task *task, Row *rows, int count, Sight sight, int
         for (int v = 0; v < vectors; v++)
             sums[r][v] = load(rows[r].out + d + v * LANES, left) * rows[r].shrink;
     }
-    for (int k = sight.low; k < sight.high;) {
-        const float *value = task->values + offset_of_key(task, sight.pages, k) + d;
-        for (int end = MIN(sight.high, (k / KV_PAGE + 1) * KV_PAGE); k < end;
+    for (int k = range.low; k < range.high;) {
+        const float *value = task->values + offset_of_key(task, range.pages, k) + d;
+        for (int end = MIN(range.high, (k / KV_PAGE + 1) * KV_PAGE); k < end;
              k++, value += task->width) {
             __builtin_prefetch(wanted + d * KV_PAGE + k * vectors * LANES * KV_PAGE / KEYS, 0, 2);
             UNROLL
@@ -156,71 +157,71 @@ INLINE void mix_columns(const Task *task, Row *rows, int count, Sight sight, int
     }
 }
 
-INLINE void mix_tile(const Task *task, Row *rows, int count, Sight sight, const float *wanted) {
+INLINE void mix_tile(const Task *task, Row *rows, int count, KeyRange range, const float *wanted) {
     int d = 0;
     for (; d + TILE_COLUMNS <= task->width; d += TILE_COLUMNS)
-        mix_columns(task, rows, count, sight, d, TILE_VECTORS, LANES, wanted);
+        mix_columns(task, rows, count, range, d, TILE_VECTORS, LANES, wanted);
     for (; d + LANES <= task->width; d += LANES)
-        mix_columns(task, rows, count, sight, d, 1, LANES, wanted);
+        mix_columns(task, rows, count, range, d, 1, LANES, wanted);
     if (d < task->width)
-        mix_columns(task, rows, count, sight, d, 1, task->width - d, wanted);
+        mix_columns(task, rows, count, range, d, 1, task->width - d, wanted);
 }
 
 typedef enum { SCORES, VALUES } Product;
 
 /* The page that a tile asks for; or where there is none, memory that is at hand. */
-static const float *page_wanted(Product product, const Task *task, Sight sight, int tile) {
-    if (product == SCORES && tile * KV_PAGE < sight.high)
-        return task->values + offset_of_key(task, sight.pages, tile * KV_PAGE);
-    if (product == VALUES && tile < sight.ahead)
-        return task->keys + offset_of_key(task, sight.pages, KEYS + tile * KV_PAGE);
+static const float *page_wanted(Product product, const Task *task, KeyRange range, int tile) {
+    if (product == SCORES && tile * KV_PAGE < range.high)
+        return task->values + offset_of_key(task, range.pages, tile * KV_PAGE);
+    if (product == VALUES && tile < range.ahead)
+        return task->keys + offset_of_key(task, range.pages, KEYS + tile * KV_PAGE);
     return (const float *)task->transposed;
 }
 
 /* In tiles of about equal height, each of which has its own code. */
-INLINE void multiply(Product product, const Task *task, Row *rows, int count, Sight sight) {
+INLINE void multiply(Product product, const Task *task, Row *rows, int count, KeyRange range) {
     for (int tile = 0, tiles = CEIL_DIV(count, TILE_ROWS); tile < tiles; tile++) {
         int height = CEIL_DIV(count, tiles - tile);
-        const float *wanted = page_wanted(product, task, sight, tile);
+        const float *wanted = page_wanted(product, task, range, tile);
         UNROLL
         for (int fixed = 1; fixed <= TILE_ROWS; fixed++) {
             if (fixed == height && product == SCORES)
-                score_tile(task, rows, fixed, sight, wanted);
+                score_tile(task, rows, fixed, range, wanted);
             if (fixed == height && product == VALUES)
-                mix_tile(task, rows, fixed, sight, wanted);
+                mix_tile(task, rows, fixed, range, wanted);
         }
         rows += height;
         count -= height;
     }
 }
 
-static void attend_to_block(Task *task, Row *rows, int count, Sight sight) {
+static void attend_to_block(Task *task, Row *rows, int count, KeyRange range) {
     AttentionScoring scoring = task->op->scoring;
     float scale = scoring_scale(scoring, task->op->heads);
-    transpose_keys(task, sight, count / TILE_ROWS);
-    multiply(SCORES, task, rows, count, sight);
+    transpose_keys(task, range, count / TILE_ROWS);
+    multiply(SCORES, task, rows, count, range);
     for (int r = 0; r < count; r++)
         weigh(&rows[r], scale, scoring.cap);
-    multiply(VALUES, task, rows, count, sight);
+    multiply(VALUES, task, rows, count, range);
 }
 
 /* Points the row at the block that starts `first` tokens into its lane's own, or into its parent.
  * False if that is past their end. */
-static bool aim(const AttentionDecodeOp *op, Row *row, bool own, int first) {
+static bool point_at_block(const AttentionDecodeOp *op, Row *row, bool own, int first) {
     const Lane *lane = row->lane;
     int position = lane_position(lane), start = first + (own ? lane->parent_length : 0);
     int left = (own ? position + 1 : lane->parent_length) - start;
     row->distance = position - start;
-    row->sight = (Sight){.low = MAX(0, window_start(position, op->window) - start),
-                         .high = MIN(KEYS, left),
-                         .ahead = left > KEYS ? CEIL_DIV(MIN(left - KEYS, KEYS), KV_PAGE) : 0};
+    row->range = (KeyRange){.low = MAX(0, window_start(position, op->window) - start),
+                            .high = MIN(KEYS, left),
+                            .ahead = left > KEYS ? CEIL_DIV(MIN(left - KEYS, KEYS), KV_PAGE) : 0};
     if (left > 0)
-        row->sight.pages = op->cache.page_table + lane_slot(lane, start) / KV_PAGE;
+        row->range.pages = op->cache.page_table + lane_slot(lane, start) / KV_PAGE;
     return left > 0;
 }
 
-/* Widens a run's sight by one more row's, unless they differ in a page. */
-static bool join(Sight *run, Sight next) {
+/* Widens a run's range by one more row's, unless they differ in a page. */
+static bool join(KeyRange *run, KeyRange next) {
     if (next.low >= next.high)
         return false;
     for (int page = 0; page * KV_PAGE < MIN(run->high, next.high); page++)
@@ -236,14 +237,14 @@ static void attend(Task *task, Row *rows, int count, bool own) {
     for (int first = 0;; first += KEYS) {
         bool any = false;
         for (int r = 0; r < count; r++)
-            any |= aim(task->op, &rows[r], own, first);
+            any |= point_at_block(task->op, &rows[r], own, first);
         if (!any)
             return;
         for (int r = 0, end = 1; r < count; r = end++) {
-            Sight run = rows[r].sight;
+            KeyRange run = rows[r].range;
             if (run.low >= run.high)
                 continue;
-            while (end < count && join(&run, rows[end].sight))
+            while (end < count && join(&run, rows[end].range))
                 end++;
             attend_to_block(task, rows + r, end - r, run);
         }

@@ -49,18 +49,18 @@ typedef struct {
 typedef struct {
     Vec q, p;
     Vec student_excess, teacher_excess; /* log(q / m) and log(p / m) */
-} Odds;
+} Terms;
 
 /* At a beta of 0, m is q; and at 1, p. */
-INLINE Odds odds_at(const Pair *pair, int i) {
+INLINE Terms terms_at(const Pair *pair, int i) {
     Vec log_q = logprobs_at(pair->student, i), log_p = logprobs_at(pair->teacher, i);
     Vec log_m = pair->beta == 0 ? log_q : log_p;
     if (pair->beta > 0 && pair->beta < 1) {
         Vec a = log_q + pair->log_rest, b = log_p + pair->log_beta;
         log_m = larger(a, b) + softplus_excess(a - b);
     }
-    return (Odds){exponential(log_q), pair->beta < 1 ? exponential(log_p) : splat(0), log_q - log_m,
-                  log_p - log_m};
+    return (Terms){exponential(log_q), pair->beta < 1 ? exponential(log_p) : splat(0),
+                   log_q - log_m, log_p - log_m};
 }
 
 static void diverge_row(const DivergenceOp *op, int r) {
@@ -73,9 +73,9 @@ static void diverge_row(const DivergenceOp *op, int r) {
     for (int first = 0; first < count; first += BLOCK) {
         Vec student = {0}, teacher = {0};
         for (int i = first; i < MIN(first + BLOCK, count); i += LANES) {
-            Odds odds = odds_at(&pair, i);
-            student += keep_first(odds.q * odds.student_excess, count - i, 0);
-            teacher += keep_first(odds.p * odds.teacher_excess, count - i, 0);
+            Terms terms = terms_at(&pair, i);
+            student += keep_first(terms.q * terms.student_excess, count - i, 0);
+            teacher += keep_first(terms.p * terms.teacher_excess, count - i, 0);
         }
         student_kl += sum_lanes(student);
         teacher_kl += sum_lanes(teacher);
@@ -87,9 +87,9 @@ static void diverge_row(const DivergenceOp *op, int r) {
     float *d_logits = floats(op->d_logits) + (size_t)r * op->student.stride;
     float factor = op->d_divergences[r] * op->student_scale * of_student, cap = op->student.cap;
     for (int i = 0; i < count; i += LANES) {
-        Odds odds = odds_at(&pair, i);
+        Terms terms = terms_at(&pair, i);
         Vec slope =
-            beta == 0 ? odds.q - odds.p : odds.q * (odds.student_excess - (float)student_kl);
+            beta == 0 ? terms.q - terms.p : terms.q * (terms.student_excess - (float)student_kl);
         if (cap)
             slope *= soft_cap_slope(load(pair.student.logits + i, count - i), cap);
         store(d_logits + i, count - i, factor * slope);
