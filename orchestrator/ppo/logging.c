@@ -3,6 +3,7 @@
  * end-to-end time includes scoring. */
 #include <stdio.h>
 
+#include "base/counted.h"
 #include "base/log.h"
 #include "orchestrator/ppo/trainer.h"
 
@@ -180,10 +181,12 @@ static void print_grpo_algorithm(const PpoOptions *algorithm) {
 void ppo_print_algorithm(const PpoTrainer *trainer, int answer_length) {
     const PpoOptions *algorithm = &trainer->ppo.options;
     const Sampler *sampler = &trainer->sampler;
-    log_note("steps: %d of %d prompts, in %d epochs; answers of up to %d tokens at temperature %g; "
-             "%d passes in updates of %d rows",
-             sampler->steps, sampler->per_step, sampler->epochs, answer_length,
-             trainer->generation->temperature, algorithm->epochs, trainer->ppo.update_rows);
+    log_note("%s of %s each, in %s; answers of up to %s at temperature %g; %s over them, in "
+             "updates of %s",
+             counted(sampler->steps, "step").text, counted(sampler->per_step, "prompt").text,
+             counted(sampler->epochs, "epoch").text, counted(answer_length, "token").text,
+             trainer->generation->temperature, counted(algorithm->epochs, "pass").text,
+             counted(trainer->ppo.update_rows, "row").text);
     if (trainer->run.trainer == TRAINER_GRPO)
         print_grpo_algorithm(algorithm);
     if (trainer->run.trainer != TRAINER_PPO)
