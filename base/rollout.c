@@ -57,7 +57,7 @@ void rollout_add(Rollout *rollout, Tokens prompt, Str text, uint64_t key) {
     episode->score = episode->checker_score = 0;
     score_parts_clear(episode->parts);
     episode->open = true;
-    episode->unscored = false;
+    episode->out_of_room = episode->unscored = false;
     episode->earlier_turns = episode->earlier_tokens = episode->observed = 0;
     text_clear(&episode->history);
 }

@@ -27,8 +27,9 @@ typedef struct Episode {
     double checker_score;
     double parts[MAX_SCORE_PARTS]; /* of that, by name; NaN for those that it lacks */
 
-    bool open;     /* a turn is still to be answered or judged, where there is a checker */
-    bool unscored; /* it ended on an observation for which no turn or no room was left */
+    bool open;        /* a turn is still to be answered or judged, where there is a checker */
+    bool out_of_room; /* an observation did not fit, though a turn was left */
+    bool unscored;    /* it ended on an observation for which no turn or no room was left */
     int earlier_turns;
     int earlier_tokens;    /* from the prompt to the latest turn */
     int observed;          /* those of them that are not the policy's */
@@ -94,7 +95,7 @@ static inline bool episode_may_go_on(const Episode *episode, int max_turns) {
 
 /* It ran out of tokens or turns. */
 static inline bool episode_is_cut(const Episode *episode) {
-    return !episode->stopped || episode->unscored;
+    return !episode->stopped || episode->out_of_room || episode->unscored;
 }
 
 /* All that follows the prompt. */

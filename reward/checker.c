@@ -351,7 +351,9 @@ static Status settle(Checker *checker, Episode *episode, Verdict *verdict, Str o
     episode->open = false;
     if (observation.length > 0 && episode_may_go_on(episode, checker->options.max_turns))
         TRY(observe(checker, episode, observation));
-    episode->unscored = !episode->open && observation.length > 0 && !verdict->scored;
+    bool unseen = !episode->open && observation.length > 0;
+    episode->out_of_room = unseen && episode->earlier_turns + 1 < checker->options.max_turns;
+    episode->unscored = unseen && !verdict->scored;
     if (!episode->open && checker->options.grader != GRADER_NONE)
         TRY(grade(checker, episode, verdict));
     episode->score = episode->checker_score += verdict->score;

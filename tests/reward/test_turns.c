@@ -118,6 +118,11 @@ TEST(an_episode_ends_with_its_room_and_then_counts_as_cut_off) {
         assert_in_range(number_at(train, step, "tokens"), 4 * (2 + 24 + CONTEXT) - 8 * 4,
                         4 * (2 + 24 + CONTEXT));
     }
+    write_checker("long", "say '{\"score\": 1, \"observation\": \"'$(printf %099d 0)'\"}'");
+    succeed(FRESH "--reward_command ./long --max_turns 3");
+    assert_near(number_at(events("out", "train"), 0, "turns"), 1, 0);
+    assert_near(number_at(events("out", "train"), 0, "truncated_fraction"), 1, 0);
+    assert_near(number_at(events("out", "train"), 0, "reward"), 1, 0);
     assert_failed(shell(FRESH "--reward_command ./endless"), 1, "an observation needs --max_turns");
     assert_refused(shell(FRESH "--reward_checker json --max_turns 2"), 2, "--max_turns is for a");
     write_checker("odd", "say '{\"observation\": {\"role\": \"king\", \"content\": \"\"}}'");
