@@ -337,6 +337,12 @@ int engine_skipped_updates(const Engine *engine) {
     return engine->progress.skipped;
 }
 
+/* Of the values that a saved model's frozen matrices have, but for their factors. */
+static int engine_base_bits(const Engine *engine) {
+    int held = model_bits(&engine->model);
+    return held || engine->model.lora.rank == 0 ? held : engine->source.base_bits;
+}
+
 Status engine_save(Engine *engine, const char *folder, SaveOptions options) {
     const Engine *trained = engine->options.ema_source ? engine->options.ema_source : engine;
     const Model *model = &engine->model;
@@ -353,15 +359,17 @@ Status engine_save(Engine *engine, const char *folder, SaveOptions options) {
     TRY(export_model(model, engine->store, changes.vocabulary,
                      (Destination){folder, .as_torch = options.as_torch, changes.type,
                                    options.shard_bytes, .origin = &engine->source.stored,
-                                   .naming = engine->naming}));
+                                   .naming = engine->naming,
+                                   .base_bits = engine_base_bits(engine)}));
     return folder ? config_save(&model->config, &engine->config_files, changes, folder) : OK;
 }
 
 Status engine_save_adapter(Engine *engine, const char *folder, const PeftBase *base,
                            const char *score_position) {
-    return peft_save(
-        &engine->model, engine->store, base,
-        (Destination){folder, .type = engine->options.type, .score_position = score_position});
+    return peft_save(&engine->model, engine->store, base,
+                     (Destination){folder, .type = engine->options.type,
+                                   .score_position = score_position,
+                                   .base_bits = engine->options.bits});
 }
 
 Status engine_export(Engine *engine, const Tensor *tensor, StoreView view, float *values) {

@@ -60,6 +60,7 @@ Status stored_model_save(const StoredModel *stored, const char *folder, DataType
                      (Destination){folder, .as_torch = options.as_torch, type, options.shard_bytes,
                                    .origin = &stored->source.stored,
                                    .naming = weights_naming(&stored->source, model),
-                                   .copier = {copy_tensor, &(Copy){stored, type}}}));
+                                   .copier = {copy_tensor, &(Copy){stored, type}},
+                                   .base_bits = stored->source.base_bits}));
     return config_save(&model->config, &stored->config_files, changes, folder);
 }

@@ -32,6 +32,11 @@ extern const char *const trainer_names[];
 typedef enum { BITS_NONE, BITS_4, BITS_8 } WeightBits;
 extern const char *const bits_names[]; /* until a NULL */
 
+/* 4, 8, or 0 for none and for AUTO. */
+static inline int bits_count(int bits) {
+    return bits == BITS_4 ? 4 : bits == BITS_8 ? 8 : 0;
+}
+
 #define CHAT_TEMPLATE_FLAG "--chat_template"
 #define REWARD_TEMPLATE_FLAG "--reward_chat_template"
 

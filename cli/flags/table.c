@@ -436,9 +436,9 @@ const Flag flags[] = {
      .help = "the same for routers and experts, such as experts.down_proj"},
 
     HEADING("Frozen weights in 4 or 8 bits, which changes results"),
-    {"load_in_4bit", TRAINERS | INFERRING, MUST_MATCH, SWITCH(load_in_4bit),
+    {"load_in_4bit", TRAINING | INFERRING, MUST_MATCH, SWITCH(load_in_4bit),
      .help = "hold the base of a LoRA run, or a model that is not trained, in NF4"},
-    {"load_in_8bit", TRAINERS | INFERRING, MUST_MATCH, SWITCH(load_in_8bit),
+    {"load_in_8bit", TRAINING | INFERRING, MUST_MATCH, SWITCH(load_in_8bit),
      .help = "or in 8 bits"},
     {"ref_bits", RL | DPO | KTO | DISTILL, WARN_IF_CHANGED, CHOICE(ref.bits, bits_names), .initial = AUTO,
      .help = "the reference's bits (default: those of a trained model's base with the same files)"},

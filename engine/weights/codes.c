@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <float.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "base/memory.h"
 #include "engine/device/quantized.h"
@@ -75,6 +76,17 @@ void codes_widen(float *values, Codes codes, DataType type, size_t count) {
     for (size_t i = 0; i < count; i++)
         values[i] = codes.scales[i] * (type == TYPE_INT8 ? (float)(int8_t)codes.codes[i]
                                                          : nibble_values(type)[codes.codes[i]]);
+}
+
+Status codes_round(DataType type, float *values, size_t count, size_t width, DataType plain) {
+    float *scales = memory_zeroed(count, sizeof(float) + 1);
+    if (!scales)
+        return ERR_SYSTEM;
+    Codes codes = {(uint8_t *)(scales + count), scales};
+    codes_choose(codes, type, values, count, width, plain);
+    codes_widen(values, codes, type, count);
+    free(scales);
+    return OK;
 }
 
 static ByteBlock pack_bytes(Codes codes) {

@@ -11,6 +11,10 @@ void codes_choose(Codes codes, DataType type, float *values, size_t count, size_
 
 void codes_widen(float *values, Codes codes, DataType type, size_t count);
 
+/* Makes each value that of its code. The arguments are those of codes_choose(). */
+MUST_USE Status codes_round(DataType type, float *values, size_t count, size_t width,
+                            DataType plain);
+
 /* `count` is whole blocks. */
 void blocks_pack(void *blocks, Codes codes, DataType type, size_t count);
 void blocks_widen(float *values, void *blocks, DataType type, size_t count);

@@ -42,6 +42,7 @@ typedef struct {
     const TensorFiles *origin;          /* of a model with towers; otherwise it may be closed */
     Naming naming;                      /* of a model */
     Copier copier;                      /* optional */
+    int base_bits;                      /* see WeightMarks */
 } Destination;
 
 /* Refuses to write a number that is not finite. */

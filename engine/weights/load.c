@@ -56,6 +56,11 @@ Status tensor_reader_open(TensorReader *reader, const WeightSource *source, cons
         (!source->keeps_adapter || tensor->kind == TENSOR_SCORE))
         TRY(peft_read_factors(&source->adapter, tensor, &reader->factors[0]));
     TRY(masters_read_factors(&source->masters, model, tensor, &reader->factors[1]));
+    weights_roundings(source, model, tensor, reader->roundings);
+    /* The last is left to the loader, if that quantizes alike. */
+    BaseRounding *last = &reader->roundings[type_is_quantized(reader->roundings[1].type)];
+    if (last->type == tensor->quantized)
+        *last = (BaseRounding){0};
     return reader->stored_count < tensor->extent.count ? find_mean_row(reader) : OK;
 }
 
@@ -87,7 +92,22 @@ static Status read_across(const TensorReader *reader, size_t count, float *value
     return status;
 }
 
-Status tensor_reader_read(const TensorReader *reader, size_t first, size_t count, float *values) {
+static Status round_base(const Tensor *matrix, BaseRounding how, size_t count, float *values) {
+    float *across;
+    if (!type_is_quantized(how.type))
+        return OK;
+    if (!matrix->transposed)
+        return codes_round(how.type, values, count, matrix->columns, how.plain);
+    TRY(ALLOC(across, count));
+    matrix_transpose(across, values, matrix->columns, matrix->rows);
+    Status status = codes_round(how.type, across, count, matrix->columns, how.plain);
+    matrix_transpose(values, across, matrix->rows, matrix->columns);
+    free(across);
+    return status;
+}
+
+/* A range that is rounded must be whole rows that start a block. */
+static Status read_merged(const TensorReader *reader, size_t first, size_t count, float *values) {
     Found found = reader->found;
     size_t stored = first < reader->stored_count ? MIN(count, reader->stored_count - first) : 0;
     if (!found.parts[0]) {
@@ -102,8 +122,10 @@ Status tensor_reader_read(const TensorReader *reader, size_t first, size_t count
         TRY(peft_replace_rows(&reader->source->adapter, reader->model, reader->tensor, first, count,
                               values));
     bool merged = reader->factors[0].rank > 0 || reader->factors[1].rank > 0;
-    for (size_t i = 0; i < COUNT_OF(reader->factors); i++)
+    for (size_t i = 0; i < COUNT_OF(reader->factors); i++) {
+        TRY(round_base(reader->tensor, reader->roundings[i], count, values));
         factors_merge(&reader->factors[i], reader->tensor, first, count, values);
+    }
     if (merged)
         round_stochastically(values, count, reader->type, reader->tensor, first);
     if (!all_finite(values, count))
@@ -111,6 +133,23 @@ Status tensor_reader_read(const TensorReader *reader, size_t first, size_t count
                     found.files->files[found.parts[0]->file].path, found.parts[0]->name,
                     merged ? ", with its adapter," : "");
     return OK;
+}
+
+Status tensor_reader_read(const TensorReader *reader, size_t first, size_t count, float *values) {
+    if (!type_is_quantized(reader->roundings[0].type) &&
+        !type_is_quantized(reader->roundings[1].type))
+        return read_merged(reader, first, count, values);
+    size_t width = reader->tensor->columns, unit = width;
+    while (unit % QUANT_BLOCK != 0)
+        unit += width;
+    size_t start = first - first % unit;
+    size_t end = MIN(CEIL_DIV(first + count, unit) * unit, reader->tensor->extent.count);
+    float *rows;
+    TRY(ALLOC(rows, end - start));
+    Status status = read_merged(reader, start, end - start, rows);
+    memcpy(values, rows + (first - start), count * sizeof *values);
+    free(rows);
+    return status;
 }
 
 /* A rank reads only what it holds; but all of a transposed tensor, if it holds any. */

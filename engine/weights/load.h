@@ -1,7 +1,7 @@
 /* From a model's files to its store. */
 #pragma once
 
-#include "engine/weights/weights.h"
+#include "engine/weights/quantize.h"
 
 /* One tensor as the source has it, with all that is merged into it. */
 typedef struct {
@@ -9,10 +9,11 @@ typedef struct {
     const Model *model;
     const Tensor *tensor;
     Found found;
-    size_t stored_count; /* of its elements */
-    float *mean_row;     /* of those, if there are more rows to fill */
-    Factors factors[2];  /* the adapter's, and the checkpoint's */
-    DataType type;       /* to which merged values are rounded */
+    size_t stored_count;       /* of its elements */
+    float *mean_row;           /* of those, if there are more rows to fill */
+    Factors factors[2];        /* the adapter's, and the checkpoint's */
+    BaseRounding roundings[2]; /* before each of those is merged */
+    DataType type;             /* to which merged values are rounded */
 } TensorReader;
 
 /* Close on failure too. */

@@ -58,6 +58,10 @@ static Update find_update(const Masters *masters, const Model *model, const Tens
                     find(masters, matrix->name, module, ".lora_B.weight")};
 }
 
+bool masters_have_factors(const Masters *masters, const Model *model, const Tensor *matrix) {
+    return find_update(masters, model, matrix).up != NULL;
+}
+
 static bool is_matrix(const StoredTensor *stored, int64_t rows, int64_t columns) {
     return stored && stored->type == TYPE_F32 &&
            shape_equal(stored->shape, (Shape){2, {rows, columns}});

@@ -13,6 +13,8 @@ typedef struct {
     double lora_scale;         /* on the factors' product; 0 for one over their rank */
     int32_t end_token;         /* whose row an end row changes */
     const cJSON *other_scales; /* NULL, or by the names of the matrices that have another */
+    int base_bits;             /* that the run quantized its frozen matrices to, or 0 */
+    DataType type;             /* that it computed in */
 } MastersOptions;
 
 /* Zeroed, there are none. */
@@ -28,6 +30,7 @@ void masters_close(Masters *masters);
 /* Its parts are NULL if the run left the tensor frozen. */
 Found masters_find(const Masters *masters, const Model *model, const Tensor *tensor);
 bool masters_have_score(const Masters *masters);
+bool masters_have_factors(const Masters *masters, const Model *model, const Tensor *matrix);
 
 /* Fails unless each factor fits its matrix, and the model has a place for each master. */
 MUST_USE Status masters_check(const Masters *masters, const Model *model);

@@ -214,8 +214,10 @@ static Status size_targets(const PeftSettings *settings, const Model *model, Ada
 static Status refuse_change(const Peft *kept, const char *flag, const char *has) {
     return FAIL(ERR_USAGE,
                 "training goes on from %s, which has %s; pass --use_peft without %s, or for a new "
-                "adapter start from the merged model",
-                kept->stored.files->path, has, flag);
+                "adapter start from the merged model%s",
+                kept->stored.files->path, has, flag,
+                kept->stored.marks.base_bits ? ", without quantizing that"
+                                             : " (to quantize that, export it first)");
 }
 
 static Status size_kept(const PeftSettings *settings, const Peft *kept, const Model *model,

@@ -29,6 +29,58 @@ static DataType type_for(const WeightSource *source, const Model *model, const T
     return type_is_quantized(type) ? type : asked;
 }
 
+static BaseRounding rounding_for(const WeightSource *source, const Model *model,
+                                 const Tensor *tensor, int bits, DataType plain) {
+    Quantizing how = {bits, plain, .trained = false};
+    if (bits == 0 || !may_be_quantized(model, tensor, how))
+        return (BaseRounding){0};
+    Found found = weights_find(source, model, tensor);
+    bool as_it_is = !found.parts[0] || found.files == &source->masters.stored ||
+                    type_is_quantized(found_coded_type(&found));
+    return as_it_is ? (BaseRounding){0}
+                    : (BaseRounding){type_for(source, model, tensor, how), plain};
+}
+
+static bool merges_adapter_into(const WeightSource *source, const Tensor *tensor) {
+    return !source->keeps_adapter && peft_size(&source->adapter, tensor).rank > 0;
+}
+
+void weights_roundings(const WeightSource *source, const Model *model, const Tensor *tensor,
+                       BaseRounding *roundings) {
+    const TensorFiles *adapter = &source->adapter.stored;
+    const MastersOptions *run = &source->masters.options;
+    roundings[0] = roundings[1] = (BaseRounding){0};
+    if (adapter->marks.base_bits && !source->keeps_adapter &&
+        weights_find(source, model, tensor).files == &source->stored)
+        roundings[0] =
+            rounding_for(source, model, tensor, adapter->marks.base_bits, adapter->tensors->type);
+    BaseRounding own = rounding_for(source, model, tensor, run->base_bits, run->type);
+    bool left_alone = type_is_quantized(roundings[0].type) &&
+                      (own.type == roundings[0].type || merges_adapter_into(source, tensor));
+    roundings[1] = left_alone ? roundings[1] : own;
+}
+
+/* Quantizing would round away some of a checkpoint's factors, and nearly all of any that are added
+ * to values which lie on the codes. */
+static bool would_lose_factors(const WeightSource *source, const Model *model,
+                               const Tensor *tensor) {
+    BaseRounding roundings[2];
+    if (masters_have_factors(&source->masters, model, tensor))
+        return true;
+    if (!merges_adapter_into(source, tensor))
+        return false;
+    Found found = weights_find(source, model, tensor);
+    weights_roundings(source, model, tensor, roundings);
+    return type_is_quantized(roundings[0].type) || type_is_quantized(found_coded_type(&found));
+}
+
+int model_bits(const Model *model) {
+    for (const Tensor *t = model->tensors; t < model->tensors + model->tensor_count; t++)
+        if (t->quantized == TYPE_NF4 || t->quantized == TYPE_INT8)
+            return t->quantized == TYPE_NF4 ? 4 : 8;
+    return 0;
+}
+
 /* A mixture's experts are all laid out alike. */
 static void unify_experts(const Model *model, const Tensor *first, DataType *types) {
     bool alike = true;
@@ -49,7 +101,8 @@ Status weights_quantize(const WeightSource *source, Model *model, Quantizing how
         return OK;
     TRY(ALLOC(types, model->tensor_count));
     for (int i = 0; i < model->tensor_count; i++)
-        if (may_be_quantized(model, &model->tensors[i], how))
+        if (may_be_quantized(model, &model->tensors[i], how) &&
+            !would_lose_factors(source, model, &model->tensors[i]))
             types[i] = type_for(source, model, &model->tensors[i], how);
     for (const Tensor *t = model->tensors; t < model->tensors + model->tensor_count; t++)
         if (t->stacking.experts && t->stacking.expert == 0)

@@ -280,6 +280,15 @@ static Status join_quantized(TensorFiles *files, const char *folder, SavedQuanti
     return saved.present ? coded_tensors_join(files, saved.fp8_block) : OK;
 }
 
+/* A matrix that a checkpoint's run trained whole is off its quantized values. */
+static int marked_bits(const WeightSource *source, const Model *model) {
+    const Tensor *matrix = &model->tensors[model->blocks->out.first_tensor];
+    int run = source->masters.options.base_bits, adapter = source->adapter.stored.marks.base_bits;
+    if (masters_find(&source->masters, model, matrix).parts[0])
+        return run;
+    return run ? run : adapter ? adapter : source->stored.marks.base_bits;
+}
+
 Status weights_open(WeightSource *source, const char *folder, const char *adapter,
                     const Model *model, Initialisation initialisation) {
     *source = (WeightSource){.initialisation = initialisation};
@@ -290,6 +299,7 @@ Status weights_open(WeightSource *source, const char *folder, const char *adapte
         if (weights_present(folder))
             TRY(open_files(&source->stored, folder));
         TRY(join_quantized(&source->stored, folder, model->config.saved));
+        source->base_bits = marked_bits(source, model);
         Status status = model->head == HEAD_SCALAR ? choose_label(source, folder) : OK;
         TRY(AT(status, "%s", adapter ? adapter : folder));
         return check_tensors(source, folder, model);

@@ -21,6 +21,7 @@ typedef struct {
     bool keeps_adapter; /* only its score head is loaded, and peft_load() does the rest */
     Masters masters;
     Initialisation initialisation;
+    int base_bits; /* WeightMarks.base_bits of all these together; it outlasts the files */
 } WeightSource;
 
 /* In safetensors or as pytorch_model.bin. */

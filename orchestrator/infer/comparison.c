@@ -20,12 +20,14 @@ Fields comparison_fields(const Settings *settings) {
 static Status open_other_models(Comparison *comparison, const Settings *settings) {
     ModelFolder *baseline = &comparison->baseline, *reward = &comparison->reward;
     if (settings->eval.baseline) {
-        TRY(model_folder_open(baseline, settings->eval.baseline, &settings->load, false));
+        TRY(model_folder_open_in(baseline, settings->eval.baseline, &settings->load,
+                                 settings->model.bits, false));
         TRY(model_folder_use_template(baseline, settings->model.chat_template, CHAT_TEMPLATE_FLAG));
     }
     if (!settings->reward.name_or_path)
         return OK;
-    TRY(model_folder_open(reward, settings->reward.name_or_path, &settings->load, false));
+    TRY(model_folder_open_in(reward, settings->reward.name_or_path, &settings->load,
+                             settings->reward.bits, false));
     if (!model_folder_has_score(reward) && !settings->load.random_init)
         return FAIL(ERR_INPUT,
                     "--reward_model_name_or_path %s has no score head; name a model that `quartet "

@@ -4,7 +4,8 @@
 
 static Status open_model(Inference *job) {
     const Settings *settings = job->settings;
-    TRY(model_folder_open(&job->model, settings->model.name_or_path, &settings->load, false));
+    TRY(model_folder_open_in(&job->model, settings->model.name_or_path, &settings->load,
+                             settings->model.bits, false));
     job->model.encoder.joint = settings->data.joint_tokenization;
     return model_folder_use_template(&job->model, settings->model.chat_template,
                                      CHAT_TEMPLATE_FLAG);

@@ -16,6 +16,8 @@ static void describe_lora(const ModelFolder *source, const Engine *engine, Text 
             json_write_number(json, t->scale);
         }
     text_printf(json, "%s", others ? "}" : "");
+    if (engine_options(engine)->bits)
+        text_printf(json, ", \"base_bits\": %d", engine_options(engine)->bits);
     if (model->end_row)
         text_printf(json, ", \"end_token\": %d", model_head(model)->end_token);
     if (engine_keeps_adapter(engine_options(engine)))

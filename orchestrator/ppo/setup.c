@@ -33,9 +33,14 @@ static const ModelOptions *named_reference(const Settings *settings, const PpoOp
 
 static Status check_grpo(const Settings *settings, const PpoOptions *algorithm) {
     const GrpoOptions *grpo = &algorithm->grpo;
-    if (settings->ref.name_or_path && !ppo_needs_reference(algorithm))
-        return FAIL(ERR_USAGE, "no reference is loaded at a KL weight of 0; pass a --kl_coef above "
-                               "0, or leave out --ref_model_name_or_path");
+    if ((settings->ref.name_or_path || settings->ref.bits > BITS_NONE) &&
+        !ppo_needs_reference(algorithm))
+        return FAIL(ERR_USAGE,
+                    "no reference is loaded at a KL weight of 0; pass a --kl_coef above "
+                    "0, or leave out %s",
+                    settings->ref.name_or_path ? "--ref_model_name_or_path" : "--ref_bits");
+    if (settings->reward.bits > BITS_NONE && !named_reward(settings))
+        return FAIL(ERR_USAGE, "no reward model is loaded; leave out --reward_bits");
     if (grpo->mask_truncated && settings->generation.ignore_eos)
         return FAIL(ERR_USAGE, "--ignore_eos cuts off every answer, so "
                                "--mask_truncated_completions would leave nothing to learn from");
@@ -84,14 +89,14 @@ static Status check_algorithm(const Settings *settings, const PpoOptions *algori
 static Status open_models(PpoTrainer *trainer, const Settings *settings) {
     const struct {
         ModelFolder *model;
-        const ModelOptions *named;
-    } all[] = {{&trainer->actor, &settings->model},
-               {&trainer->critic, named_critic(settings)},
-               {&trainer->ref, named_reference(settings, &trainer->ppo.options)},
-               {&trainer->reward, named_reward(settings)}};
+        const ModelOptions *named, *own;
+    } all[] = {{&trainer->actor, &settings->model, &settings->model},
+               {&trainer->critic, named_critic(settings), &settings->critic},
+               {&trainer->ref, named_reference(settings, &trainer->ppo.options), &settings->ref},
+               {&trainer->reward, named_reward(settings), &settings->reward}};
     for (size_t i = 0; i < COUNT_OF(all); i++)
         if (all[i].named)
-            TRY(training_run_open_model(&trainer->run, all[i].model, all[i].named));
+            TRY(training_run_open_model(&trainer->run, all[i].model, all[i].named, all[i].own));
     trainer->actor.encoder.joint = settings->data.joint_tokenization;
     TRY(model_folder_use_template(&trainer->actor, settings->model.chat_template,
                                   CHAT_TEMPLATE_FLAG));

@@ -113,6 +113,7 @@ static Status read_record(CheckpointModel *model, const cJSON *record) {
     TRY(json_get_bool(record, "began_from_checkpoint", &model->began_from_checkpoint));
     TRY(json_get_bool(record, "replaces_adapter", &model->replaces_adapter));
     TRY(json_get_double(record, "lora_scale", &model->masters.lora_scale));
+    TRY(json_get_int(record, "base_bits", &model->masters.base_bits));
     TRY(json_get_int(record, "end_token", &model->masters.end_token));
     TRY(json_get_int(record, "pad_token_id", &model->pad));
     TRY(json_get_string(record, "score_position", &model->score_position));
@@ -164,6 +165,7 @@ static Status read_state(CheckpointModel *model, const char *wanted, bool verify
     const char *type = setting(model->state, "terms", "", "dtype");
     for (DataType t = 0; type && t < TYPE_COUNT; t++)
         model->type = strcmp(type, type_names[t]) == 0 ? t : model->type;
+    model->masters.type = model->type;
     model->scorer = part->scorer;
     model->pad = model->masters.end_token = -1;
     const cJSON *record = json_member(json_member(model->state, "models"), part->key);

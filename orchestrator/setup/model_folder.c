@@ -5,7 +5,11 @@
 #include "base/log.h"
 #include "data/hub/hub.h"
 #include "orchestrator/output/checkpoint.h"
+#include "orchestrator/output/run_files.h"
 
+#define WRITE_FROM_COPY                                                                            \
+    "; to write its model, copy it into the checkpoints/ of a new folder, and resume there with "  \
+    "--max_steps %d"
 #define NAME_THE_BASE "; `quartet export --base_model_name_or_path` can be told where that is"
 
 const char *const score_position_names[] = {"last_token", "end_of_turn", NULL};
@@ -37,15 +41,22 @@ static Status find_folders(ModelFolder *model, const char *name, const char *giv
 
 bool model_folder_keeps_adapter(const ModelFolder *model) {
     const WeightSurvey *adapter = &model->adapter_weights;
-    return (model->options->keeps_adapters || model->config.saved.present) && adapter->present &&
+    bool quantized = model->config.saved.present || adapter->marks.base_bits;
+    return (model->options->keeps_adapters || quantized) && adapter->present &&
            !adapter->obstacle[0] && !model->checkpoint.state;
 }
 
 static void tell_of_adapter(const ModelFolder *model) {
     const char *obstacle = model->adapter_weights.obstacle;
     const char *use = model_folder_keeps_adapter(model) ? "applied to" : "merged into";
+    int bits = model->adapter_weights.marks.base_bits;
     if (model->base.name.text[0])
-        log_note("%s is an adapter, which is %s %s", model->name, use, model->base.name.text);
+        log_note("%s is an adapter, which is %s %s%s",
+                 path_is_folder(model->name) ? model->adapter.text : model->name, use,
+                 model->base.name.text,
+                 bits == 4   ? " in 4 bits"
+                 : bits == 8 ? " in 8 bits"
+                             : "");
     else
         log_note("%s has an adapter, which is %s the model beside it", model->name, use);
     if (model->options->keeps_adapters && obstacle[0])
@@ -67,25 +78,55 @@ static Status refuse_unfinished_run(const char *name) {
                 newest.text);
 }
 
+/* Quantizing a merged model rounds away some of its adapter, and nearly all if the base lay on the
+ * codes. Leaves `adapter` empty unless that is to take the place of the model. */
+static Status find_own_adapter(const ModelFolder *model, Path *adapter) {
+    WeightSurvey survey;
+    Path own;
+    TRY(path_join(&own, model->name, ADAPTER_FOLDER));
+    if (model->bits == 0 || !folder_has(own.text, PEFT_CONFIG))
+        return OK;
+    TRY(weights_survey_adapter(own.text, true, &survey));
+    bool saved_with_model = survey.marks.spaced_shapes;
+    if (saved_with_model && (survey.marks.base_bits || !survey.obstacle[0]))
+        *adapter = own;
+    return OK;
+}
+
+static Status check_quantizable(const ModelFolder *model) {
+    if (model->bits == 0 || model->bits != model->weights.marks.base_bits)
+        return OK;
+    return FAIL(
+        ERR_INPUT,
+        "%s is an adapter merged into a base of %d bits, and quantizing it again would round "
+        "the training away; name that adapter or its checkpoint, or %sdo not quantize it",
+        model->folder.text, model->bits, model->bits == 4 ? "ask for 8 bits, or " : "");
+}
+
 static Status find_start(ModelFolder *model) {
     const CheckpointModel *checkpoint = &model->checkpoint;
     const char *given = model->options->base;
     const char *name = !checkpoint->state ? model->name : given ? given : checkpoint->start.text;
     if (checkpoint->began_from_checkpoint)
         return FAIL(ERR_INPUT,
-                    "%s holds what LoRA trained on top of another checkpoint; to write its model, "
-                    "resume its run with --max_steps %d",
+                    "%s holds what LoRA trained on top of another checkpoint" WRITE_FROM_COPY,
                     model->name, checkpoint->step);
     if (checkpoint->state && !*name)
         return FAIL(ERR_INPUT, "%s does not say which model its run began from" NAME_THE_BASE,
                     model->name);
     TRY(refuse_unfinished_run(name));
+    Path adapter = {""};
+    TRY(checkpoint->state ? OK : find_own_adapter(model, &adapter));
+    name = *adapter.text ? adapter.text : name;
     Status status = find_folders(model, name, checkpoint->state ? NULL : given);
     if (status == ERR_INPUT && checkpoint->state && !given && *name == '/' && !path_is_folder(name))
         return FAIL(
             ERR_INPUT,
             "%s needs the model that its run began from, which is no longer at %s" NAME_THE_BASE,
             model->name, name);
+    TRY(*adapter.text
+            ? AT(status, "%s can be quantized only as its base and its adapter", model->name)
+            : OK);
     TRY(checkpoint->state ? AT(status, "the starting model of %s", model->name) : status);
     if (path_is_folder(name) && realpath(name, model->origin.text))
         return OK;
@@ -107,10 +148,10 @@ static Status check_start(const ModelFolder *model) {
         checkpoint->base_digest == model->weights.digest)
         return OK;
     if (!model->weights.present)
-        return FAIL(ERR_INPUT,
-                    "%s holds what LoRA trained, and %s has no weights to add it to; to write its "
-                    "model, resume its run with --max_steps %d",
-                    model->name, model->folder.text, checkpoint->step);
+        return FAIL(
+            ERR_INPUT,
+            "%s holds what LoRA trained, and %s has no weights to add it to" WRITE_FROM_COPY,
+            model->name, model->folder.text, checkpoint->step);
     return FAIL(ERR_INPUT,
                 "%s holds what LoRA trained on other weights than those in %s" NAME_THE_BASE,
                 model->name, model->folder.text);
@@ -186,11 +227,6 @@ static Status inspect_folders(ModelFolder *model) {
     model->has_sentencepiece = folder_has(model->folder.text, "tokenizer.model");
     if (model->adapter.text[0] && !model->checkpoint.state)
         tell_of_adapter(model);
-    if (model->checkpoint.has_lora && model->options->keeps_adapters)
-        log_warning(
-            "%s is a checkpoint, so its LoRA is merged into its base: quantizing rounds much of it "
-            "away, and any training starts a new adapter; a finished run's adapter stays apart",
-            model->name);
     const char *name = model->base.name.text[0] ? model->base.name.text : model->name;
     if (path_is_folder(name) && realpath(name, model->absolute_name.text))
         return OK;
@@ -275,14 +311,23 @@ const char *model_folder_score_position(const ModelFolder *model) {
 
 Status model_folder_open(ModelFolder *model, const char *name_or_path, const LoadOptions *options,
                          bool only_planned) {
+    return model_folder_open_in(model, name_or_path, options, BITS_NONE, only_planned);
+}
+
+Status model_folder_open_in(ModelFolder *model, const char *name_or_path,
+                            const LoadOptions *options, int bits, bool only_planned) {
     Encoder *encoder = &model->encoder;
     const char *folder = model->folder.text;
-    *model = (ModelFolder){.name = name_or_path, .options = options, .only_planned = only_planned};
+    *model = (ModelFolder){.name = name_or_path,
+                           .options = options,
+                           .only_planned = only_planned,
+                           .bits = bits_count(bits)};
     TRY(checkpoint_model_open(&model->checkpoint, name_or_path, !only_planned));
     TRY(find_start(model));
     TRY(config_load(folder, &model->config));
     TRY(inspect_folders(model));
     TRY(check_start(model));
+    TRY(check_quantizable(model));
     TRY(count_parameters(model));
     Status status = load_tokenizer(model);
     if (status == ERR_INPUT && model->only_planned && !encoder->tokenizer) {
@@ -404,6 +449,7 @@ EngineOptions model_folder_engine(const ModelFolder *model, const Run *run, cons
         .folder = model->folder.text,
         .head = head,
         .type = run->type,
+        .bits = adapter_of(model) ? model->adapter_weights.marks.base_bits : 0,
         .initialisation = {model->options->random_init, NEW_SCORE_REFUSED, run->options->seed,
                            model->options->reward_class, masters},
         .temperature = temperature,

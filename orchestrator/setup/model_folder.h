@@ -27,6 +27,7 @@ typedef struct {
     const char *name; /* as given */
     const LoadOptions *options;
     bool only_planned; /* its weights are not needed */
+    int bits;          /* 4 or 8 if it is to be quantized */
     Path folder;
     Path adapter;  /* empty, unless the name is a PEFT adapter's; `folder` is then its base's */
     PeftBase base; /* as the adapter names it; empty if the two lie together */
@@ -46,6 +47,10 @@ typedef struct {
  * the tokenizer may stay NULL. Close on failure too. */
 MUST_USE Status model_folder_open(ModelFolder *model, const char *name_or_path,
                                   const LoadOptions *options, bool only_planned);
+/* The same, for one that will be held in `bits`, a WeightBits or AUTO. A model that was saved with
+ * its adapter would lose training by that, so the adapter is opened instead. */
+MUST_USE Status model_folder_open_in(ModelFolder *model, const char *name_or_path,
+                                     const LoadOptions *options, int bits, bool only_planned);
 /* A model that is to read or write text needs this once. `name` is NULL for its own template. */
 MUST_USE Status model_folder_use_template(ModelFolder *model, const char *name, const char *flag);
 /* In place of that, for a model that reads another's tokens. */

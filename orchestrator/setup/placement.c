@@ -73,7 +73,7 @@ const Engine *run_base_owner(const Run *run, Role owner, Role borrower,
     int stage = borrower.model->zero_stage;
     bool same_place = (weights == AUTO || weights == weights_asked(run->runtime, owner, true)) &&
                       (stage == AUTO || (stage == 3) == (owner.model->zero_stage == 3));
-    bool same_bits = run_bits(run, borrower, options->folder) == own->bits;
+    bool same_bits = run_bits(run, borrower, options) == own->bits;
     bool lends = engine_model(owner.engine)->lora.only && !own->base_owner &&
                  (own->head == HEAD_TOKENS || options->head == HEAD_SCALAR);
     return lends && freezes_base(options->training) && have_same_base(own, options) && same_bits &&

@@ -43,18 +43,26 @@ void run_close(Run *run) {
     *run = (Run){0};
 }
 
-int run_bits(const Run *run, Role role, const char *folder) {
+static int asked_bits(const Run *run, Role role, const char *folder) {
     if (role.model->bits != AUTO)
-        return role.model->bits == BITS_4 ? 4 : role.model->bits == BITS_8 ? 8 : 0;
+        return bits_count(role.model->bits);
     for (size_t i = 0; i < COUNT_OF(run->trained) && run->trained[i]; i++)
         if (paths_are_same(engine_options(run->trained[i])->folder, folder))
             return engine_options(run->trained[i])->bits;
     return 0;
 }
 
+/* More bits than an adapter was trained on would make another model, and a larger one. */
+int run_bits(const Run *run, Role role, const EngineOptions *options) {
+    int trained = engine_keeps_adapter(options) ? options->bits : 0;
+    if (trained == 0)
+        return asked_bits(run, role, options->folder);
+    return role.model->bits == BITS_4 ? 4 : trained;
+}
+
 Status run_create_engine(Run *run, const EngineOptions *options, Role *role, Engine **engine) {
     EngineOptions with_bits = *options;
-    with_bits.bits = run_bits(run, *role, options->folder);
+    with_bits.bits = run_bits(run, *role, options);
     Status status = engine_create(run->runtime, &with_bits, engine);
     role->engine = *engine;
     if (status == ERR_USAGE && options->training && options->training->lora.rank > 0)
@@ -63,10 +71,17 @@ Status run_create_engine(Run *run, const EngineOptions *options, Role *role, Eng
     const Model *model = engine_model(*engine);
     if (options->training)
         run->trained[run->trained[0] != NULL] = *engine;
+    bool merged = options->initialisation.checkpoint.lora_scale > 0 ||
+                  (options->bits && !engine_keeps_adapter(options));
+    if (merged && with_bits.bits > 0)
+        log_note(
+            "%s: the matrices that LoRA's factors are merged into are not quantized, since that "
+            "would round the training away",
+            options->name);
     if (model->quantized_parameters > 0)
         log_detail("%s: %.1fM of %.1fM parameters are held quantized", options->name,
                    model->quantized_parameters / 1e6, model->parameters / 1e6);
-    else if (with_bits.bits > 0)
+    else if (with_bits.bits > 0 && !merged)
         log_warning("the %s has no frozen matrix whose rows are a multiple of %d long, so "
                     "quantizing it saves no memory",
                     options->name, QUANT_BLOCK);

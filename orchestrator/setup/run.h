@@ -61,8 +61,8 @@ static inline bool run_should_close(Status status) {
     return status == OK || status == ERR_STOPPED || world_joined()->size == 1;
 }
 
-/* EngineOptions.bits for the role's model in that folder. */
-int run_bits(const Run *run, Role role, const char *folder);
+/* The bits for the role's model, whose options have those that its adapter was trained with. */
+int run_bits(const Run *run, Role role, const EngineOptions *options);
 
 /* Creates an engine with those bits, for the role and for its owner. */
 MUST_USE Status run_create_engine(Run *run, const EngineOptions *options, Role *role,

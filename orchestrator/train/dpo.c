@@ -61,6 +61,8 @@ static Status check_loss(const Settings *settings) {
         unused = "--simpo_gamma";
     if (settings->ref.name_or_path && !dpo_needs_reference(type))
         unused = "--ref_model_name_or_path";
+    if (settings->ref.bits > BITS_NONE && !dpo_needs_reference(type))
+        unused = "--ref_bits";
     if (unused)
         return FAIL(ERR_USAGE, "--loss_type %s has no use for %s; leave it out",
                     dpo_loss_names[type], unused);

@@ -351,10 +351,11 @@ static Status compare_policies(BeforeAndAfter *job, const Settings *ppo, const c
                                       example_fields(EXAMPLE_PROMPT));
     log_mute(false);
     TRY(status);
-    TRY(model_folder_open(&job->reward, ppo->reward.name_or_path, &ppo->load, false));
+    TRY(model_folder_open_in(&job->reward, ppo->reward.name_or_path, &ppo->load, ppo->reward.bits,
+                             false));
     TRY(model_folder_use_template(&job->reward, ppo->reward.chat_template, REWARD_TEMPLATE_FLAG));
     for (int i = 0; i < MAX_POLICIES; i++)
-        TRY(model_folder_open(&job->policies[i], names[i], &ppo->load, false));
+        TRY(model_folder_open_in(&job->policies[i], names[i], &ppo->load, ppo->model.bits, false));
     for (int i = 0; i < MAX_POLICIES; i++)
         models.shortest = shorter_context(models.shortest, &job->policies[i]);
     TRY(model_folder_use_template(last, NULL, CHAT_TEMPLATE_FLAG));
@@ -392,26 +393,18 @@ static Status compare_policies(BeforeAndAfter *job, const Settings *ppo, const c
     return OK;
 }
 
-/* Quantizing a merged model would round away much of what its adapter has learned. */
-static Status name_to_load(const Settings *ppo, const char *model, Path *name) {
-    TRY(path_join(name, model, ADAPTER_FOLDER));
-    bool apart = ppo->model.bits > BITS_NONE && folder_has(name->text, PEFT_CONFIG);
-    return apart ? OK : path_format(name, "%s", model);
-}
-
 static Status show_result(const Pipeline *pipeline) {
     const Settings *sft = &pipeline->stages[STAGE_SFT];
     Settings ppo = pipeline->stages[STAGE_PPO];
     BeforeAndAfter job = {0};
-    Path actor, reward, tuned, aligned;
+    Path actor, reward;
     ppo.output.dir = pipeline->outputs[STAGE_PPO].target;
     ppo.load.random_init |= sft->load.random_init;
     TRY(saved_model_path(&actor, ppo.output.dir, SAVED_ACTOR));
     TRY(output_final_path(ppo.reward.name_or_path, &reward));
     ppo.reward.name_or_path = reward.text;
-    TRY(name_to_load(&ppo, pipeline->outputs[STAGE_SFT].target, &tuned));
-    TRY(name_to_load(&ppo, actor.text, &aligned));
-    const char *names[] = {sft->model.name_or_path, tuned.text, aligned.text};
+    const char *names[] = {sft->model.name_or_path, pipeline->outputs[STAGE_SFT].target,
+                           actor.text};
     Status status = compare_policies(&job, &ppo, names);
     if (!run_should_close(status))
         return status;

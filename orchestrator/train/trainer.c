@@ -10,14 +10,14 @@ static const double default_rates_at_82m[] = {
 
 static Status open_models(Trainer *trainer, const Settings *settings) {
     const ModelOptions *model = &settings->model, *ref = &settings->ref;
-    TRY(training_run_open_model(&trainer->run, &trainer->model, model));
+    TRY(training_run_open_model(&trainer->run, &trainer->model, model, model));
     TRY(model_folder_use_template(&trainer->model, model->chat_template, CHAT_TEMPLATE_FLAG));
     model_folder_train_scorer(&trainer->model, uses_lora(&settings->optimizer, model));
     trainer->model.encoder.joint = settings->data.joint_tokenization;
     if (!trainer->spec->has_reference)
         return OK;
-    TRY(training_run_open_model(&trainer->run, &trainer->ref_model,
-                                ref->name_or_path ? ref : model));
+    TRY(training_run_open_model(&trainer->run, &trainer->ref_model, ref->name_or_path ? ref : model,
+                                ref));
     return model_folder_check_reference(&trainer->ref_model, &trainer->model);
 }
 

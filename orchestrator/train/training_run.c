@@ -16,13 +16,15 @@ void training_run_close(TrainingRun *run) {
     run_close(&run->base);
 }
 
-Status training_run_open_model(TrainingRun *run, ModelFolder *model, const ModelOptions *named) {
+Status training_run_open_model(TrainingRun *run, ModelFolder *model, const ModelOptions *named,
+                               const ModelOptions *own) {
     const RunOptions *options = run->options.run;
     bool may_download = options->stop_after != STOP_NEVER && !named->is_stand_in;
     if (may_download) /* which a silent check must not hide */
         log_mute(false);
-    TRY(model_folder_open(model, named->name_or_path, run->options.load,
-                          options->dry_run || named->is_stand_in));
+    TRY(model_folder_open_in(model, named->name_or_path, run->options.load,
+                             own->bits == AUTO ? named->bits : own->bits,
+                             options->dry_run || named->is_stand_in));
     if (may_download)
         log_mute(true);
     assert(run->model_count < MAX_PLANNED_ENGINES);

@@ -94,9 +94,10 @@ typedef struct {
 /* After its engines. */
 void training_run_close(TrainingRun *run);
 
-/* Opens the model that `named` names, and refuses one that the run would save over. */
+/* Opens the model that `named` names for the role whose flags are `own`, and refuses one that the
+ * run would save over. */
 MUST_USE Status training_run_open_model(TrainingRun *run, ModelFolder *model,
-                                        const ModelOptions *named);
+                                        const ModelOptions *named, const ModelOptions *own);
 
 /* The one that the engine was made from. */
 const ModelFolder *training_run_source(const TrainingRun *run, const Engine *engine);

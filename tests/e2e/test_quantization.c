@@ -67,14 +67,6 @@ TEST(a_pipeline_shows_the_answers_of_a_quantized_actor_with_its_adapter_apart) {
     assert_contains(run.out, "Mean score over");
 }
 
-TEST(quantizing_a_checkpoint_of_lora_gets_a_warning) {
-#define SAVED "saving/checkpoints/step-000001"
-    succeed("quartet " QLORA "--output_dir saving --save_steps 1");
-    const char *score = "quartet eval --data_path rows --model_name_or_path ";
-    assert_null(strstr(succeed("%s" SAVED, score).err, "warning"));
-    assert_contains(succeed("%s" SAVED " --load_in_4bit", score).err, "rounds much of it away");
-}
-
 TEST(ranks_that_shard_the_blocks_save_what_others_do) {
     need_mpi();
     for (int stage = 1; stage <= 3; stage += 2)
@@ -94,7 +86,109 @@ TEST(a_resumed_run_keeps_its_bits) {
     succeed("grep 'base in 4 bits' resumed/README.md; no grep bits wide/README.md");
 }
 
+static double loss_of(const char *model) {
+    const char *out = succeed("quartet eval --data_path rows --model_name_or_path %s", model).out;
+    const char *at = strstr(out, "loss: ");
+    assert_non_null(at);
+    return strtod(at + strlen("loss: "), NULL);
+}
+
+static void assert_same_model(const char *model, double expected) {
+    assert_near(loss_of(model), expected, 1e-5);
+}
+
+TEST(each_form_of_a_run_is_the_model_that_it_trained) {
+    static const char *const runs[][2] = {
+        {"--lora_r 2", "4"}, {"--lora_r 2", "8"}, {"--lora_dim 2", "4"}};
+    static const char *const forms[] = {"run", "run/adapter", "run/checkpoints/step-000002"};
+    for (size_t i = 0; i < COUNT_OF(runs); i++) {
+        const char *flag = lasting_text("--load_in_%sbit", runs[i][1]);
+        succeed("rm -rf run; quartet " SFT "%s %s --save_steps 2 --output_dir run", runs[i][0],
+                flag);
+        double trained = loss_of("run");
+        assert_below(1e-3, fabs(loss_of(lasting_text("wide %s", flag)) - trained));
+        for (size_t j = 0; j < COUNT_OF(forms); j++) {
+            succeed("rm -rf made; quartet export --model_name_or_path %s --output made", forms[j]);
+            assert_same_model(forms[j], trained);
+            assert_same_model(lasting_text("%s %s", forms[j], flag), trained);
+            assert_same_model("made", trained);
+            assert_failed(shell("quartet eval --data_path rows --model_name_or_path made %s", flag),
+                          1, "round the training away");
+        }
+    }
+}
+
+TEST(plain_lora_is_not_rounded_with_its_base) {
+    succeed("quartet " SFT
+            "--lora_r 2 --lora_target_modules all-linear --save_steps 2 --output_dir lora");
+    assert_same_model("lora --load_in_4bit", loss_of("lora/adapter --load_in_4bit"));
+    assert_same_model("lora/checkpoints/step-000002 --load_in_4bit", loss_of("lora"));
+}
+
+TEST(training_goes_on_from_each_form) {
+    static const char *const starts[] = {"first --lora_r 2 --load_in_4bit",
+                                         "first/adapter --use_peft",
+                                         "first/adapter",
+                                         "first/adapter --lora_dim 2 --load_in_4bit",
+                                         "first/checkpoints/step-000002 --lora_r 2 --load_in_4bit",
+                                         "first"};
+    double loss = NAN;
+    succeed("quartet " QLORA "--save_steps 2 --output_dir first");
+    for (size_t i = COUNT_OF(starts); i-- > 0;) {
+        succeed("rm -rf next; quartet sft --data_path rows --max_steps 1 --save_steps 1 "
+                "--output_dir next --model_name_or_path %s",
+                starts[i]);
+        double own = number_at(events("next", "train"), 0, "loss");
+        loss = isnan(loss) ? own : loss;
+        assert_near(own, loss, 1e-5);
+        if (!strstr(starts[i], "checkpoints"))
+            assert_same_model("next/checkpoints/step-000001", loss_of("next"));
+    }
+    succeed("quartet dpo --model_name_or_path first --data_path rows --max_steps 1 --ref_bits 4 "
+            "--output_dir next --overwrite");
+    assert_near(number_at(events("next", "train"), 0, "loss"), log(2), 1e-5);
+}
+
+TEST(a_checkpoint_on_top_of_another_is_written_as_its_refusal_says) {
+    succeed("quartet " QLORA "--save_steps 2 --output_dir lower && quartet sft --data_path rows "
+            "--model_name_or_path lower/checkpoints/step-000002 --lora_r 2 --max_steps 2 "
+            "--save_steps 1 --save_total_limit 2 --output_dir upper");
+    assert_failed(
+        shell(
+            "quartet generate --data_path rows --model_name_or_path upper/checkpoints/step-000001"),
+        1, "a new folder");
+    succeed("mkdir -p early/checkpoints && cp -r upper/checkpoints/step-000001 early/checkpoints "
+            "&& quartet sft --output_dir early --resume --max_steps 1 && test -s "
+            "early/model.safetensors && ! cmp early/model.safetensors upper/model.safetensors");
+}
+
+TEST(a_pipeline_goes_from_adapter_to_adapter) {
+    succeed("for i in $(seq 20); do echo '{\"prompt\": \"'$i'\", \"chosen\": \" so\", "
+            "\"rejected\": \" no\"}'; done >many && quartet pipeline --model_name_or_path wide "
+            "--data_path many --lora_r 2 --load_in_4bit --allow_weak_reward_model --output_dir "
+            "piped --step1_args '--max_steps 2' --step2_args '--max_steps 1' --step3_args "
+            "'--max_steps 1 --max_answer_seq_len 4'");
+    assert_near(number_at(events("piped/step3", "train"), 0, "kl"), 0, 0);
+    succeed("for step in step1 step2 step3/actor; do cd piped/$step/adapter && grep -q '/wide\"' "
+            "adapter_config.json && grep -q quartet_base_bits adapter_model.safetensors && cd - || "
+            "exit; done");
+}
+
+TEST(a_teacher_has_the_references_bits) {
+#define DISTILL                                                                                    \
+    "quartet distill --model_name_or_path wide --teacher_model_name_or_path wide --data_path "     \
+    "rows --max_steps 1 --max_answer_seq_len 4 "
+    succeed(DISTILL "--output_dir alike && " DISTILL "--ref_bits 4 --output_dir unlike");
+    assert_below(fabs(number_at(events("alike", "train"), 0, "loss")), 1e-5);
+    assert_below(1e-3, number_at(events("unlike", "train"), 0, "loss"));
+}
+
 TEST(what_cannot_be_quantized_is_refused) {
+#define GRPO "quartet grpo --model_name_or_path wide --data_path rows --reward_checker json "
+    assert_refused(shell(GRPO "--kl_coef 0 --ref_bits 4"), 2, "leave out --ref_bits");
+    assert_refused(shell(GRPO "--reward_bits 4"), 2, "leave out --reward_bits");
+    assert_refused(shell(GRPO "--per_device_train_batch_size 4"), 2,
+                   "--per_device_training_batch_size");
     assert_refused(shell("quartet " SFT "--load_in_8bit"), 2, "pass --lora_r");
     assert_refused(shell("quartet " QLORA "--load_in_8bit"), 2, "one of them");
     assert_refused(shell(PPO "--lora_r 2 --load_in_4bit --enable_ema"), 1, "--enable_ema");
@@ -134,9 +228,14 @@ int main(void) {
         cmocka_unit_test(each_frozen_role_has_bits_of_its_own),
         cmocka_unit_test(in_eval_the_reward_model_has_its_own_bits_too),
         cmocka_unit_test(a_pipeline_shows_the_answers_of_a_quantized_actor_with_its_adapter_apart),
-        cmocka_unit_test(quantizing_a_checkpoint_of_lora_gets_a_warning),
         cmocka_unit_test(ranks_that_shard_the_blocks_save_what_others_do),
         cmocka_unit_test(a_resumed_run_keeps_its_bits),
+        cmocka_unit_test(each_form_of_a_run_is_the_model_that_it_trained),
+        cmocka_unit_test(plain_lora_is_not_rounded_with_its_base),
+        cmocka_unit_test(training_goes_on_from_each_form),
+        cmocka_unit_test(a_checkpoint_on_top_of_another_is_written_as_its_refusal_says),
+        cmocka_unit_test(a_pipeline_goes_from_adapter_to_adapter),
+        cmocka_unit_test(a_teacher_has_the_references_bits),
         cmocka_unit_test(what_cannot_be_quantized_is_refused),
         cmocka_unit_test(the_plan_never_quantizes_and_names_that_as_a_way_out),
         cmocka_unit_test(other_methods_and_missing_scales_are_refused_by_name),

@@ -7,6 +7,7 @@ Our weights are read from the merged model of a run whose adapter stays zero.
 import argparse
 import json
 import shutil
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -141,9 +142,19 @@ class Quantized(Comparison):
             logits = expected(input_ids=torch.tensor([prompt + ids[:-1]])).logits[0, -len(ids) :]
             require_near(answer["logprobs"], logits.log_softmax(-1)[range(len(ids)), ids], flags)
 
+    def require_export(self, run: str) -> None:
+        """The adapter alone gives the run's merged model, for it records the bits of its base."""
+        output = self.folder / f"{run}-exported"
+        line = ["export", "--model", self.folder / run / "adapter", "--output", output]
+        subprocess.run([self.program, *line], check=True, capture_output=True)
+        exported = weights_of(output)
+        for key, merged in weights_of(self.folder / run).items():
+            require(torch.equal(exported[key], merged), f"the exported {key} differs")
+
     def require_bits(self, bits: int) -> None:
         expected, flag = self.expected(bits), f"--load_in_{bits}bit"
         self.require_weights(f"{bits}", flag, expected, INT8_TOLERANCE * (bits == 8))
+        self.require_export(f"{bits}-merged")
         self.require_decoding(f"--model base {flag}", expected)
 
     def check_nf4(self) -> None:
@@ -180,6 +191,7 @@ class Quantized(Comparison):
         trained = PeftModel.from_pretrained(base, output / "adapter").train()
         self.require_decoding("--model qlora/adapter --load_in_4bit", trained)
         require_near(self.text_logprobs(self.policy(output)), self.text_logprobs(trained), "merged")
+        self.require_export("qlora")
 
     def require_read(self, name: str, expected: Model, tolerance: float = 0) -> None:
         """Held as it was saved, where it is frozen; and as a plain model, where it is trained."""

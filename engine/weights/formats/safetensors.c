@@ -15,6 +15,7 @@
 #define SHARD "model-%05d-of-%05d.safetensors"
 #define METADATA "__metadata__"
 #define SCORE_POSITION "quartet_score_position"
+#define BASE_BITS "quartet_base_bits"
 
 enum { MAX_HEADER_BYTES = 100000000 };
 
@@ -68,6 +69,9 @@ static bool has_spaced_shape(const char *header) {
 static void read_marks(WeightMarks *marks, const char *text, const cJSON *header) {
     const char *position =
         cJSON_GetStringValue(json_member(json_member(header, METADATA), SCORE_POSITION));
+    const char *bits = cJSON_GetStringValue(json_member(json_member(header, METADATA), BASE_BITS));
+    if (bits)
+        marks->base_bits = strcmp(bits, "4") == 0 ? 4 : strcmp(bits, "8") == 0 ? 8 : 0;
     marks->spaced_shapes |= has_spaced_shape(text);
     if (position)
         snprintf(marks->score_position, sizeof marks->score_position, "%s", position);
@@ -127,6 +131,8 @@ static Status write_header(const TensorSource *source, int first, int end, FileW
     text_printf(&header, "{\"" METADATA "\":{\"format\":\"pt\"");
     if (source->score_position)
         text_printf(&header, ",\"" SCORE_POSITION "\":\"%s\"", source->score_position);
+    if (source->base_bits)
+        text_printf(&header, ",\"" BASE_BITS "\":\"%d\"", source->base_bits);
     text_printf(&header, "}");
     for (int i = first; i < end; offset += source_bytes(source, i++)) {
         Shape shape;

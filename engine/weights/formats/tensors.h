@@ -46,6 +46,7 @@ typedef struct {
 typedef struct {
     bool spaced_shapes;      /* "shape":[2, 3]: Quartet's; no Python library leaves that space */
     char score_position[24]; /* as the metadata records it; otherwise empty */
+    int base_bits; /* 4 or 8 for an adapter that was trained on a base of so many, and their sum */
 } WeightMarks;
 
 /* Zeroed, it is empty. */
@@ -93,6 +94,7 @@ typedef struct {
     const char *alias;
     const char *score_position;                     /* NULL, or a mark for a safetensors header */
     DataType (*type_of)(void *context, int tensor); /* NULL if all have `type` */
+    int base_bits;                                  /* 0, or another mark */
 } TensorSource;
 
 static inline DataType source_type(const TensorSource *source, int tensor) {
