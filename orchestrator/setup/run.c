@@ -46,7 +46,7 @@ void run_close(Run *run) {
 static int asked_bits(const Run *run, Role role, const char *folder) {
     if (role.model->bits != AUTO)
         return bits_count(role.model->bits);
-    for (size_t i = 0; i < COUNT_OF(run->trained) && run->trained[i]; i++)
+    for (int i = 0; i < MAX_TRAINED && run->trained[i]; i++)
         if (paths_are_same(engine_options(run->trained[i])->folder, folder))
             return engine_options(run->trained[i])->bits;
     return 0;

@@ -18,6 +18,8 @@ typedef struct {
     StopAfter stop_after;
 } RunOptions;
 
+enum { MAX_TRAINED = 2 }; /* an actor and a critic */
+
 /* An engine, and the flags that place it. */
 typedef struct {
     const ModelOptions *model;
@@ -43,7 +45,7 @@ typedef struct {
     uint64_t earlier_peak_bytes, planned_host_bytes, planned_device_bytes;
     Role roles[MAX_PLANNED_ENGINES]; /* once it is planned */
     int role_count;
-    const Engine *trained[2]; /* those created so far */
+    const Engine *trained[MAX_TRAINED]; /* those created so far */
 } Run;
 
 MUST_USE Status run_open(Run *run, const RunOptions *options, const char *output_dir);
