@@ -172,8 +172,10 @@ void log_result(const char *format, ...) {
     va_end(args);
 }
 
+/* The progress bar takes their place. Under mpirun, stdout alone is a terminal, wherever it goes.
+ */
 bool log_prints_script_lines(void) {
-    return log_is_verbose() || !isatty(STDOUT_FILENO);
+    return log_is_verbose() || !isatty(STDOUT_FILENO) || !isatty(STDERR_FILENO);
 }
 
 void log_script(const char *format, ...) {
