@@ -66,15 +66,20 @@ TEST(with_the_defaults_kl_starts_at_zero_and_the_reward_rises) {
             "out/critic --data_path rows");
 }
 
-/* At lower rates, whether the run collapses is a matter of the seed. */
+/* At lower rates, whether the run collapses is a matter of the seed. At this one, a later
+ * update may throw it out of the collapse again. */
 TEST(a_collapse_shows_in_the_metrics_and_gives_a_warning) {
     Outcome run =
         succeed(PPO "--kl_coef 0 --actor_learning_rate 0.3 --max_steps 20 --output_dir out");
     assert_contains(run.err, "the answers are collapsing");
     assert_contains(run.err, "raise --kl_coef");
     const cJSON *train = events("out", "train");
-    assert_below(number_at(train, -1, "entropy"), 0.2 * number_at(train, 0, "entropy"));
-    assert_below(number_at(train, -1, "variety"), number_at(train, 0, "variety"));
+    int lowest = 0;
+    for (int step = 1; step < cJSON_GetArraySize(train); step++)
+        if (number_at(train, step, "entropy") <= number_at(train, lowest, "entropy"))
+            lowest = step;
+    assert_below(number_at(train, lowest, "entropy"), 0.2 * number_at(train, 0, "entropy"));
+    assert_below(number_at(train, lowest, "variety"), number_at(train, 0, "variety"));
 }
 
 TEST(the_same_seed_gives_the_same_models_and_another_seed_others) {

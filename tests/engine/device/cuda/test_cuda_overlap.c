@@ -116,14 +116,15 @@ static double duration(Work work, Placement placement, Resource hidden) {
              "\"max_position_embeddings\": 64}",
              WIDTH, 4 * WIDTH, LAYERS);
     scratch_file("deep/config.json", config);
+    /* A held table would leave the head's products no copy to run beside. */
     Training training = training_at(1e-3);
-    Engine *engine =
-        open_engine(runtime, (EngineOptions){.folder = scratch_path("deep"),
-                                             .type = TYPE_BF16,
-                                             .initialisation.random_init = true,
-                                             .temperature = 1,
-                                             .training = work == EVALUATION ? NULL : &training,
-                                             .memory.placement = placement});
+    Engine *engine = open_engine(
+        runtime, (EngineOptions){.folder = scratch_path("deep"),
+                                 .type = TYPE_BF16,
+                                 .initialisation.random_init = true,
+                                 .temperature = 1,
+                                 .training = work == EVALUATION ? NULL : &training,
+                                 .memory = {.placement = placement, .layer_major.rereads = true}});
     int32_t ids[TOKENS + 1];
     random_ids(ids, TOKENS + 1, 0);
     Sequences text = {&(Sequence){ids, .length = TOKENS}, 1};
