@@ -28,7 +28,7 @@ def measure(
         "--device": "none",
         "--ctx-size": work.batch * (work.prompt + work.decoded + 256),  # it pads each to that
         "-npp": work.prompt,
-        "-ntg": work.decoded,
+        "-ntg": max(work.decoded, 1),  # with none, it prints a NaN that is not JSON
         "-npl": ",".join([str(work.batch)] * work.repeats),
         "--output-format": "jsonl",
     }

@@ -145,7 +145,7 @@ class Quantized(Comparison):
     def require_export(self, run: str) -> None:
         """The adapter alone gives the run's merged model, for it records the bits of its base."""
         output = self.folder / f"{run}-exported"
-        line = ["export", "--model", self.folder / run / "adapter", "--output", output]
+        line = ["export", f"--model={self.folder / run}/adapter", f"--output={output}"]
         subprocess.run([self.program, *line], check=True, capture_output=True)
         exported = weights_of(output)
         for key, merged in weights_of(self.folder / run).items():
