@@ -88,10 +88,11 @@ static Status check_tensors(const Masters *masters, const Model *model, bool *us
     for (const Tensor *t = model->tensors; t < model->tensors + model->tensor_count; t++) {
         Found found = masters_find(masters, model, t);
         Update update = find_update(masters, model, t);
-        const StoredTensor *own[] = {found.parts[0], found.parts[1], update.down, update.up};
+        enum { MOST = 4 };
+        const StoredTensor *own[MOST] = {found.parts[0], found.parts[1], update.down, update.up};
         if (!fits(masters, update, t))
             return FAIL(ERR_INPUT, "its factors of %s do not fit the base model", t->name);
-        for (size_t i = 0; i < COUNT_OF(own); i++)
+        for (int i = 0; i < MOST; i++)
             if (own[i])
                 used[own[i] - all] = true;
     }

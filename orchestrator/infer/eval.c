@@ -124,6 +124,7 @@ static void print_estimate(const char *label, int k, Estimate estimate) {
 static void print_pass_rates(const PolicyEvaluation *evaluation, double pass_score) {
     int samples = evaluation->samples;
     Attempts attempts[2];
+    assert(evaluation->count > 0);
     for (int i = 0; i < evaluation->count; i++)
         attempts[i] = (Attempts){&evaluation->policies[i].rollout, samples, pass_score};
     log_result("prompts: %d, answers to each: %d, passing score: %g",

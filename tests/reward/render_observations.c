@@ -49,9 +49,9 @@ static void print_case(const cJSON *given) {
     puts(text_str(&line).bytes);
     encoder_free(&job.encoder);
     token_list_free(&job.ids);
-    Text *texts[] = {&line, &job.variables, &job.prompt, &job.turns, &job.text};
-    for (size_t i = 0; i < COUNT_OF(texts); i++)
-        text_free(texts[i]);
+    Text *texts[] = {&line, &job.variables, &job.prompt, &job.turns, &job.text, NULL};
+    for (Text **text = texts; *text; text++)
+        text_free(*text);
 }
 
 int main(void) {

@@ -10,10 +10,11 @@
 /* Element i of an operand of any type; 0 if the operand is absent. */
 static inline double element(Buf buf, size_t i) {
     float value = 0;
+    if (!buf.data)
+        return 0;
     if (type_is_quantized(buf.type))
         return quantized_element(buf, i);
-    if (buf.data)
-        type_widen(&value, buf_at(buf, i).data, buf.type, 1);
+    type_widen(&value, buf_at(buf, i).data, buf.type, 1);
     return value;
 }
 

@@ -489,9 +489,9 @@ static void check_one_base(const char *family, Placement placement) {
     assert_ok(engine_update_ema(average, 1));
     assert_same_outputs(average, actor, 1e-5);
     Engine *engines[] = {average, merged,      reward, critic, reference,
-                         actor,   lone_critic, tuned,  judge};
-    for (size_t i = 0; i < COUNT_OF(engines); i++)
-        engine_destroy(engines[i]);
+                         actor,   lone_critic, tuned,  judge,  NULL};
+    for (Engine **engine = engines; *engine; engine++)
+        engine_destroy(*engine);
     close_runtime(runtime);
 }
 

@@ -86,7 +86,7 @@ static Choice plan_for(Speeds *speeds, uint64_t budget, uint64_t swap_room) {
                        .may_swap = true,
                        .updates_per_step = 1,
                        .groups_per_update = 4,
-                       .step = {4, 1, {256, 256, 256}},
+                       .step = {4, 1, .row = {256, 256, 256}},
                        .speeds = speeds};
     Choice choice;
     Text changes = {0};

@@ -268,9 +268,9 @@ static Grid divide(int strips, int panels, int fewest_blocks, int threads) {
     for (int bands = 1; bands <= MIN(threads, strips); bands++) {
         int across = threads / bands;
         int blocks = MIN(panels, CEIL_DIV(fewest_blocks, across) * across);
-        double time = (double)CEIL_DIV(blocks * bands, threads) *
-                      (CEIL_DIV(strips, bands) * STRIP + PACKING_ROWS) *
-                      (CEIL_DIV(panels, blocks) * PANEL + READING_COLUMNS);
+        int rounds = CEIL_DIV(blocks * bands, threads);
+        int rows = CEIL_DIV(strips, bands) * STRIP, columns = CEIL_DIV(panels, blocks) * PANEL;
+        double time = (double)rounds * (rows + PACKING_ROWS) * (columns + READING_COLUMNS);
         if (time < soonest)
             soonest = time, best = (Grid){blocks, bands};
     }
