@@ -36,8 +36,8 @@ endfunction()
 
 # CTest starts these first, so that no core is idle at the end. `scripts/test.sh --quick` skips them.
 set(slow_tests test_cuda_faults test_cuda_program test_cuda_ranks test_cuda_streams test_cudnn_choice
-  test_data test_kills test_learning test_memory_budget test_placements test_ranks
-  test_reward_programs test_scripts test_upstream_matrix)
+  test_cuda_ops test_data test_kills test_layer_major test_learning test_memory_budget test_placements
+  test_ranks test_reward_programs test_scripts test_upstream_matrix)
 
 # As quartet_test_tool(), for a program that CTest runs.
 function(quartet_test path)
