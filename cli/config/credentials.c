@@ -11,6 +11,10 @@
 
 #define REFERENCE "${env:"
 #define CREDENTIAL "key|token|secret|pass|auth|cred|cookie|bearer"
+/* Options whose value is known to be a setting. After any other, even a short word may be a key. */
+#define SETTING                                                                                    \
+    "mode|format|metric|method|task|style|lang|language|device|level|limit|threshold|tolerance|"   \
+    "timeout|weight|scale|penalty|len|length|size|words|workers|threads|retries"
 #define WORD_ENDS " \t\n'\"=:;|&<>,"
 #define URL_ENDS " \t\n'\""
 /* It stands for a reference while a value is judged. */
@@ -69,13 +73,13 @@ static bool word_is_harmless(Str word, Str before) {
     bool guarded =
         matches("*@(" CREDENTIAL "|user|login|pw|pin|sig|header)*", before, FNM_CASEFOLD);
     bool has_value = *after == '=' && after[1] && !strchr("=" URL_ENDS, after[1]);
-    bool is_argument = !guarded && matches("@(--+([a-z_-])|-m)", before, 0);
+    bool is_argument = !guarded && matches("@(--?(*[_-])@(" SETTING ")|-m)", before, 0);
     return is_reference(word) || is_there((Str){"", 0}, word, F_OK) ||
            matches("@(-[a-zA-Z]|--*([a-z_-])|Authorization|Bearer)", word, 0) ||
            (has_value && matches("+([A-Z_])", word, 0)) ||
            (is_argument && word.length <= 16 && matches("+([a-z_.-])", word, 0)) ||
            (is_argument && word.length <= 6 && matches("+([0-9.e-])", word, 0)) ||
-           (!guarded && is_program(word));
+           (!guarded && !matches("--+([a-z_-])", before, 0) && is_program(word));
 }
 
 static bool is_harmless(const char *value) {
