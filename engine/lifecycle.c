@@ -210,13 +210,15 @@ static Status check_ranks_agree(const Engine *engine) {
                          options->initialisation.seed,
                          engine->model.trained_parameters,
                          engine->runtime->options.micro_batch_tokens,
+                         engine->training.optim,
                          schedule.peak,
                          schedule.total};
     if (engine_world(engine)->size == 1)
         return OK;
     if (!world_agrees(engine_world(engine), random_hash(0, settings, sizeof settings)))
         return FAIL(ERR_INPUT,
-                    "the ranks differ in the %s's type, stage or schedule; give all the same flags "
+                    "the ranks differ in the %s's type, stage, optimizer or schedule; give all the "
+                    "same flags "
                     "and data, and pass --dtype if their GPUs differ",
                     options->name);
     if (!world_agrees(engine_world(engine),
