@@ -11,7 +11,7 @@ add_library(quartet_orchestrator
   infer/inference.c infer/policy_evaluation.c infer/score.c infer/streaming_decoder.c
   infer/turns.c
   output/checkpoint.c output/disk_space.c output/fingerprint.c output/output.c output/run_files.c
-  output/run_state.c output/save_model.c
+  output/run_state.c output/save_model.c output/sealed.c
   output/lineage.c output/model_card.c output/model_record.c setup/checkpoint_model.c train/best_model.c
   infer/best_of.c infer/comparison.c infer/pass_rates.c
   export/export.c export/gguf_vocabulary.c

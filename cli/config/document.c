@@ -21,6 +21,10 @@ typedef struct {
     int line;
 } Reader;
 
+bool name_matches(const char *pattern, const char *name) {
+    return fnmatch(pattern, name, FNM_EXTMATCH) == 0;
+}
+
 bool word_is_boolean(const char *word, bool *value) {
     *value = fnmatch("@(true|yes|on)", word, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
     return *value || fnmatch("@(false|no|off)", word, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
@@ -114,9 +118,9 @@ static Status create_scalar(const yaml_event_t *event, cJSON **node) {
         !(event->data.scalar.tag && strcmp((char *)event->data.scalar.tag, YAML_STR_TAG) == 0);
     if (strlen(text) != event->data.scalar.length)
         return FAIL(ERR_INPUT, "a value cannot hold a NUL");
-    *node = !plain                                                    ? cJSON_CreateString(text)
-            : fnmatch("?(~|null|Null|NULL)", text, FNM_EXTMATCH) == 0 ? cJSON_CreateNull()
-                                                                      : cJSON_CreateRaw(text);
+    *node = !plain                                      ? cJSON_CreateString(text)
+            : name_matches("?(~|null|Null|NULL)", text) ? cJSON_CreateNull()
+                                                        : cJSON_CreateRaw(text);
     return OK;
 }
 

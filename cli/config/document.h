@@ -21,6 +21,9 @@ static inline bool node_is_scalar(const cJSON *node) {
     return cJSON_IsRaw(node) || cJSON_IsString(node);
 }
 
+/* The pattern is the shell's, with its extensions such as @(this|that). */
+bool name_matches(const char *pattern, const char *name);
+
 /* False unless `word` is true, yes or on, or false, no or off, in any case. */
 bool word_is_boolean(const char *word, bool *value);
 

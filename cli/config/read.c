@@ -1,6 +1,5 @@
 #include "cli/config/read.h"
 
-#include <fnmatch.h>
 #include <math.h>
 #include <pwd.h>
 #include <stdio.h>
@@ -22,16 +21,12 @@ typedef struct {
     const cJSON *givers[MAX_FLAGS]; /* by a flag's row, the member that has set it */
 } Mapping;
 
-static bool is_named(const char *pattern, const char *name) {
-    return fnmatch(pattern, name, FNM_EXTMATCH) == 0;
-}
-
 /* STAGE_COUNT if the key names no section. */
 static Stage section_of(const char *key) {
     static const char *const names[STAGE_COUNT] = {"@(sft|step1)", "@(reward|step2)",
                                                    "@(ppo|step3)"};
     Stage stage = 0;
-    while (stage < STAGE_COUNT && !is_named(names[stage], key))
+    while (stage < STAGE_COUNT && !name_matches(names[stage], key))
         stage++;
     return stage;
 }
@@ -78,14 +73,14 @@ static Status spell(Text *word, const Flag *flag, const cJSON *node) {
     }
     if (node_is_scalar(node) && flag->kind == FLAG_INTEGER)
         spell_integer(word, node->valuestring);
-    else if (node_is_scalar(node) && is_named(TAKES_A_PATH, flag->name))
+    else if (node_is_scalar(node) && name_matches(TAKES_A_PATH, flag->name))
         spell_path(word, node->valuestring);
     else if (node_is_scalar(node))
         text_append(word, str_from(node->valuestring));
-    else if (cJSON_IsObject(node) && is_named("*_kwargs", flag->name))
+    else if (cJSON_IsObject(node) && name_matches("*_kwargs", flag->name))
         node_write_json(word, node);
-    else if (is_named(cJSON_IsObject(node) ? "data_columns" : "@(data_split|*_module_name)",
-                      flag->name))
+    else if (name_matches(cJSON_IsObject(node) ? "data_columns" : "@(data_split|*_module_name)",
+                          flag->name))
         TRY(join(word, flag, node));
     else
         return FAIL(ERR_USAGE, "%s takes %s, not %s", flag->name,

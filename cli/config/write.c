@@ -1,6 +1,5 @@
 #include "cli/config/write.h"
 
-#include <fnmatch.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -10,6 +9,7 @@
 #include "cli/flags/commands.h"
 #include "cli/flags/resolve.h"
 #include "cli/flags/values.h"
+#include "orchestrator/output/sealed.h"
 
 /* These would lead a repeat into the first run's files, or have been worked into other flags. */
 #define OF_ONE_ATTEMPT                                                                             \
@@ -17,13 +17,9 @@
     "print_settings|profile|verbose|config|recipe|step[123]_args)"
 #define MAY_NAME_A_FILE "@(*_path|*_config|reward_base|unsupervised_dataset_name)"
 
-static bool is_named(const char *pattern, const char *name) {
-    return fnmatch(pattern, name, FNM_EXTMATCH) == 0;
-}
-
 static bool describes_the_run(const CommandLine *line, const Flag *flag) {
     return (flag->commands & line->command) && flag_is_setting(flag) &&
-           !is_named(OF_ONE_ATTEMPT, flag->name);
+           !name_matches(OF_ONE_ATTEMPT, flag->name);
 }
 
 /* A default is left to be chosen again, and a ds_config to be read again. */
@@ -78,8 +74,8 @@ static void write_word(Text *yaml, const Flag *flag, const char *word) {
     if (flag->secret) {
         credentials_withhold(&shown, flag->name, word);
         word = text_str(&shown).bytes;
-    } else if (is_named(MAY_NAME_A_FILE, flag->name) ||
-               (is_named("*chat_template", flag->name) && path_is_file(word))) {
+    } else if (name_matches(MAY_NAME_A_FILE, flag->name) ||
+               (name_matches("*chat_template", flag->name) && path_is_file(word))) {
         word = made_absolute(word, &absolute);
     }
     write_string(yaml, word);
@@ -153,7 +149,7 @@ static void write_flags(Text *yaml, const CommandLine *line, const CommandLine *
 /* What a step has from its pipeline, without which it cannot be repeated alone. */
 static void write_links(Text *yaml, const CommandLine *step, const cJSON *manifest) {
     for (const Flag *flag = flags; flag < flags + flag_count; flag++) {
-        if (!describes_the_run(step, flag) || !is_named("*model_name_or_path", flag->name))
+        if (!describes_the_run(step, flag) || !name_matches("*model_name_or_path", flag->name))
             continue;
         const cJSON *model = json_member(json_member(manifest, "settings"), flag->name);
         if (is_written(step, flag) || !cJSON_IsString(model))
@@ -207,17 +203,23 @@ static Status write_section(Text *yaml, const CommandLine *step, const CommandLi
     return OK;
 }
 
+static bool is_taken(const char *folder, const char *name) {
+    return folder_has(folder, name) && !sealed_is_intact(folder, name, SEALED_CONFIG);
+}
+
 /* Starts the text, and chooses the file's name by the folder that it will end up in. */
 static Status begin(Text *yaml, const CommandLine *line, const char *folder, const char **name) {
     Path final;
     TRY(output_final_path(folder, &final));
-    bool taken = run_files_check_own(final.text, CONFIG_FILE, CONFIG_START) != OK;
-    *name = taken ? SPARE_CONFIG_FILE : CONFIG_FILE;
-    if (taken)
-        TRY(run_files_check_own(final.text, *name, CONFIG_START));
+    *name = is_taken(final.text, CONFIG_FILE) ? SPARE_CONFIG_FILE : CONFIG_FILE;
+    if (is_taken(final.text, *name))
+        return FAIL(ERR_USAGE,
+                    "%s has a " CONFIG_FILE " and a " SPARE_CONFIG_FILE " of yours, and the run "
+                    "needs one of these names; move one, or choose another folder",
+                    final.text);
     text_printf(yaml,
-                CONFIG_START QUARTET_VERSION ". To repeat the run in a new folder:\n"
-                                             "#   quartet %s --config %s\n",
+                "# Written by quartet " QUARTET_VERSION ". To repeat the run in a new folder:\n"
+                "#   quartet %s --config %s\n",
                 command_info(line->command)->name, *name);
     if (world_joined()->size > 1)
         text_printf(yaml, "# It had %d ranks.\n", world_joined()->size);
@@ -235,8 +237,7 @@ static Status save_trainer(const CommandLine *line, const char *folder, bool is_
     if (is_step)
         write_links(&yaml, line, manifest);
     write_choices(&yaml, line, manifest, "");
-    TRY_GOTO(text_status(&yaml));
-    TRY_GOTO(file_write(folder, name, text_str(&yaml)));
+    TRY_GOTO(sealed_write(folder, name, SEALED_CONFIG, &yaml));
     if (strcmp(name, CONFIG_FILE) != 0)
         log_note("the output folder has a " CONFIG_FILE " of yours, so the run's is %s", name);
 done:
@@ -258,8 +259,7 @@ Status config_file_save_pipeline(const PipelineLines *pipeline) {
     for (Stage stage = 0; stage < STAGE_COUNT; stage++)
         if (pipeline_has_step(&settings->pipeline, stage))
             TRY_GOTO(write_section(&yaml, &pipeline->steps[stage], pipeline->own));
-    TRY_GOTO(text_status(&yaml));
-    status = file_write(settings->output.dir, name, text_str(&yaml));
+    status = sealed_write(settings->output.dir, name, SEALED_CONFIG, &yaml);
 done:
     text_free(&yaml);
     return status;

@@ -14,6 +14,7 @@
 #include "base/memory.h"
 #include "orchestrator/metrics/mlflow_run.h"
 #include "orchestrator/output/run_files.h"
+#include "orchestrator/output/sealed.h"
 
 #define QUEUE_NAME "the tracker's temporary file"
 /* Between two rounds of sending. It doubles while they fail. */
@@ -88,15 +89,19 @@ static Status send_points(Tracker *tracker, size_t end) {
 }
 
 static Status send_files(Tracker *tracker, const char *folder) {
-    static const char *const files[][2] = {{PAGE_FILE, PAGE_START},
-                                           {CONFIG_FILE, CONFIG_START},
-                                           {SPARE_CONFIG_FILE, CONFIG_START},
-                                           {MANIFEST_FILE, MANIFEST_START}};
-    for (size_t i = 0; i < COUNT_OF(files); i++)
-        if (folder_has(folder, files[i][0]) &&
-            run_files_check_own(folder, files[i][0], files[i][1]) == OK)
-            TRY(go_on_if_refused(tracker,
-                                 mlflow_run_send_file(&tracker->run, folder, files[i][0])));
+    static const struct {
+        const char *name,
+            *start; /* NULL for a config, into which a user may have put a credential */
+    } files[] = {{PAGE_FILE, PAGE_START},
+                 {CONFIG_FILE, NULL},
+                 {SPARE_CONFIG_FILE, NULL},
+                 {MANIFEST_FILE, MANIFEST_START}};
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        const char *name = files[i].name, *start = files[i].start;
+        if (start ? folder_has(folder, name) && run_files_check_own(folder, name, start) == OK
+                  : sealed_is_intact(folder, name, SEALED_CONFIG))
+            TRY(go_on_if_refused(tracker, mlflow_run_send_file(&tracker->run, folder, name)));
+    }
     return OK;
 }
 

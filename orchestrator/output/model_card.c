@@ -7,6 +7,7 @@
 
 #include "orchestrator/output/lineage.h"
 #include "orchestrator/output/output.h"
+#include "orchestrator/output/sealed.h"
 
 static const struct {
     const char *trainer, *words;
@@ -214,7 +215,7 @@ Status model_card_write(const char *folder, CardFacts facts) {
     Lineage lineage = {0};
     Status status = write_card(&card, facts, &lineage);
     if (status == OK)
-        status = run_files_write_card(folder, &card);
+        status = sealed_write(folder, CARD_FILE, SEALED_CARD, &card);
     text_free(&lineage.lines);
     text_free(&card);
     return status;

@@ -3,20 +3,17 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/log.h"
-#include "base/random.h"
 #include "engine/engine.h"
 #include "orchestrator/output/checkpoint.h"
+#include "orchestrator/output/sealed.h"
 
 #define TEMPLATE_FOLDER "additional_chat_templates"
-#define CARD_SEAL                                                                                  \
-    "\n<!-- Quartet wrote this card, and replaces it unless it is edited: %016" PRIx64 " -->\n"
 
 const char *const saved_model_folders[SAVED_MODEL_COUNT] = {"actor",      "critic",     "actor_ema",
                                                             "actor_best", "model_best", ""};
@@ -194,25 +191,8 @@ Status run_files_check_foreign(const char *folder, TrainerKind trainer) {
     return checkpoint_check_own(folder);
 }
 
-Status run_files_write_card(const char *folder, Text *card) {
-    text_printf(card, CARD_SEAL, random_hash(0, card->bytes, card->length));
-    TRY(text_status(card));
-    return file_write(folder, CARD_FILE, text_str(card));
-}
-
 static bool has_own_card(const char *folder) {
-    char seal[sizeof CARD_SEAL + 16];
-    size_t length = snprintf(seal, sizeof seal, CARD_SEAL, UINT64_C(0));
-    Text card = {0};
-    Path path;
-    bool own = path_join(&path, folder, CARD_FILE) == OK && path_is_file(path.text) &&
-               !path_is_link(path.text) && file_read(path.text, &card) == OK &&
-               card.length > length;
-    if (own)
-        snprintf(seal, sizeof seal, CARD_SEAL, random_hash(0, card.bytes, card.length - length));
-    own = own && str_ends_with(text_str(&card), str_from(seal));
-    text_free(&card);
-    return own;
+    return sealed_is_intact(folder, CARD_FILE, SEALED_CARD);
 }
 
 /* An adapter that stays keeps its card. */

@@ -10,14 +10,14 @@
 #define METRICS_START "{\"event\": \""
 #define MANIFEST_FILE "run.json"
 #define MANIFEST_START "{\"trainer\": "
-#define CONFIG_FILE "config.yaml"
-#define SPARE_CONFIG_FILE "quartet-config.yaml" /* where the user has a CONFIG_FILE */
-#define CONFIG_START "# Written by quartet "
 #define SAMPLES_FILE "samples.jsonl"
 #define GROUPS_FILE "groups.jsonl" /* its lines start alike */
 #define SAMPLES_START "{\"step\": "
 #define PAGE_FILE "report.html"
 #define PAGE_START "<!DOCTYPE html>\n<!-- quartet report -->\n"
+
+#define CONFIG_FILE "config.yaml"               /* sealed, as the card is */
+#define SPARE_CONFIG_FILE "quartet-config.yaml" /* where the user has a CONFIG_FILE */
 
 #define ADAPTER_FOLDER "adapter" /* in a model's folder */
 #define CARD_FILE "README.md"    /* likewise */
@@ -64,10 +64,6 @@ MUST_USE Status run_files_check_foreign(const char *folder, TrainerKind trainer)
 
 /* The same for one model's folder. `flag` named it. */
 MUST_USE Status run_files_check_model(const char *folder, const char *flag);
-
-/* Ends the card with its own checksum, and writes it. Only a card that still matches that is ever
- * removed or replaced; any other README is the user's. */
-MUST_USE Status run_files_write_card(const char *folder, Text *card);
 
 /* Appends the member "files" of a JSON object: those of the models that the run has saved. */
 MUST_USE Status run_files_list(const char *folder, TrainerKind trainer, Text *json);
