@@ -4,21 +4,19 @@ A moment near the border of two codes may get either, so what is counted is how 
 and the weights' distance is held against that between 8 and 32 bits.
 """
 
-import argparse
 import sys
 import tempfile
-import warnings
 from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 from bitsandbytes.backends.cpu import ops as their_ops
 from bitsandbytes.functional import create_dynamic_map
 from check_methods import DECAY, RATE, STEPS, Bench
 from check_models import TINY, Policy, require
 from safetensors.torch import load_file
 from tally import Tally
+from trainer_runs import parse_quartet, quiet_on_one_thread
 from transformers import AutoConfig, Trainer, TrainingArguments
 from trl_settings import COMPARABLE
 
@@ -107,13 +105,8 @@ def check_weights(bench: Bench) -> str:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quartet", type=Path, required=True, help="the program to check")
-    quartet = parser.parse_args().quartet.absolute()
-    torch.set_num_threads(1)
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    warnings.simplefilter("ignore")
+    quartet = parse_quartet(__doc__)
+    quiet_on_one_thread()
 
     round_to_nearest()
     tally = Tally()

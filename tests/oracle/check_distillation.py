@@ -4,21 +4,19 @@ Every update covers all the rows. The two cannot draw the same samples, so answe
 are the rows' own.
 """
 
-import argparse
 import shutil
 import sys
 import tempfile
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import datasets
 import torch
-import transformers
-from check_methods import EOS, RATE, ROWS, STEPS, Bench, require_close, require_same_change
+from check_methods import EOS, RATE, ROWS, STEPS, Bench, require_close
 from check_models import TINY, Policy, parse_rows
 from tally import Tally
+from trainer_runs import parse_quartet, quiet_on_one_thread, train_quietly
 from transformers import AutoConfig
 from trl import DistillationConfig, DistillationTrainer
 from trl_settings import COMPARABLE
@@ -100,8 +98,7 @@ def run_theirs(bench: Bench, case: Case) -> Any:
 
     if case.author != "student":
         trainer._generate_single_turn = lambda prompts, *_, **__: [answer(p) for p in prompts]
-    trainer.callback_handler.callbacks[1:] = []  # those that print
-    trainer.train()
+    train_quietly(trainer)
     return trainer
 
 
@@ -114,32 +111,19 @@ def compare(bench: Bench, case: Case) -> str:
     )
     trainer = run_theirs(bench, case)
 
-    ours = torch.tensor(bench.metrics(["loss", "grad_norm"]))
-    steps = [step for step in trainer.state.log_history if "loss" in step]
-    losses = require_close(ours[:, 0], [step["loss"] for step in steps], "losses")
-    norms = require_close(ours[:, 1], [step["grad_norm"] for step in steps], "gradient norms")
-    start = Policy.from_pretrained(bench.folder / case.student)
-    change = require_same_change(start, Policy.from_pretrained(out), trainer.model)
+    differences = bench.require_same_training(bench.folder / case.student, out, trainer)
     if case.author == "student":
         lines = parse_rows((out / "metrics.jsonl").read_text())
         last = [line for line in lines if line["event"] == "eval"][-1]
         require_close(last["loss"], trainer.evaluate()["eval_loss"], "the held-out loss")
         trainer.beta = 1
         require_close(last["token_kl"], trainer.evaluate()["eval_loss"], "the held-out KL")
-    return (
-        f"losses within {losses:.1e}, gradient norms {norms:.1e}, the weights' change {change:.1e}"
-    )
+    return differences
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quartet", type=Path, required=True, help="the program to check")
-    quartet = parser.parse_args().quartet.absolute()
-    torch.set_num_threads(1)
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    datasets.disable_progress_bars()
-    warnings.simplefilter("ignore")
+    quartet = parse_quartet(__doc__)
+    quiet_on_one_thread()
 
     tally = Tally()
     with tempfile.TemporaryDirectory() as scratch:

@@ -4,13 +4,11 @@ Quartet runs first, and its checker notes every answer. TRL then trains on those
 place of its own. A token is a letter, so an answer's text gives back its ids. All is in fp32.
 """
 
-import argparse
 import json
 import shlex
 import subprocess
 import sys
 import tempfile
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +19,7 @@ import transformers
 from check_methods import require_close, require_same_change
 from check_models import TINY, Policy, parse_rows, require
 from tally import Tally
+from trainer_runs import parse_quartet, quiet_on_one_thread, train_quietly
 from trl import GRPOConfig, GRPOTrainer, RLOOConfig, RLOOTrainer
 from trl_settings import COMPARABLE
 
@@ -106,8 +105,7 @@ def run_theirs(folder: Path, grpo: bool, passes: int, options: dict[str, Any]) -
         processing_class=tokenizer,
     )
     trainer._generate_single_turn = replay
-    trainer.callback_handler.callbacks[1:] = []  # those that print
-    trainer.train()
+    train_quietly(trainer)
     require(not asked, f"TRL left {len(asked)} answers unused")
     return trainer
 
@@ -177,13 +175,8 @@ CASES: list[tuple[str, int, dict[str, Any]]] = [
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quartet", type=Path, required=True, help="the program to check")
-    quartet = parser.parse_args().quartet.absolute()
-    torch.set_num_threads(1)
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    warnings.simplefilter("ignore")
+    quartet = parse_quartet(__doc__)
+    quiet_on_one_thread()
 
     tally = Tally()
     for command, passes, options in CASES:

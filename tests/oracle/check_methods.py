@@ -4,7 +4,6 @@ checkpoints with PyTorch, live, on tiny random models in fp32.
 Every update covers all the rows, so their order does not matter.
 """
 
-import argparse
 import json
 import math
 import shutil
@@ -18,11 +17,11 @@ from typing import Any
 
 import datasets
 import torch
-import transformers
 from check_models import EXAMPLES, TINY, Policy, Scorer, parse_rows, require
 from peft import LoraConfig, PeftModel, get_peft_model
 from tally import Tally
 from torch.nn.functional import cross_entropy, logsigmoid
+from trainer_runs import history_of, parse_quartet, quiet_on_one_thread, train_quietly
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 from trl import DPOConfig, DPOTrainer
 from trl_settings import COMPARABLE
@@ -123,10 +122,21 @@ class Bench:
         lines = parse_rows((self.folder / "out" / "metrics.jsonl").read_text())
         return [[line[key] for key in keys] for line in lines if line["event"] == "train"]
 
-    def require_history(self, theirs: list[list[float]]) -> None:
+    def require_history(self, theirs: list[list[float]]) -> tuple[float, float]:
         ours = torch.tensor(self.metrics(["loss", "grad_norm"]))
-        require_close(ours[:, 0], torch.tensor(theirs)[:, 0], "losses")
-        require_close(ours[:, 1], torch.tensor(theirs)[:, 1], "gradient norms")
+        losses = require_close(ours[:, 0], torch.tensor(theirs)[:, 0], "losses")
+        norms = require_close(ours[:, 1], torch.tensor(theirs)[:, 1], "gradient norms")
+        return losses, norms
+
+    def require_same_training(self, start: Path, out: Path, trainer: Any) -> str:
+        """Of our last run and the trainer's, both from `start`. Gives the largest differences."""
+        losses, norms = self.require_history(history_of(trainer))
+        before, ours = Policy.from_pretrained(start), Policy.from_pretrained(out)
+        change = require_same_change(before, ours, trainer.model)
+        return (
+            f"losses within {losses:.1e}, gradient norms {norms:.1e}, "
+            f"the weights' change {change:.1e}"
+        )
 
     def ids(self, row: dict[str, str], side: str = "chosen") -> torch.Tensor:
         return torch.tensor([[*self.tokenizer.encode(row["prompt"] + row[side]), EOS]])
@@ -251,10 +261,8 @@ class Bench:
             train_dataset=datasets.Dataset.from_list(ROWS),
             processing_class=self.tokenizer,
         )
-        trainer.callback_handler.callbacks[1:] = []  # those that print
-        trainer.train()
-        steps = [line for line in trainer.state.log_history if "loss" in line]
-        self.require_history([[line["loss"], line["grad_norm"]] for line in steps])
+        train_quietly(trainer)
+        self.require_history(history_of(trainer))
 
     def check_smoothed_dpo_with_lora(self) -> None:
         flags = "--lora_dim 4 --only_optimize_lora --label_smoothing 0.2"
@@ -331,14 +339,8 @@ class Bench:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quartet", type=Path, required=True, help="the program to check")
-    quartet = parser.parse_args().quartet.absolute()
-    torch.set_num_threads(1)
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    datasets.disable_progress_bars()
-    warnings.simplefilter("ignore")
+    quartet = parse_quartet(__doc__)
+    quiet_on_one_thread()
 
     tally = Tally()
     for family in CONFIGS:

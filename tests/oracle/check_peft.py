@@ -9,7 +9,6 @@ import json
 import math
 import sys
 import tempfile
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +32,7 @@ from peft import PeftModel, get_peft_model, get_peft_model_state_dict
 from peft.utils import TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING as DEFAULT_TARGETS
 from safetensors.torch import load_file
 from tally import Tally
+from trainer_runs import quiet_on_one_thread, train_quietly
 from trl_settings import COMPARABLE
 
 STEPS = 3
@@ -151,8 +151,7 @@ class PeftComparison(Comparison):
             train_dataset=datasets.Dataset.from_list(rows),
             processing_class=self.tokenizer,
         )
-        trainer.callback_handler.callbacks[1:] = []  # those that print
-        trainer.train()
+        train_quietly(trainer)
         history = [line for line in trainer.state.log_history if "loss" in line]
         require_near(self.metrics(output, "loss"), [line["loss"] for line in history], "the losses")
         norms = torch.tensor([line["grad_norm"] for line in history])
@@ -215,11 +214,7 @@ def main() -> int:
     parser.add_argument("--long", action="store_true", help="a case of each family")
     parser.add_argument("--only", nargs="+", choices=[case.name for case in cases], default=QUICK)
     args = parser.parse_args()
-    torch.set_num_threads(1)
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    datasets.disable_progress_bars()
-    warnings.simplefilter("ignore")
+    quiet_on_one_thread()
 
     firsts = {case.model_type: case for case in reversed(cases)}
     tally = Tally()

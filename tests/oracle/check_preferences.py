@@ -3,20 +3,17 @@
 Every update covers all the rows. The answers of one pair start alike, and the rows' lengths differ.
 """
 
-import argparse
 import json
 import sys
 import tempfile
-import warnings
 from pathlib import Path
 from typing import Any
 
 import datasets
-import torch
-import transformers
-from check_methods import RATE, ROWS, STEPS, Bench, require_close, require_same_change
-from check_models import Policy, parse_rows
+from check_methods import RATE, ROWS, STEPS, Bench, require_close
+from check_models import parse_rows
 from tally import Tally
+from trainer_runs import parse_quartet, quiet_on_one_thread, train_quietly
 from trl import DPOConfig, DPOTrainer, KTOConfig, KTOTrainer
 from trl.experimental.cpo import CPOConfig, CPOTrainer
 from trl.experimental.orpo import ORPOConfig, ORPOTrainer
@@ -74,8 +71,7 @@ def run_theirs(bench: Bench, rows: list[Any], classes: tuple[Any, Any], options:
         eval_dataset=datasets.Dataset.from_list(rows),
         processing_class=bench.tokenizer,
     )
-    trainer.callback_handler.callbacks[1:] = []  # those that print
-    trainer.train()
+    train_quietly(trainer)
     return trainer
 
 
@@ -87,12 +83,7 @@ def compare(bench: Bench, line: str, classes: tuple[Any, Any], options: dict[str
     out = bench.train(line, "--weight_decay 0 --eval_data_path held_out")
     trainer = run_theirs(bench, rows, classes, options)
 
-    ours = torch.tensor(bench.metrics(["loss", "grad_norm"]))
-    steps = [step for step in trainer.state.log_history if "loss" in step]
-    losses = require_close(ours[:, 0], [step["loss"] for step in steps], "losses")
-    norms = require_close(ours[:, 1], [step["grad_norm"] for step in steps], "gradient norms")
-    start, trained = Policy.from_pretrained(bench.base), Policy.from_pretrained(out)
-    change = require_same_change(start, trained, trainer.model)
+    differences = bench.require_same_training(bench.base, out, trainer)
 
     last = [
         row for row in parse_rows((out / "metrics.jsonl").read_text()) if "chosen_reward" in row
@@ -103,20 +94,12 @@ def compare(bench: Bench, line: str, classes: tuple[Any, Any], options: dict[str
         require_close(last["kl"], theirs["eval_kl"], "the KL")  # fails at 0
     margin = last["chosen_reward"] - last["rejected_reward"]
     require_close(margin, theirs["eval_rewards/margins"], "the held-out margin")
-    return (
-        f"losses within {losses:.1e}, gradient norms {norms:.1e}, the weights' change {change:.1e}"
-    )
+    return differences
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quartet", type=Path, required=True, help="the program to check")
-    quartet = parser.parse_args().quartet.absolute()
-    torch.set_num_threads(1)
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    datasets.disable_progress_bars()
-    warnings.simplefilter("ignore")
+    quartet = parse_quartet(__doc__)
+    quiet_on_one_thread()
 
     tally = Tally()
     with tempfile.TemporaryDirectory() as scratch:

@@ -12,7 +12,6 @@ import shlex
 import subprocess
 import sys
 import tempfile
-import warnings
 from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
@@ -28,6 +27,7 @@ from check_models import Policy, Scorer, parse_rows, require
 from conversations import ASK, CALL, TOOLS, Json
 from published_templates import published_templates
 from tally import Tally
+from trainer_runs import quiet_on_one_thread, train_quietly
 from trl import GRPOConfig, GRPOTrainer
 from trl_settings import COMPARABLE
 
@@ -236,8 +236,7 @@ def compare_grpo(quartet: Path, folder: Path, options: Json) -> None:
         processing_class=transformers.AutoTokenizer.from_pretrained(folder / "base", pad_token=EOS),
         rollout_func=replay,
     )
-    trainer.callback_handler.callbacks[1:] = []  # those that print
-    trainer.train()
+    train_quietly(trainer)
     require(not episodes, f"TRL left {len(episodes)} episodes unused")
     errors = []
     for own, key in {"actor_loss": "loss", "actor_grad_norm": "grad_norm"}.items():
@@ -302,10 +301,7 @@ def main() -> int:
     parser.add_argument("--render_observations", type=Path, required=True)
     parser.add_argument("--long", action="store_true", help="all of TRL's templates")
     args = parser.parse_args()
-    torch.set_num_threads(1)
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    warnings.simplefilter("ignore")
+    quiet_on_one_thread()
 
     tally = Tally()
     with tempfile.TemporaryDirectory() as scratch:
