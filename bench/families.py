@@ -3,7 +3,6 @@ shapes of newer kinds of model, and fails if Quartet misses a target."""
 
 import argparse
 import json
-import os
 import sys
 import tempfile
 import time
@@ -11,11 +10,12 @@ from dataclasses import astuple, dataclass
 from pathlib import Path
 
 import contenders
-from compare import BENCH, DEFAULT_ROWS, check_rows, count_tokens, measure_machine, processor
+from compare import BENCH, check_rows, count_tokens, measure_machine, processor
 from contenders import KEEP_FREED_MEMORY, flags
 from family_shapes import MINIATURE, SHAPES
 from floors import ADAM_BYTES, TRAINING_PASSES, WEIGHT_BYTES, Machine, Tokens
 from process import OFFLINE, execute, measure
+from shared_options import parse_with_shared_options
 from workloads import ANSWER_TOKENS, BATCH, Job, read_rows
 
 SFT_SPEED = 2  # times TRL's
@@ -150,16 +150,10 @@ def parse_arguments() -> argparse.Namespace:
     add("--steps", type=int, metavar="N", help="take only the first N batches")
     add("--all_settings", action="store_true", help="also try TRL's less promising settings")
     add("--miniature", action="store_true", help="tiny models and no targets, to try this script")
-    add("--threads", type=int, default=len(os.sched_getaffinity(0)), metavar="N")
-    add("--workload", type=Path, default=DEFAULT_ROWS, metavar="FILE", help="the rows")
-    add("--work_dir", type=Path, default=os.environ.get("TMPDIR", "/var/tmp"), metavar="DIR")
-    for name in ("--quartet", "--bench_machine"):
-        add(name, type=Path, required=True, help=argparse.SUPPRESS)
-    args = parser.parse_args()
+    add("--bench_machine", type=Path, required=True, help=argparse.SUPPRESS)
+    args = parse_with_shared_options(parser, workload_help="the rows")
     if args.threads < 1 or (args.steps is not None and args.steps < 1):
         parser.error("--threads and --steps must be at least 1")
-    if not args.work_dir.is_dir():
-        parser.error(f"--work_dir is {args.work_dir}, which is not a folder")
     return args
 
 

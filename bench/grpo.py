@@ -3,7 +3,6 @@ the memory of a large rollout. It fails if Quartet misses a target."""
 
 import argparse
 import json
-import os
 import re
 import shlex
 import sys
@@ -13,9 +12,10 @@ from pathlib import Path
 from statistics import fmean, pstdev
 from typing import Any
 
-from compare import BENCH, DEFAULT_ROWS, check_rows, processor
+from compare import BENCH, check_rows, processor
 from contenders import KEEP_FREED_MEMORY, flags
 from process import OFFLINE, execute, steps_of
+from shared_options import parse_with_shared_options
 from workloads import ANSWER_TOKENS, LEARNING_RATE, MODEL, SEED, read_rows
 
 SPEED = 10  # times TRL's
@@ -191,15 +191,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--steps", type=int, default=3, metavar="N", help="of which the first is not counted")
     add("--layers", type=int, default=QWEN3_0_6B["num_hidden_layers"], metavar="N")
     add("--miniature", action="store_true", help="short texts and no targets, to try this script")
-    add("--threads", type=int, default=len(os.sched_getaffinity(0)), metavar="N")
-    add("--workload", type=Path, default=DEFAULT_ROWS, metavar="FILE", help="the dialogues")
-    add("--work_dir", type=Path, default=os.environ.get("TMPDIR", "/var/tmp"), metavar="DIR")
-    add("--quartet", type=Path, required=True, help=argparse.SUPPRESS)
-    args = parser.parse_args()
+    args = parse_with_shared_options(parser, workload_help="the dialogues")
     if args.threads < 1 or args.layers < 1 or args.steps < 2:
         parser.error("--threads and --layers must be at least 1, and --steps at least 2")
-    if not args.work_dir.is_dir():
-        parser.error(f"--work_dir is {args.work_dir}, which is not a folder")
     return args
 
 
