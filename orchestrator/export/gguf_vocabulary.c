@@ -206,8 +206,12 @@ static int token_type(const GgufVocabulary *vocabulary, int32_t id) {
         return UNUSED;
     if (has_fallback && id == vocabulary->outline.unknown)
         return UNKNOWN;
-    if (tokenizer_is_added(tokenizer, id))
-        return tokenizer_is_special(tokenizer, id) ? CONTROL : USER_DEFINED;
+    if (tokenizer_is_added(tokenizer, id) && tokenizer_is_special(tokenizer, id))
+        return CONTROL;
+    /* Gemma's runs of spaces are added tokens. llama.cpp spells spaces only in normal ones. */
+    if (tokenizer_is_added(tokenizer, id) &&
+        !(has_fallback && is_spelled(vocabulary, id, SPACE_MARK SPACE_MARK "*")))
+        return USER_DEFINED;
     return has_fallback && is_spelled(vocabulary, id, "<0x[0-9A-F][0-9A-F]>") ? BYTE : NORMAL;
 }
 

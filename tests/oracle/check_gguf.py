@@ -126,6 +126,7 @@ class Variant:
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     pattern: str | None = None
     stripping: bool = False  # it gets Phi-3's added tokens
+    runs: bool = False  # its runs of spaces become added tokens, as Gemma's are
     model_type: str = "llama"
 
     def apply(self, folder: Path) -> None:
@@ -137,6 +138,11 @@ class Variant:
                     text, rstrip=text != "<|endoftext|>", normalized=False
                 )
                 tokenizer.add_tokens([token], special_tokens=True)
+            tokenizer.save_pretrained(folder)
+        if self.runs:
+            tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+            runs = [transformers.AddedToken("▁" * count, normalized=False) for count in (2, 3, 4)]
+            tokenizer.add_tokens(runs)
             tokenizer.save_pretrained(folder)
         edits = dict(self.settings)
         if self.pattern:
@@ -165,7 +171,7 @@ ON_BYTES = {
 ON_PIECES = {
     "Llama 1": Variant({"legacy": True}),
     "Phi-3": Variant(stripping=True),
-    "Gemma 2": Variant({"tokenizer_class": "GemmaTokenizer"}),
+    "Gemma 2": Variant({"tokenizer_class": "GemmaTokenizer"}, runs=True),
     "Gemma 4": Variant(
         {"tokenizer_class": "GemmaTokenizer", "bos_token": "<s>"}, model_type="gemma4_text"
     ),
