@@ -1,4 +1,5 @@
 /* `quartet export`: a model, an adapter or a checkpoint as a Hugging Face folder or a GGUF file. */
+#include <fnmatch.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -57,14 +58,16 @@ static Status check_folder(const char *folder, bool overwrite) {
 
 static Status check_not_read(const ExportJob *job) {
     const char *read[] = {job->model.folder.text, job->model.adapter.text};
-    Path adapter;
-    TRY(path_join(&adapter, job->output, ADAPTER_FOLDER));
-    for (size_t i = 0; i < COUNT_OF(read); i++)
-        if (*read[i] &&
-            (paths_are_same(read[i], job->output) || paths_are_same(read[i], adapter.text)))
-            return FAIL(ERR_USAGE,
-                        "the export reads %s, and would replace it; choose another --output",
-                        read[i]);
+    const char *replaced[] = {".", ADAPTER_FOLDER, SAVING_FOLDER, SAVING_FOLDER "/" ADAPTER_FOLDER};
+    for (size_t r = 0; r < COUNT_OF(replaced); r++) {
+        Path path;
+        TRY(path_join(&path, job->output, replaced[r]));
+        for (size_t i = 0; i < COUNT_OF(read); i++)
+            if (*read[i] && paths_are_same(read[i], path.text))
+                return FAIL(ERR_USAGE,
+                            "the export reads %s, and would replace it; choose another --output",
+                            read[i]);
+    }
     return OK;
 }
 
@@ -105,6 +108,13 @@ static Status open_model(ExportJob *job, bool as_gguf) {
     return OK;
 }
 
+/* What a killed export to the same file has left, which may be gigabytes. */
+static Status remove_if_partial(void *file, const char *folder, const char *name) {
+    bool left = str_starts_with(str_from(name), str_from(file)) &&
+                fnmatch(".+([0-9]).partial", name + strlen(file), FNM_EXTMATCH) == 0;
+    return left ? file_remove(folder, name) : OK;
+}
+
 static Status write_gguf(const ExportJob *job) {
     static const GgufType types[] = {GGUF_F32, GGUF_BF16, GGUF_F16, GGUF_Q8_0};
     const char *file = basename(job->output);
@@ -117,6 +127,7 @@ static Status write_gguf(const ExportJob *job) {
     TRY(path_format(&folder, "%.*s", (int)(file - job->output), job->output));
     TRY_GOTO(gguf_add_vocabulary(&header, &job->model, name.text));
     TRY_GOTO(*folder.text ? folder_create(folder.text) : OK);
+    TRY_GOTO(folder_visit(*folder.text ? folder.text : ".", remove_if_partial, (void *)file));
     status = gguf_write_model(&job->stored, &header, types[job->outtype], job->output);
 done:
     gguf_header_free(&header);

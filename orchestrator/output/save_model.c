@@ -7,8 +7,6 @@
 #include "orchestrator/output/model_card.h"
 #include "orchestrator/output/run_state.h"
 
-#define PARTIAL ".saving"
-
 static void keep_first(void *output, GroupOutputs reading) {
     *(float *)output = reading.outputs[0];
 }
@@ -96,7 +94,7 @@ Status replace_model(const char *run, SavedModel folder,
                      Status (*fill)(void *context, const char *empty), void *context) {
     Path model, partial;
     TRY(saved_model_path(&model, run, folder));
-    TRY(path_join(&partial, model.text, PARTIAL));
+    TRY(path_join(&partial, model.text, SAVING_FOLDER));
     TRY(folder_remove(partial.text));
     TRY(folder_create(partial.text));
     Status status = fill(context, partial.text);
@@ -173,7 +171,7 @@ Status recall_best_model(const TrainingRun *run, SavedModel folder, cJSON **reco
     Path model, partial;
     *record = NULL;
     TRY(saved_model_path(&model, run->output.folder.text, folder));
-    TRY(path_join(&partial, model.text, PARTIAL));
+    TRY(path_join(&partial, model.text, SAVING_FOLDER));
     TRY(folder_has(partial.text, BEST_RECORD) ? run_files_move(partial.text, model.text)
                                               : folder_remove(partial.text));
     return folder_has(model.text, BEST_RECORD) ? json_load(model.text, BEST_RECORD, record) : OK;

@@ -3,6 +3,8 @@
 
 #include "orchestrator/train/training_run.h"
 
+#define SAVING_FOLDER ".saving" /* in a model's folder, while its successor is written */
+
 /* Weights can be finite and still so large that nothing computed from them is. This runs the first
  * group of `sample`, and fails if that is so. */
 MUST_USE Status check_not_diverged(Engine *engine, Sequences sample);

@@ -40,12 +40,14 @@ TEST(a_folder_takes_a_type_shards_and_a_template) {
 TEST(nothing_is_overwritten_unasked) {
     succeed(EXPORT "base --output new/model.gguf; " EXPORT
                    "base --output copy; echo mine >notes.gguf; "
+                   "mkdir failed; cp -r copy failed/.saving; "
                    "mkdir settings; echo {} >settings/config.json; echo mine >copy/README.md");
     const char *const refusals[][2] = {
         {"base --output new/model.gguf", "pass --overwrite"},
         {"base --output notes.gguf --overwrite", "is no GGUF file"},
         {"base --output copy", "pass --overwrite"},
         {"copy --output copy --overwrite", "would replace it"},
+        {"failed/.saving --output failed", "would replace it"},
         {"base --output tuned --overwrite", "holds a run"},
         {"base --output settings --overwrite", "has a config.json"},
         {"base --output other --outtype q8_0", "is for GGUF"},
@@ -53,6 +55,8 @@ TEST(nothing_is_overwritten_unasked) {
     };
     for (size_t i = 0; i < COUNT_OF(refusals); i++)
         assert_failed(shell(EXPORT "%s", refusals[i][0]), 2, refusals[i][1]);
+    succeed("touch killed.gguf.{7,my}.partial; " EXPORT "base --output killed.gguf; "
+            "test ! -e killed.gguf.7.partial; test -e killed.gguf.my.partial");
     succeed(EXPORT
             "tuned --output copy --overwrite; cmp copy/model.safetensors tuned/model.safetensors; "
             "test $(cat copy/README.md) = mine; " EXPORT
