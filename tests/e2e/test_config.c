@@ -77,7 +77,7 @@ TEST(a_config_of_the_user_s_in_the_output_folder_stays) {
             "--output_dir edited; echo '# next: a lower rate' >>edited/config.yaml; "
             "quartet sft " START "--output_dir edited --overwrite; "
             "grep -q next: edited/config.yaml; echo >>edited/quartet-config.yaml");
-    assert_refused(shell("quartet sft " START "--output_dir edited --overwrite"), 2, "move one");
+    assert_failed(shell("quartet sft " START "--output_dir edited --overwrite"), 2, "move one");
 }
 
 TEST(run_json_has_the_versions_and_the_digests_that_sha256sum_gives) {
