@@ -79,6 +79,17 @@ static Status quantize(Engine *engine) {
     return weights_quantize(&engine->source, &engine->model, how);
 }
 
+static void check_dropout(const Engine *engine) {
+    const Family *family = engine->model.config.family;
+    for (int place = 0; place < DROP_PLACES; place++)
+        if (family->dropout_keys[place])
+            return;
+    if (engine->training.dropout > 0)
+        log_warning("the %s trains without dropout, since \"%s\" models have none; leave its "
+                    "dropout flag out",
+                    engine->options.name, family->model_type);
+}
+
 static Status open_model(Engine *engine) {
     const EngineOptions *options = &engine->options;
     const Engine *owner = options->base_owner;
@@ -88,6 +99,7 @@ static Status open_model(Engine *engine) {
     TRY(config_read(options->folder, &engine->config_files, &config));
     config_grow(&config, options->tokens);
     TRY(model_create(model, &config, options->head, lora));
+    check_dropout(engine);
     TRY(open_source(engine));
     if (engine->training.peft.on || engine->source.keeps_adapter)
         TRY(add_peft_adapters(engine));

@@ -58,12 +58,21 @@ TEST(the_next_command_runs_as_it_is_printed) {
             "grep -q 'Average reward score' log");
 }
 
+TEST(dropout_for_a_family_that_has_none_gives_a_warning) {
+    write_model("lfm2", "lfm2", 256);
+    succeed("sed -i 's/}/, \"num_key_value_heads\": 2}/' lfm2/config.json");
+    assert_contains(succeed(QUIET SFT "--max_steps 1 --model lfm2 --dropout 0.1").err,
+                    "without dropout, since \"lfm2\" models have none");
+    succeed(QUIET SFT "--max_steps 1 --dropout 0.1 2>said; no grep 'without dropout' said");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_terminal_gets_a_few_lines_a_bar_and_a_summary),
         cmocka_unit_test(distill_is_as_quiet),
         cmocka_unit_test(files_get_the_log_and_the_warnings_and_no_control_codes),
         cmocka_unit_test(the_next_command_runs_as_it_is_printed),
+        cmocka_unit_test(dropout_for_a_family_that_has_none_gives_a_warning),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);
 }
