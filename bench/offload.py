@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import shutil
+import string
 import subprocess
 import sys
 import tempfile
@@ -139,13 +140,20 @@ def weightless_model(bench: Bench, name: str) -> Path:
     return folder
 
 
+def write_rows(path: Path, count: int, prompt: int, answer: int) -> Path:
+    """Of so many tokens, with OPT's BOS and EOS. Rows that began alike would be computed once."""
+    texts = (f" {letter}" * (prompt - 1) for letter in string.ascii_letters[:count])
+    rows = ({"prompt": text, "chosen": " b" * (answer - 1)} for text in texts)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
 def capacity(bench: Bench) -> None:
     """Full-parameter training of OPT-1.3B, with an OPT-350M critic, in little memory."""
     if shutil.disk_usage(bench.work).free < CAPACITY_DISK_BYTES:
         sys.exit(f"error: capacity needs {CAPACITY_DISK_BYTES // GIB} GiB free in {bench.work}")
     actor, critic = weightless_model(bench, "opt-1.3b"), weightless_model(bench, "opt-350m")
-    rows = bench.work / "rows.jsonl"  # with BOS and EOS, 128 + 384 tokens
-    rows.write_text(4 * (json.dumps({"prompt": " a" * 127, "chosen": " b" * 383}) + "\n"))
+    rows = write_rows(bench.work / "rows.jsonl", 4, prompt=128, answer=384)
     shared = ["--random_init", "--dtype=bf16", f"--data_path={rows}", f"--nvme_path={bench.work}"]
     shared += [f"--threads={bench.threads}"]
     sft = contenders.flags(
@@ -187,8 +195,7 @@ def swap_bytes(result: Measured) -> int:
 
 def accumulation(bench: Bench) -> None:
     """SFT of OPT-125M's shape all in the swap, with 8 micro-batches of 1,024 tokens an update."""
-    rows = bench.work / "long_rows.jsonl"  # with BOS and EOS, 512 tokens
-    rows.write_text(32 * (json.dumps({"prompt": " a" * 127, "chosen": " b" * 383}) + "\n"))
+    rows = write_rows(bench.work / "long_rows.jsonl", 32, prompt=128, answer=384)
     for tied in (True, False):
         print(f"  with {'a tied' if tied else 'its own'} head")
         model = reshaped_model(bench, "opt-125m", f"tied-{tied}", tie_word_embeddings=tied)
@@ -207,12 +214,13 @@ def accumulation(bench: Bench) -> None:
         one = bench.measure("1, in the swap", [*swapped, "--max_steps=2"])
         step = swap_bytes(one) - swap_bytes(bench.measure("once", [*swapped, "--max_steps=1"]))
         traffic = 1 + (swap_bytes(many) - swap_bytes(one)) / 2 / step
-        slowdown = many.mean("seconds") / resident.mean("seconds")
+        # Only the resident run has touched its activations' memory before the first step.
+        slowdown = many.steps[-1]["seconds"] / resident.steps[-1]["seconds"]
         figures = [[(s["loss"], s["grad_norm"]) for s in each.steps] for each in (resident, many)]
         bench.judge("losses and norms have the same bits", figures[0] == figures[1])
         bench.judge(f"{traffic:.2f} times the traffic of 1; target at most 1.2", traffic <= 1.2)
         bench.judge(
-            f"{slowdown:.2f} times the resident step; target at most 1.15", slowdown <= 1.15
+            f"step 2 takes {slowdown:.2f} times as long; target at most 1.15", slowdown <= 1.15
         )
 
 
@@ -226,8 +234,7 @@ def large_actor(bench: Bench) -> None:
     if fitting < 1:
         sys.exit(f"error: large_actor needs 21 GiB free in {bench.work}")
     critic = reshaped_model(bench, "qwen2.5-0.5b", "critic", bos_token_id=2, eos_token_id=2)
-    rows = bench.work / "prompts.jsonl"
-    rows.write_text(2 * (json.dumps({"prompt": " a" * 239, "chosen": " b"}) + "\n"))
+    rows = write_rows(bench.work / "prompts.jsonl", 2, prompt=240, answer=2)
 
     def ppo(name: str, depth: int) -> list[str]:
         shape = {"hidden_size": 2048, "intermediate_size": 11008, "num_attention_heads": 16}
@@ -294,19 +301,22 @@ def qlora(bench: Bench) -> None:
 
 
 def seconds_a_token(command: list[str], tokens: int) -> float:
-    """From the end of the first answer to the end of the last, so loading does not count."""
+    """`generate` prints eight batches at a time. Those after the first eight count, so that
+    loading does not."""
     command = [*command, f"--max_new_tokens={tokens}", "--ignore_eos"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as child:
         ends = [time.perf_counter() for _ in child.stdout or ()]
     if child.returncode != 0:
         sys.exit(f"error: status {child.returncode} from {' '.join(command)}")
-    return (ends[-1] - ends[0]) / (len(ends) - 1) / tokens
+    if not (later := sum(end > ends[0] + 0.05 for end in ends)):
+        sys.exit(f"error: all answers came at once from {' '.join(command)}")
+    return (ends[-1] - ends[0]) / later / tokens
 
 
 def decoding(bench: Bench) -> None:
     """One answer at a time from a quarter of Llama-3-8B's shape, 3.5 GiB in bf16, and in 4 bits."""
     rows = bench.work / "letters.jsonl"
-    rows.write_text("".join(json.dumps({"prompt": letter}) + "\n" for letter in "abc"))
+    rows.write_text("".join(json.dumps({"prompt": letter}) + "\n" for letter in "abcdefghij"))
     command = [str(bench.quartet), "generate", "--random_init"] + contenders.flags(
         model_name_or_path=llama_3_8b(bench, 4),
         data_path=rows,
@@ -314,7 +324,7 @@ def decoding(bench: Bench) -> None:
         dtype="bf16",
         threads=bench.threads,
     )
-    plain, four = (seconds_a_token(command + flags, 48) for flags in ([], ["--load_in_4bit"]))
+    plain, four = (seconds_a_token(command + flags, 32) for flags in ([], ["--load_in_4bit"]))
     print(f"  a token takes {1e3 * plain:.1f} ms from bf16, and {1e3 * four:.1f} ms from 4 bits")
     bench.judge(f"{plain / four:.2f} times as fast; target at least 2", plain >= 2 * four)
 
