@@ -1,4 +1,4 @@
-"""The options that families.py and grpo.py have in common."""
+"""The options that families.py, grpo.py and parallelism.py have in common."""
 
 import argparse
 import os
@@ -8,10 +8,10 @@ from compare import DEFAULT_ROWS
 
 
 def parse_with_shared_options(
-    parser: argparse.ArgumentParser, workload_help: str
+    parser: argparse.ArgumentParser, workload_help: str, threads: int | None = None
 ) -> argparse.Namespace:
     add = parser.add_argument
-    add("--threads", type=int, default=len(os.sched_getaffinity(0)), metavar="N")
+    add("--threads", type=int, default=threads or len(os.sched_getaffinity(0)), metavar="N")
     add("--workload", type=Path, default=DEFAULT_ROWS, metavar="FILE", help=workload_help)
     add("--work_dir", type=Path, default=os.environ.get("TMPDIR", "/var/tmp"), metavar="DIR")
     add("--quartet", type=Path, required=True, help=argparse.SUPPRESS)
