@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/random.h"
+#include "engine/model/family.h"
 #include "engine/optim/narrow.h"
 #include "engine/pass_set.h"
 #include "engine/weights/end_row.h"
