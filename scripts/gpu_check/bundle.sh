@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # bundle.sh BUILD FOLDER: packs a finished build for a machine that has no compiler, no CUDA toolkit
 # and none of the project's libraries. NVIDIA's libraries are too large to travel. It leaves in FOLDER:
-#   program.tar.gz    bin/: the program and its modules, stripped
-#   libraries.tar.gz  lib/: the shared libraries that the program loads
-#   mpi.tar.gz        mpi/: Open MPI, if this machine has version 4, for ranks on one machine
+#   program.tar.xz    bin/: the program and its modules, stripped
+#   libraries.tar.xz  lib/: the shared libraries that the program loads
+#   mpi.tar.xz        mpi/: Open MPI, if this machine has version 4, for ranks on one machine
 #   origins.txt       what of this machine the other need not have, which a rehearsal hides
 #   commit.txt        for a tree that travels without its history
 set -euo pipefail
@@ -11,6 +11,7 @@ set -euo pipefail
 source "$(dirname "$(readlink -f "$0")")/../lib.sh"
 
 LIMIT_MIB=64
+export XZ_OPT=-1 # gzip does not see what the kernels for different cards have in common
 # The other machine's C and C++ libraries serve, since its driver and NVIDIA's libraries use them.
 SYSTEM='/(ld-linux[^/]*|lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+))\.so[.0-9]*$'
 # Open MPI's plug-ins for one machine. The others need ssh, a scheduler or a network's libraries.
@@ -37,14 +38,14 @@ pack_program() {
     for file in "$build"/{quartet,libquartet_*.so}; do
         [[ ! -f $file ]] || strip -o "$scratch/bin/${file##*/}" "$file"
     done
-    tar -C "$scratch" -czf "$1" bin
+    tar -C "$scratch" -cJf "$1" bin
 }
 
 # pack_libraries ARCHIVE. Python may need what the program loads indirectly, so that is not hidden.
 pack_libraries() {
     mkdir "$scratch/lib"
     dependencies "$build/quartet" | xargs cp -L -t "$scratch/lib"
-    tar -C "$scratch" -czf "$1" lib
+    tar -C "$scratch" -cJf "$1" lib
     dependencies "$build/quartet" |
         grep -Ff <(objdump -p "$build/quartet" | awk '$1 == "NEEDED" { print $2 }') |
         xargs readlink -f >>"$scratch/origins"
@@ -76,7 +77,7 @@ pack_mpi() {
     programs=("$launcher" "$library" "$mpi"/lib/{openmpi,pmix}/*.so)
     mapfile -t libraries < <(dependencies "${programs[@]}")
     cp -Lu "${libraries[@]}" "$mpi/lib"
-    tar -C "$scratch" -czf "$1" mpi
+    tar -C "$scratch" -cJf "$1" mpi
     {
         readlink -f "${libraries[@]}" "$library" "$launcher"
         find "$plugins" "$(mpi_path pkgdatadir)" "${pmix%/lib/*}" -type f
@@ -96,11 +97,11 @@ tree_bytes() {
 [[ -x $build/quartet ]] || die "there is no program in $build"
 [[ -f $build/libquartet_cuda.so ]] || note "There is no CUDA module in $build; this serves only a rehearsal."
 mkdir -p "$bundle"
-rm -f "$bundle"/{program,libraries,mpi}.tar.gz
-pack_program "$bundle/program.tar.gz"
-pack_libraries "$bundle/libraries.tar.gz"
+rm -f "$bundle"/{program,libraries,mpi}.tar.xz
+pack_program "$bundle/program.tar.xz"
+pack_libraries "$bundle/libraries.tar.xz"
 if [[ $(ompi_info --version 2>/dev/null) == "Open MPI v4."* && -f $build/libquartet_mpi.so ]]; then
-    pack_mpi "$bundle/mpi.tar.gz"
+    pack_mpi "$bundle/mpi.tar.xz"
 else
     note "There is no Open MPI 4 here, so ranks need the other machine's."
 fi

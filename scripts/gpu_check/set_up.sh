@@ -55,7 +55,7 @@ find_nvidia_libraries() {
 
 mkdir -p "$prefix"
 if [[ -d $bundle ]]; then
-    printf '%s\0' "$bundle"/*.tar.gz | xargs -0 -n 1 -P 0 tar -C "$prefix" --no-same-owner -xzf
+    printf '%s\0' "$bundle"/*.tar.xz | xargs -0 -n 1 -P 0 tar -C "$prefix" --no-same-owner -xJf
     search_path=$prefix/lib${search_path:+:$search_path}
     [[ ! -d $prefix/mpi ]] || ln -sf mpi/bin/mpirun "$prefix/mpirun"
 else
