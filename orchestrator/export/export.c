@@ -43,12 +43,42 @@ static Status check_file(const char *path, bool overwrite) {
                : FAIL(ERR_USAGE, "%s exists; choose another --output, or pass --overwrite", path);
 }
 
+static bool holds_run(const char *folder) {
+    return folder_has(folder, METRICS_FILE) || folder_has(folder, MANIFEST_FILE) ||
+           folder_has(folder, CHECKPOINT_STATE);
+}
+
+static bool is_name_of_saved_model(const char *name) {
+    for (SavedModel i = 0; i < SAVED_MODEL; i++)
+        if (strcmp(name, saved_model_folders[i]) == 0)
+            return true;
+    return strcmp(name, ADAPTER_FOLDER) == 0;
+}
+
+/* As RUN/actor is, RUN/actor/adapter, and any folder in a checkpoint. */
+static bool is_part_of_run(const char *folder) {
+    Path above;
+    if (!realpath(folder, above.text))
+        return false;
+    for (char *slash; (slash = strrchr(above.text, '/')) > above.text;) {
+        *slash = '\0';
+        if (!is_name_of_saved_model(slash + 1))
+            return folder_has(above.text, CHECKPOINT_STATE);
+        if (holds_run(above.text))
+            return true;
+    }
+    return false;
+}
+
 static Status check_folder(const char *folder, bool overwrite) {
     RunFiles found;
     TRY(folder_check_create(folder, &(Path){0}));
     TRY(run_files_survey(folder, &found));
-    if (found.metrics || folder_has(folder, MANIFEST_FILE) || folder_has(folder, CHECKPOINT_STATE))
+    if (holds_run(folder))
         return FAIL(ERR_USAGE, "%s holds a run or a checkpoint; choose another --output", folder);
+    if (is_part_of_run(folder))
+        return FAIL(ERR_USAGE, "%s is part of a run or a checkpoint; choose another --output",
+                    folder);
     TRY(run_files_check_model(folder, "--output"));
     if (found.weights && !overwrite)
         return FAIL(ERR_USAGE, "%s holds a model; choose another --output, or pass --overwrite",
@@ -68,6 +98,12 @@ static Status check_not_read(const ExportJob *job) {
                             "the export reads %s, and would replace it; choose another --output",
                             read[i]);
     }
+    Path own;
+    TRY(path_join(&own, job->model.folder.text, ADAPTER_FOLDER));
+    if (paths_are_same(own.text, job->output))
+        return FAIL(ERR_USAGE,
+                    "%s is the adapter of the model that is read; choose another --output",
+                    job->output);
     return OK;
 }
 

@@ -41,6 +41,8 @@ TEST(nothing_is_overwritten_unasked) {
     succeed(EXPORT "base --output new/model.gguf; " EXPORT
                    "base --output copy; echo mine >notes.gguf; "
                    "mkdir failed; cp -r copy failed/.saving; "
+                   "mkdir ppo; cp base/run.json ppo; cp -r tuned ppo/actor; "
+                   "rm ppo/actor/{run.json,metrics.jsonl}; cp -r ppo/actor moved; "
                    "mkdir settings; echo {} >settings/config.json; echo mine >copy/README.md");
     const char *const refusals[][2] = {
         {"base --output new/model.gguf", "pass --overwrite"},
@@ -49,12 +51,17 @@ TEST(nothing_is_overwritten_unasked) {
         {"copy --output copy --overwrite", "would replace it"},
         {"failed/.saving --output failed", "would replace it"},
         {"base --output tuned --overwrite", "holds a run"},
+        {"base --output tuned/adapter/ --overwrite", "is part of a run"},
+        {"base --output ppo/actor --overwrite", "is part of a run"},
+        {"base --output ppo/actor/adapter --overwrite", "is part of a run"},
+        {"moved --output moved/adapter --overwrite", "is the adapter of the model"},
         {"base --output settings --overwrite", "has a config.json"},
         {"base --output other --outtype q8_0", "is for GGUF"},
         {"base --output other --base_model base", "is a whole model"},
     };
     for (size_t i = 0; i < COUNT_OF(refusals); i++)
         assert_failed(shell(EXPORT "%s", refusals[i][0]), 2, refusals[i][1]);
+    succeed(EXPORT "base --output ppo/shipped; " EXPORT "base --output ppo/shipped --overwrite");
     succeed("touch killed.gguf.{7,my}.partial; " EXPORT "base --output killed.gguf; "
             "test ! -e killed.gguf.7.partial; test -e killed.gguf.my.partial");
     succeed(EXPORT
