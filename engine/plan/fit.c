@@ -316,6 +316,8 @@ static const char *quantizing_advice(const PlanInput *input) {
 static Status refuse(Search *search, Tier tier, uint64_t peak, Text *changes) {
     const PlanInput *input = search->input;
     Plan least = solve(search, true);
+    if (least.peak[tier] > peak) /* a small model takes less than the buffers of offloading */
+        least = solve(search, false);
     list_changes(search, changes);
     if (least.peak[TIER_SWAP] > 0 && !input->swap_folder)
         text_printf(changes, " --nvme_path .");
