@@ -190,8 +190,11 @@ static Status check_tied(const WeightSource *source, const Model *model) {
         if (table_start[i] != head_start[i])
             return FAIL(ERR_INPUT,
                         "%s differs from the embedding that config.json ties it to; set "
-                        "\"tie_word_embeddings\" to false there",
-                        head.parts[0]->name);
+                        "\"tie_word_embeddings\" to false %s",
+                        head.parts[0]->name,
+                        head.files == &source->stored
+                            ? "there"
+                            : "in a copy of the base, and name that in " PEFT_CONFIG);
     return OK;
 }
 
