@@ -171,9 +171,9 @@ Status exports_write(const Model *model, Store *store, const Export *exports, in
     Saving saving = {store, exports, destination.type, .origin = destination.origin,
                      destination.copier};
     TensorSource source = {
-        count,    destination.type,     destination.shard_bytes, &saving,
-        describe, write_tensor,         destination.alias,       destination.score_position,
-        type_of,  destination.base_bits};
+        count,    destination.type,      destination.shard_bytes, &saving,
+        describe, write_tensor,          destination.alias,       destination.score_position,
+        type_of,  destination.base_bits, destination.base_digest};
     TRY(piece_buffer_create(model, &saving.values));
     Status status = deliver(&source, destination);
     free(saving.values);

@@ -43,6 +43,7 @@ typedef struct {
     Naming naming;                      /* of a model */
     Copier copier;                      /* optional */
     int base_bits;                      /* see WeightMarks */
+    uint64_t base_digest;               /* likewise */
 } Destination;
 
 /* Refuses to write a number that is not finite. */

@@ -24,8 +24,9 @@ typedef struct {
 
 /* The model that an adapter belongs to. */
 typedef struct {
-    Path name;     /* or path */
-    Path revision; /* on the Hub; empty for the main one */
+    Path name;       /* or path */
+    Path revision;   /* on the Hub; empty for the main one */
+    uint64_t digest; /* of its weights, for peft_save() to record */
 } PeftBase;
 
 MUST_USE Status peft_base(const char *folder, PeftBase *base);

@@ -156,6 +156,7 @@ Status peft_save(const Model *model, Store *store, const PeftBase *base, Destina
     if (second_head(model))
         exports[count++] = export_of(second_head(model), HEAD_TENSOR, "", ".weight");
     destination.file = PEFT_WEIGHTS;
+    destination.base_digest = destination.folder ? base->digest : 0;
     Status status = exports_write(model, store, exports, count, destination);
     free(exports);
     return status == OK && destination.folder ? save_config(model, base, destination.folder)

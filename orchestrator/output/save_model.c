@@ -45,6 +45,7 @@ static Status write_adapter(const ModelFolder *source, Engine *engine, SaveOptio
                             const char *fresh) {
     Path folder;
     PeftBase base = source->base;
+    base.digest = source->weights.digest;
     TRY(output_final_path(source->absolute_name.text, &base.name));
     TRY(path_join(&folder, fresh, ADAPTER_FOLDER));
     TRY(folder_create(folder.text));

@@ -96,6 +96,7 @@ static Status create_teacher(PpoTrainer *trainer, Role *role) {
         engine_for(trainer, &trainer->ref, "teacher", HEAD_TOKENS, longest_episode(trainer));
     if (ppo->options.distill.seq_kd)
         let_answer(trainer, &options);
+    role->teaches = true;
     TRY(run_create_engine(&trainer->run.base, &options, role, &ppo->ref));
     engine_set_teacher(ppo->actor, ppo->ref, (int64_t)limits.episodes * limits.answer_length);
     return OK;

@@ -157,6 +157,25 @@ static Status check_start(const ModelFolder *model) {
                 model->name, model->folder.text);
 }
 
+/* The same holds for an adapter, unless the user has named another base for it. */
+static Status check_base(const ModelFolder *model) {
+    uint64_t trained_on = model->adapter_weights.marks.base_digest;
+    if (!trained_on || model->only_planned || !model->weights.present ||
+        trained_on == model->weights.digest)
+        return OK;
+    if (!model->options->base || model->checkpoint.state)
+        return FAIL(
+            ERR_INPUT,
+            "%s was trained on other weights than those now in %s; put the right ones' "
+            "place into its " PEFT_CONFIG ", or merge it with any base by `quartet export "
+            "--base_model_name_or_path`. Its run's merged model needs no base, unless it is "
+            "quantized",
+            model->adapter.text, model->folder.text);
+    log_warning("%s was trained on other weights than those in %s", model->adapter.text,
+                model->folder.text);
+    return OK;
+}
+
 static Status add_special_token(ModelFolder *model, const char *spelling) {
     int32_t id;
     TRY(tokenizer_add_special(model->encoder.tokenizer, str_from(spelling), &id));
@@ -327,6 +346,7 @@ Status model_folder_open_in(ModelFolder *model, const char *name_or_path,
     TRY(config_load(folder, &model->config));
     TRY(inspect_folders(model));
     TRY(check_start(model));
+    TRY(check_base(model));
     TRY(check_quantizable(model));
     TRY(count_parameters(model));
     Status status = load_tokenizer(model);

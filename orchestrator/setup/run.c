@@ -46,7 +46,7 @@ void run_close(Run *run) {
 static int asked_bits(const Run *run, Role role, const char *folder) {
     if (role.model->bits != AUTO)
         return bits_count(role.model->bits);
-    for (int i = 0; i < MAX_TRAINED && run->trained[i]; i++)
+    for (int i = 0; i < MAX_TRAINED && run->trained[i] && !role.teaches; i++)
         if (paths_are_same(engine_options(run->trained[i])->folder, folder))
             return engine_options(run->trained[i])->bits;
     return 0;
@@ -78,6 +78,11 @@ Status run_create_engine(Run *run, const EngineOptions *options, Role *role, Eng
             "%s: the matrices that LoRA's factors are merged into are not quantized, since that "
             "would round the training away",
             options->name);
+    if (role->model->bits != AUTO && !options->training &&
+        bits_count(role->model->bits) != with_bits.bits)
+        log_warning("the %s is an adapter whose base had %d bits in training, and keeps them; for "
+                    "other bits, `quartet export` it first",
+                    options->name, with_bits.bits);
     if (model->quantized_parameters > 0)
         log_detail("%s: %.1fM of %.1fM parameters are held quantized", options->name,
                    model->quantized_parameters / 1e6, model->parameters / 1e6);

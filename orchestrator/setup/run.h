@@ -29,6 +29,7 @@ typedef struct {
     bool saved_twice;         /* as under --keep_best_actor */
     Engine *engine;
     int more_evaluations, more_trainings; /* see PlannedEngine */
+    bool teaches; /* then it does not take the bits of a base with the same files */
 } Role;
 
 /* Zeroed, it is closed. */

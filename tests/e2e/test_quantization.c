@@ -118,6 +118,21 @@ TEST(each_form_of_a_run_is_the_model_that_it_trained) {
     }
 }
 
+TEST(an_adapter_is_refused_on_a_base_that_has_changed) {
+#define EVAL "quartet eval --data_path rows --model_name_or_path "
+    succeed("cp -r wide changing; quartet " QLORA "--model changing --output_dir on_changing");
+    double trained = loss_of("on_changing");
+    assert_contains(succeed(EVAL "on_changing/adapter --load_in_8bit").err, "and keeps them");
+    succeed("quartet " SFT "--learning_rate 1e-2 --overwrite --output_dir changing");
+    assert_same_model("on_changing", trained);
+    assert_failed(shell(EVAL "on_changing --load_in_4bit"), 1, "trained on other weights");
+    assert_failed(shell(EVAL "on_changing/adapter"), 1, "trained on other weights");
+#define EXPORT "quartet export --model_name_or_path on_changing/adapter --base_model_name_or_path "
+    assert_contains(succeed(EXPORT "changing --output other").err, "trained on other weights");
+    succeed(EXPORT "wide --output found 2>said; no grep 'other weights' said");
+    assert_same_model("found", trained);
+}
+
 TEST(plain_lora_is_not_rounded_with_its_base) {
     succeed("quartet " SFT
             "--lora_r 2 --lora_target_modules all-linear --save_steps 2 --output_dir lora");
@@ -181,6 +196,8 @@ TEST(a_teacher_has_the_references_bits) {
     succeed(DISTILL "--output_dir alike && " DISTILL "--ref_bits 4 --output_dir unlike");
     assert_below(fabs(number_at(events("alike", "train"), 0, "loss")), 1e-5);
     assert_below(1e-3, number_at(events("unlike", "train"), 0, "loss"));
+    succeed(DISTILL "--lora_r 2 --load_in_4bit --output_dir quantized_student");
+    assert_below(1e-3, number_at(events("quantized_student", "train"), 0, "loss"));
 }
 
 TEST(what_cannot_be_quantized_is_refused) {
@@ -231,6 +248,7 @@ int main(void) {
         cmocka_unit_test(ranks_that_shard_the_blocks_save_what_others_do),
         cmocka_unit_test(a_resumed_run_keeps_its_bits),
         cmocka_unit_test(each_form_of_a_run_is_the_model_that_it_trained),
+        cmocka_unit_test(an_adapter_is_refused_on_a_base_that_has_changed),
         cmocka_unit_test(plain_lora_is_not_rounded_with_its_base),
         cmocka_unit_test(training_goes_on_from_each_form),
         cmocka_unit_test(a_checkpoint_on_top_of_another_is_written_as_its_refusal_says),

@@ -2,6 +2,7 @@
  * type, a shape and a range of bytes), and the data. */
 #include "engine/weights/formats/safetensors.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,6 +17,7 @@
 #define METADATA "__metadata__"
 #define SCORE_POSITION "quartet_score_position"
 #define BASE_BITS "quartet_base_bits"
+#define BASE_DIGEST "quartet_base_digest"
 
 enum { MAX_HEADER_BYTES = 100000000 };
 
@@ -67,9 +69,12 @@ static bool has_spaced_shape(const char *header) {
 }
 
 static void read_marks(WeightMarks *marks, const char *text, const cJSON *header) {
-    const char *position =
-        cJSON_GetStringValue(json_member(json_member(header, METADATA), SCORE_POSITION));
-    const char *bits = cJSON_GetStringValue(json_member(json_member(header, METADATA), BASE_BITS));
+    const cJSON *metadata = json_member(header, METADATA);
+    const char *position = cJSON_GetStringValue(json_member(metadata, SCORE_POSITION));
+    const char *bits = cJSON_GetStringValue(json_member(metadata, BASE_BITS));
+    const char *digest = cJSON_GetStringValue(json_member(metadata, BASE_DIGEST));
+    if (digest)
+        marks->base_digest = strtoull(digest, NULL, 16);
     if (bits)
         marks->base_bits = strcmp(bits, "4") == 0 ? 4 : strcmp(bits, "8") == 0 ? 8 : 0;
     marks->spaced_shapes |= has_spaced_shape(text);
@@ -133,6 +138,8 @@ static Status write_header(const TensorSource *source, int first, int end, FileW
         text_printf(&header, ",\"" SCORE_POSITION "\":\"%s\"", source->score_position);
     if (source->base_bits)
         text_printf(&header, ",\"" BASE_BITS "\":\"%d\"", source->base_bits);
+    if (source->base_digest)
+        text_printf(&header, ",\"" BASE_DIGEST "\":\"%016" PRIx64 "\"", source->base_digest);
     text_printf(&header, "}");
     for (int i = first; i < end; offset += source_bytes(source, i++)) {
         Shape shape;

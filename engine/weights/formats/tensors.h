@@ -47,6 +47,7 @@ typedef struct {
     bool spaced_shapes;      /* "shape":[2, 3]: Quartet's; no Python library leaves that space */
     char score_position[24]; /* as the metadata records it; otherwise empty */
     int base_bits; /* 4 or 8 for an adapter that was trained on a base of so many, and their sum */
+    uint64_t base_digest; /* WeightSurvey.digest of an adapter's base in training; 0 if unknown */
 } WeightMarks;
 
 /* Zeroed, it is empty. */
@@ -95,6 +96,7 @@ typedef struct {
     const char *score_position;                     /* NULL, or a mark for a safetensors header */
     DataType (*type_of)(void *context, int tensor); /* NULL if all have `type` */
     int base_bits;                                  /* 0, or another mark */
+    uint64_t base_digest;                           /* likewise */
 } TensorSource;
 
 static inline DataType source_type(const TensorSource *source, int tensor) {
