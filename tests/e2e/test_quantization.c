@@ -119,14 +119,14 @@ TEST(each_form_of_a_run_is_the_model_that_it_trained) {
 }
 
 TEST(an_adapter_is_refused_on_a_base_that_has_changed) {
-#define EVAL "quartet eval --data_path rows --model_name_or_path "
+#define LOSS_OF "quartet eval --data_path rows --model_name_or_path "
     succeed("cp -r wide changing; quartet " QLORA "--model changing --output_dir on_changing");
     double trained = loss_of("on_changing");
-    assert_contains(succeed(EVAL "on_changing/adapter --load_in_8bit").err, "and keeps them");
+    assert_contains(succeed(LOSS_OF "on_changing/adapter --load_in_8bit").err, "and keeps them");
     succeed("quartet " SFT "--learning_rate 1e-2 --overwrite --output_dir changing");
     assert_same_model("on_changing", trained);
-    assert_failed(shell(EVAL "on_changing --load_in_4bit"), 1, "trained on other weights");
-    assert_failed(shell(EVAL "on_changing/adapter"), 1, "trained on other weights");
+    assert_failed(shell(LOSS_OF "on_changing --load_in_4bit"), 1, "trained on other weights");
+    assert_failed(shell(LOSS_OF "on_changing/adapter"), 1, "trained on other weights");
 #define EXPORT "quartet export --model_name_or_path on_changing/adapter --base_model_name_or_path "
     assert_contains(succeed(EXPORT "changing --output other").err, "trained on other weights");
     succeed(EXPORT "wide --output found 2>said; no grep 'other weights' said");
