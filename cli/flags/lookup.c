@@ -119,11 +119,36 @@ static const char *meaning_in_a_step(Str name, const ForeignName *foreign) {
     return meant;
 }
 
-static void name_its_commands(Text *message, Str name, const ForeignName *foreign) {
-    int count = 0;
-    for (const CommandInfo *entry = command_table; entry < command_table + command_count; entry++)
-        if (meaning_in(entry->command, name, foreign))
-            text_printf(message, "%s%s", count++ ? ", " : "; it is for ", entry->name);
+static const char *dashes_for(NameUse use) {
+    return use == AS_FLAG ? "--" : "";
+}
+
+/* Lists the commands in which the name means `meant`, and returns them. */
+static Scope list_commands(Text *message, Str name, const ForeignName *foreign, const char *meant) {
+    Scope listed = 0;
+    for (const CommandInfo *entry = command_table; entry < command_table + command_count; entry++) {
+        const char *there = meaning_in(entry->command, name, foreign);
+        if (there && strcmp(there, meant) == 0) {
+            text_printf(message, "%s%s", listed ? ", " : "", entry->name);
+            listed |= entry->command;
+        }
+    }
+    return listed;
+}
+
+/* A clause for each name that it has in other commands. */
+static void name_its_commands(Text *message, Str name, const ForeignName *foreign, NameUse use) {
+    Scope listed = 0;
+    for (const CommandInfo *entry = command_table; entry < command_table + command_count; entry++) {
+        const char *meant = meaning_in(entry->command, name, foreign);
+        if (!meant || (listed & entry->command))
+            continue;
+        if (str_equal(name, str_from(meant)))
+            text_printf(message, "; it is for ");
+        else
+            text_printf(message, "; it is %s%s in ", dashes_for(use), meant);
+        listed |= list_commands(message, name, foreign, meant);
+    }
 }
 
 void flag_advise(Text *message, Command command, Str name, NameUse use) {
@@ -146,7 +171,7 @@ void flag_advise(Text *message, Command command, Str name, NameUse use) {
                     use == AS_FLAG ? "--step1_args, --step2_args or --step3_args"
                                    : "the section sft, reward or ppo");
     else if (!meant && !advice)
-        name_its_commands(message, name, foreign);
+        name_its_commands(message, name, foreign, use);
 }
 
 static Status unknown(Command command, const char *word, Str name) {

@@ -192,6 +192,17 @@ TEST(another_trainer_s_flag_leads_to_the_command_s_own) {
                  "--max_new_tokens?");
 }
 
+TEST(other_commands_are_listed_under_the_name_that_they_take) {
+    FlagMatch match;
+    assert_fails(
+        flag_look_up(DPO, "--max_prompt_length", &match), ERR_USAGE,
+        "--max_prompt_length; it is --max_prompt_seq_len in pipeline, ppo, grpo, distill, data");
+    assert_fails(flag_look_up(SCORE, "--lora_rank", &match), ERR_USAGE, "; it is --lora_r in ");
+    assert_fails(flag_look_up(SCORE, "--lr", &match), ERR_USAGE,
+                 "; it is --actor_learning_rate in ppo");
+    assert_fails(load(DPO, "eps_clip: 1", ""), ERR_USAGE, "eps_clip; it is cliprange in ");
+}
+
 TEST(only_what_is_known_to_be_no_credential_is_kept) {
 #define WITHHELD "${env:QUARTET_FLAG}"
     static const char *const cases[][2] = {
@@ -248,6 +259,7 @@ int main(void) {
         cmocka_unit_test(size_nesting_and_aliases_have_limits),
         cmocka_unit_test(all_unknown_keys_are_named_with_what_was_meant),
         cmocka_unit_test(another_trainer_s_flag_leads_to_the_command_s_own),
+        cmocka_unit_test(other_commands_are_listed_under_the_name_that_they_take),
         cmocka_unit_test(only_what_is_known_to_be_no_credential_is_kept),
     };
     return chdir(scratch_path(".")) || cmocka_run_group_tests(tests, NULL, NULL);
