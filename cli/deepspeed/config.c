@@ -267,9 +267,9 @@ static Status apply_schedule(Config *config) {
     Settings *settings = config->settings;
     TRY(apply_int(config, KEY_WARMUP, &settings->optimizer.num_warmup_steps));
     TRY(apply_warmup_type(config));
-    /* In PPO, a step may hold several updates. */
+    /* In PPO and GRPO, a step may hold several updates. */
     if (has(config, KEY_TOTAL_STEPS) &&
-        (config->line->command == PPO ||
+        ((config->line->command & RL) ||
          number(config, KEY_TOTAL_STEPS, 0) != settings->batch.max_steps))
         return FAIL(ERR_USAGE,
                     "\"%s\" is not the run's length, which the schedule always spans; make it "
@@ -325,9 +325,9 @@ Status ds_configs_apply(CommandLine *line) {
     int count = 1;
     if (line->command == PPO)
         targets[count++] = (Target){&settings->critic, NULL, true, &settings->offload.trained};
-    if (line->command & (PPO | DPO))
+    if (line->command & (RL | DPO | KTO | DISTILL))
         targets[count++] = (Target){&settings->ref, .offloaded = &settings->offload.reference};
-    if (line->command == PPO)
+    if (line->command & RL)
         targets[count++] = (Target){&settings->reward, .offloaded = &settings->offload.reward};
 
     for (int i = 0; i < count; i++) {

@@ -131,6 +131,24 @@ TEST(a_model_s_own_file_replaces_the_common_one) {
                  ERR_INPUT, "ds.json: \"train_micro_batch_size_per_gpu\" disagrees with another");
 }
 
+TEST(the_trainers_that_deepspeed_chat_lacks_take_a_config_too) {
+    static const Command trainers[] = {GRPO, KTO, DISTILL};
+    const char *steps = "{'scheduler': {'params': {'total_num_steps': 9}}}";
+    for (size_t i = 0; i < COUNT_OF(trainers); i++) {
+        assert_ok(configure(trainers[i], whole, ""));
+        assert_near(settings->model.optimizer.max_gradient_norm, 0.5, 0);
+        assert_near(settings->model.optimizer.beta1, 0.8, 0);
+        assert_int_equal(settings->batch.train_batch_size, 4);
+        assert_int_equal(settings->batch.gradient_accumulation_steps, 6);
+        assert_int_equal(settings->ref.zero_stage, 3);
+        assert_int_equal(settings->reward.zero_stage, trainers[i] == GRPO ? 3 : AUTO);
+        assert_fails(configure(trainers[i], whole, "--ref_zero_stage 0"), ERR_USAGE,
+                     "disagrees with --ref_zero_stage");
+    }
+    assert_ok(configure(DISTILL, steps, "--max_steps 9"));
+    assert_fails(configure(GRPO, steps, "--max_steps 9"), ERR_USAGE, "is not the run's length");
+}
+
 TEST(a_value_that_contradicts_a_flag_names_both) {
     static const char *const cases[][3] = {
         {"{'zero_optimization': {'stage': 2}}", "--critic_zero_stage 3",
@@ -225,6 +243,7 @@ int main(void) {
         cmocka_unit_test(the_total_batch_decides_the_factor_that_is_open),
         cmocka_unit_test(deprecated_names_work),
         cmocka_unit_test(a_model_s_own_file_replaces_the_common_one),
+        cmocka_unit_test(the_trainers_that_deepspeed_chat_lacks_take_a_config_too),
         cmocka_unit_test(a_value_that_contradicts_a_flag_names_both),
         cmocka_unit_test(what_we_lack_and_what_is_malformed_is_refused_by_name),
         cmocka_unit_test(a_scheduler_warms_up_logarithmically_unless_it_says_otherwise),
