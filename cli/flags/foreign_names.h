@@ -7,7 +7,7 @@
 typedef struct {
     const char *theirs; /* a pattern for fnmatch(), with FNM_EXTMATCH */
     const char *ours;   /* names with spaces between, of which the command's first counts; or "" */
-    const char *advice; /* follows that name, or stands alone; or NULL */
+    const char *advice; /* follows that name, or stands alone; or NULL. Its flags have dashes. */
 } ForeignName;
 
 /* NULL if the name is not known. */

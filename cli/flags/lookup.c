@@ -151,6 +151,14 @@ static void name_its_commands(Text *message, Str name, const ForeignName *foreig
     }
 }
 
+/* A config's keys are the flags without their dashes. */
+static void append_advice(Text *message, const char *before, const char *advice, NameUse use) {
+    text_printf(message, "%s", before);
+    for (const char *flag; (flag = strstr(advice, "--")); advice = flag + strlen("--"))
+        text_printf(message, "%.*s%s", (int)(flag - advice), advice, dashes_for(use));
+    text_printf(message, "%s", advice);
+}
+
 void flag_advise(Text *message, Command command, Str name, NameUse use) {
     const ForeignName *foreign = foreign_name_find(name);
     const char *meant = meaning_in(command, name, foreign);
@@ -162,10 +170,11 @@ void flag_advise(Text *message, Command command, Str name, NameUse use) {
         meant = nearest_name(command, name);
 
     if (meant)
-        text_printf(message, "; did you mean %s%s%s%s?", use == AS_FLAG ? "--" : "", meant,
-                    advice ? ", " : "", advice ? advice : "");
-    else if (advice)
-        text_printf(message, "; %s", advice);
+        text_printf(message, "; did you mean %s%s", dashes_for(use), meant);
+    if (advice)
+        append_advice(message, meant ? ", " : "; ", advice, use);
+    if (meant)
+        text_printf(message, "?");
     if (command == PIPELINE && (in_a_step || (!meant && !advice)))
         text_printf(message, "%s flag of one step goes in %s", meant ? " A" : "; a",
                     use == AS_FLAG ? "--step1_args, --step2_args or --step3_args"

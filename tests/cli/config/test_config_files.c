@@ -203,6 +203,17 @@ TEST(other_commands_are_listed_under_the_name_that_they_take) {
     assert_fails(load(DPO, "eps_clip: 1", ""), ERR_USAGE, "eps_clip; it is cliprange in ");
 }
 
+TEST(trl_s_batch_sizes_lead_to_ours_and_to_what_they_count) {
+    FlagMatch match;
+    assert_fails(flag_look_up(GRPO, "--per_device_train_batch_size", &match), ERR_USAGE,
+                 "--per_device_training_batch_size, or --per_device_generation_batch_size, which "
+                 "both count prompts");
+    assert_fails(load(GRPO, "per_device_train_batch_size: 2", ""), ERR_USAGE,
+                 "mean per_device_training_batch_size, or per_device_generation_batch_size, which");
+    assert_fails(flag_look_up(GRPO, "--generation_batch_size", &match), ERR_USAGE,
+                 "--per_device_generation_batch_size, which counts one rank's prompts");
+}
+
 TEST(only_what_is_known_to_be_no_credential_is_kept) {
 #define WITHHELD "${env:QUARTET_FLAG}"
     static const char *const cases[][2] = {
@@ -260,6 +271,7 @@ int main(void) {
         cmocka_unit_test(all_unknown_keys_are_named_with_what_was_meant),
         cmocka_unit_test(another_trainer_s_flag_leads_to_the_command_s_own),
         cmocka_unit_test(other_commands_are_listed_under_the_name_that_they_take),
+        cmocka_unit_test(trl_s_batch_sizes_lead_to_ours_and_to_what_they_count),
         cmocka_unit_test(only_what_is_known_to_be_no_credential_is_kept),
     };
     return chdir(scratch_path(".")) || cmocka_run_group_tests(tests, NULL, NULL);
