@@ -5,6 +5,7 @@
 
 #define BATCH "per_device_train_batch_size per_device_training_batch_size"
 #define NO_NEED(reason) "", "leave it out: " reason
+#define LACKING(feature, way_out) "", "Quartet has no " feature "; " way_out
 
 /* clang-format off */
 static const ForeignName names[] = {
@@ -49,7 +50,7 @@ static const ForeignName names[] = {
     {"l2", "weight_decay", NULL},
     {"@(adam_@(beta[12s]|epsilon)|max_grad_norm|max_norm)", "deepspeed_config",
      "a file that sets Adam's constants and gradient_clipping"},
-    {"@(bf16|fp16|torch_dtype|param_dtype)", "dtype", "which takes bf16, fp16 or fp32"},
+    {"@(bf16|fp16|torch_dtype|param_dtype|bnb_4bit_compute_dtype)", "dtype", "which takes bf16, fp16 or fp32"},
     {"@(use_cpu|no_cuda)", "device", "which takes cpu"},
     {"adam_offload", "offload", NULL},
     {"ref_reward_offload", "offload_reference_model", "with --offload_reward_model"},
@@ -57,6 +58,12 @@ static const ForeignName names[] = {
     {"target_modules", "lora_target_modules lora_module_name", NULL},
     {"@(peft|lora)_config", "use_peft", "with --lora_r, --lora_alpha and --lora_target_modules"},
     {"?(lora_)task_type", NO_NEED("the command decides an adapter's task")},
+    {"use_dora", LACKING("DoRA", "leave it out for plain LoRA")},
+    {"?(lora_)modules_to_save",
+     LACKING("choice of modules to train beside an adapter",
+             "a score head always trains, and under --lora_dim so do the embeddings and norms")},
+    {"@(bnb_4bit_*|use_bnb_nested_quant)",
+     NO_NEED("--load_in_4bit is always NF4, without double quantization")},
     {"aux_loss_coef", "router_aux_loss_coef", NULL},
 
     /* Losses and rewards. */
@@ -69,6 +76,8 @@ static const ForeignName names[] = {
     {"dynamic_filtering", "dynamic_sampling", NULL},
     {"remote_rm_url", "reward_url", NULL},
     {"reward_funcs", "reward_checker reward_command", NULL},
+    {"reward_weights",
+     LACKING("weights for the scores, which it adds", "weigh them within one --reward_command")},
 
     /* Output. */
     {"@(save_path|ckpt_path)", "output_dir", NULL},

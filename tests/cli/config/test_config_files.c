@@ -214,6 +214,20 @@ TEST(trl_s_batch_sizes_lead_to_ours_and_to_what_they_count) {
                  "--per_device_generation_batch_size, which counts one rank's prompts");
 }
 
+TEST(what_we_lack_is_named_and_not_taken_for_a_misspelling) {
+    static const char *const cases[][2] = {
+        {"--reward_weights", "Quartet has no weights for the scores"},
+        {"--lora_modules_to_save", "Quartet has no choice of modules"},
+        {"--use_dora", "Quartet has no DoRA"},
+        {"--bnb_4bit_quant_type=nf4", "leave it out: --load_in_4bit is always NF4"},
+        {"--use_bnb_nested_quant", "without double quantization"},
+        {"--bnb_4bit_compute_dtype", "did you mean --dtype"},
+    };
+    FlagMatch match;
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_fails(flag_look_up(GRPO, cases[i][0], &match), ERR_USAGE, cases[i][1]);
+}
+
 TEST(only_what_is_known_to_be_no_credential_is_kept) {
 #define WITHHELD "${env:QUARTET_FLAG}"
     static const char *const cases[][2] = {
@@ -272,6 +286,7 @@ int main(void) {
         cmocka_unit_test(another_trainer_s_flag_leads_to_the_command_s_own),
         cmocka_unit_test(other_commands_are_listed_under_the_name_that_they_take),
         cmocka_unit_test(trl_s_batch_sizes_lead_to_ours_and_to_what_they_count),
+        cmocka_unit_test(what_we_lack_is_named_and_not_taken_for_a_misspelling),
         cmocka_unit_test(only_what_is_known_to_be_no_credential_is_kept),
     };
     return chdir(scratch_path(".")) || cmocka_run_group_tests(tests, NULL, NULL);
