@@ -108,9 +108,12 @@ static const ForeignName names[] = {
 
 const char *foreign_choice(const char *word) {
     static const char *const choices[][2] = {
-        {"?(torch.)bfloat16", "bf16"},    {"?(torch.)float16", "fp16"},
-        {"?(torch.)float32", "fp32"},     {"adamw_torch?(_fused)", "adamw"},
-        {"adamw_bnb_8bit", "adamw_8bit"},
+        {"?(torch.)bfloat16", "bf16"},
+        {"?(torch.)float16", "fp16"},
+        {"?(torch.)float32", "fp32"},
+        /* Paging moves the moments, and changes no result. */
+        {"@(adamw_torch?(_fused)|paged_adamw_32bit)", "adamw"},
+        {"@(adamw_bnb|paged_adamw)_8bit", "adamw_8bit"},
     };
     for (size_t i = 0; i < COUNT_OF(choices); i++)
         if (fnmatch(choices[i][0], word, FNM_EXTMATCH) == 0)

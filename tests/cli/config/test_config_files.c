@@ -77,6 +77,8 @@ TEST(another_trainer_s_values_are_taken) {
         {"dtype: bfloat16\noptim: adamw_torch", "bf16 adamw"},
         {"dtype: float16\noptim: adamw_torch_fused", "fp16 adamw"},
         {"dtype: float32\noptim: adamw_bnb_8bit", "fp32 adamw_8bit"},
+        {"dtype: bf16\noptim: paged_adamw_8bit", "bf16 adamw_8bit"},
+        {"dtype: bf16\noptim: paged_adamw_32bit", "bf16 adamw"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_ok(load(SFT, cases[i][0], ""));
