@@ -127,37 +127,52 @@ static void skip(Words *words, int count) {
     *words = (Words){words->items + count, words->count - count};
 }
 
+static FlagKind kind_of(FlagMatch match) {
+    return match.value ? FLAG_SWITCH : match.flag->kind;
+}
+
 /* Takes one flag and its values off the front of `words`. */
-static Status parse_flag(CommandLine *line, Words *words, Origin origin) {
+static Status parse_flag(CommandLine *line, Words *words, Origin origin, FlagMatch *match) {
     const char *word = words->items[0], *equals = strchr(word, '=');
-    FlagMatch match;
-    if (is_value(word))
-        return FAIL(ERR_USAGE, "\"%s\" belongs to no flag", word);
-    TRY(flag_look_up(line->command, word, &match));
+    TRY(flag_look_up(line->command, word, match));
     skip(words, 1);
 
-    FlagKind kind = match.value ? FLAG_SWITCH : match.flag->kind;
+    FlagKind kind = kind_of(*match);
     Words values = {words->items, equals ? 0 : count_values(kind, *words)};
     skip(words, values.count);
     if (kind == FLAG_SWITCH && equals)
-        return FAIL(ERR_USAGE, "--%s takes no value", match.name);
-    if (equals || match.value)
-        TRY(one_word(line, equals ? equals + 1 : match.value, &values));
+        return FAIL(ERR_USAGE, "--%s takes no value", match->name);
+    if (equals || match->value)
+        TRY(one_word(line, equals ? equals + 1 : match->value, &values));
     if (kind != FLAG_SWITCH && kind != FLAG_LIST && values.count == 0)
-        return FAIL(ERR_USAGE, "--%s needs a value", match.name);
-    return line_set(line, match.flag, values, origin);
+        return FAIL(ERR_USAGE, "--%s needs a value", match->name);
+    return line_set(line, match->flag, values, origin);
+}
+
+/* Up to the first word that belongs to no flag. `last` is zeroed if no flag comes before it. */
+static Status parse_flags(CommandLine *line, Words *words, Origin origin, FlagMatch *last) {
+    *last = (FlagMatch){0};
+    while (words->count > 0 && !is_value(words->items[0]))
+        TRY(parse_flag(line, words, origin, last));
+    return OK;
 }
 
 Status line_parse(CommandLine *line, Words words, Origin origin) {
-    while (words.count > 0)
-        TRY(parse_flag(line, &words, origin));
-    return OK;
+    FlagMatch last;
+    TRY(parse_flags(line, &words, origin, &last));
+    if (words.count == 0)
+        return OK;
+    if (last.flag && kind_of(last) == FLAG_SWITCH)
+        return FAIL(
+            ERR_USAGE,
+            "--%s takes no value, but \"%s\" follows it; pass the switch alone, or leave it out",
+            last.name, words.items[0]);
+    return FAIL(ERR_USAGE, "\"%s\" belongs to no flag", words.items[0]);
 }
 
 Status line_parse_leading(CommandLine *line, Words *words) {
-    while (words->count > 0 && !is_value(words->items[0]))
-        TRY(parse_flag(line, words, FROM_USER));
-    return OK;
+    FlagMatch last;
+    return parse_flags(line, words, FROM_USER, &last);
 }
 
 /* In place. `words` has room for strlen(text) / 2 + 1. */
