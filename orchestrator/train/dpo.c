@@ -68,6 +68,11 @@ static Status check_loss(const Settings *settings) {
                     dpo_loss_names[type], unused);
     if (type == DPO_IPO && options->beta == 0)
         return FAIL(ERR_USAGE, "--loss_type ipo aims at a margin of 1 / (2 beta); raise --beta");
+    if (type != DPO_ORPO && options->beta == 0)
+        return FAIL(
+            ERR_USAGE,
+            "at --beta 0, --loss_type %s has no gradient, so nothing is learned; raise --beta",
+            dpo_loss_names[type]);
     return OK;
 }
 

@@ -172,6 +172,9 @@ static Status evaluate(Trainer *trainer, int steps, int epoch) {
 }
 
 Status kto_run(const Settings *settings) {
+    if (settings->loss.beta == 0)
+        return FAIL(ERR_USAGE,
+                    "at --beta 0, KTO has no gradient, so nothing is learned; raise --beta");
     Kto kto = {0};
     Status status = trainer_run(
         settings, &(TrainerSpec){TRAINER_KTO, EXAMPLE_JUDGED, "saving the final model ...", learn,

@@ -79,7 +79,10 @@ TEST(each_loss_of_dpo_learns_and_two_load_no_reference) {
     assert_refused(shell(DPO "orpo --ref_model_name_or_path actor"), 2, "no use for --ref_model");
     assert_refused(shell(DPO "hinge --label_smoothing 0.1"), 2, "no use for --label_smoothing");
     assert_refused(shell(DPO "sigmoid --simpo_gamma 1"), 2, "no use for --simpo_gamma");
-    assert_refused(shell(DPO "ipo --beta 0"), 2, "raise --beta");
+    static const char *const scaled_by_beta[] = {"sigmoid", "ipo", "hinge", "simpo"};
+    for (size_t i = 0; i < COUNT_OF(scaled_by_beta); i++)
+        assert_refused(shell(DPO "%s --beta 0", scaled_by_beta[i]), 2, "raise --beta");
+    succeed(DPO "orpo --beta 0 --max_steps 1");
 }
 
 #define KTO "quartet kto --model actor --data_path labelled --output_dir kto "
@@ -113,6 +116,7 @@ TEST(kto_refuses_rows_that_are_not_judged_and_names_an_imbalance) {
     scratch_file("labelled", JUDGED("true") JUDGED("true") JUDGED("true") JUDGED("false")
                                  JUDGED("false, \"weight\": 0"));
     assert_refused(shell(KTO "--overwrite --per_device_train_batch_size 1"), 2, "two rows");
+    assert_refused(shell(KTO "--overwrite --beta 0"), 2, "raise --beta");
     assert_contains(succeed(KTO "--overwrite").err, "pass --undesirable_weight 3");
 }
 
