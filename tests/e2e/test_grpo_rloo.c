@@ -264,6 +264,8 @@ TEST(what_grpo_cannot_learn_from_is_refused_or_named) {
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         assert_refused(shell(GRPO "--overwrite %s", cases[i][0]), 2, cases[i][1]);
+    assert_contains(succeed(GRPO "--overwrite --dry_run --loss_type cispo --epsilon_high 0.28").err,
+                    "so 0.28 caps nearly all");
     Outcome run = succeed(
         GRPO "--overwrite --max_steps 1 --mask_truncated_completions --max_answer_seq_len 1");
     assert_contains(run.err, "every answer was cut off");
