@@ -32,12 +32,12 @@ typedef struct {
 Fields example_fields(ExampleKind kind) {
     unsigned answered = FIELD_PROMPT | FIELD_CHOSEN, pair = answered | FIELD_REJECTED;
     if (kind == EXAMPLE_PROMPT)
-        return (Fields){FIELD_PROMPT, FIELD_PROMPT};
+        return (Fields){.required = FIELD_PROMPT, .wanted = FIELD_PROMPT};
     if (kind == EXAMPLE_JUDGED)
-        return (Fields){answered | FIELD_VERDICT, answered | FIELD_VERDICT};
+        return (Fields){.required = answered | FIELD_VERDICT, .wanted = answered | FIELD_VERDICT};
     if (example_is_one_text(kind))
-        return (Fields){answered, answered};
-    return (Fields){kind == EXAMPLE_SCORED ? answered : pair, pair};
+        return (Fields){.required = answered, .wanted = answered};
+    return (Fields){.required = kind == EXAMPLE_SCORED ? answered : pair, .wanted = pair};
 }
 
 /* The pointers that it keeps are stale until sequences_point_into(). */

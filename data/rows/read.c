@@ -42,7 +42,7 @@ static Status outline(Reader *reader, const cJSON *record, size_t line) {
     const ReadOptions *options = reader->options;
     if (!options->outlines)
         return OK;
-    Fields fields = {FIELD_PROMPT, FIELD_PROMPT | FIELD_CHOSEN};
+    Fields fields = {.required = FIELD_PROMPT, .wanted = FIELD_PROMPT | FIELD_CHOSEN};
     Row row = {0};
     Status status =
         record ? shape_read(record, &options->columns, fields, &reader->texts, &row, &(Shape){0})

@@ -16,6 +16,7 @@ typedef enum {
 /* Sets of RowField: what a row must have, and what is kept of it. */
 typedef struct {
     unsigned required, wanted;
+    const char *why_answered; /* for the message about a row without an answer; or NULL */
 } Fields;
 
 /* Whether the chosen answer is one to imitate: in sft, which needs it alone, and in the preview of

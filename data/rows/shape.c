@@ -266,6 +266,12 @@ done:
     return status;
 }
 
+static Status refuse_unanswered(const RowParser *parser, ColumnPart part) {
+    Status status = columns_lack(parser->record, part, parser->cells[part]);
+    const char *why = parser->fields.why_answered;
+    return why ? FAIL(status, "%s. %s", status_message(), why) : status;
+}
+
 Status shape_read(const cJSON *record, const ColumnMap *map, Fields fields, RowTexts *texts,
                   Row *row, Shape *shape) {
     RowParser parser = {record,           map,
@@ -287,7 +293,7 @@ Status shape_read(const cJSON *record, const ColumnMap *map, Fields fields, RowT
     Str *answers[SIDES] = {&row->chosen, &row->rejected};
     for (int side = CHOSEN; side < SIDES; side++) {
         if (!parser.has_answer[side] && fields.required & FIELD_CHOSEN << side)
-            return columns_lack(record, COLUMN_CHOSEN + side, parser.cells[COLUMN_CHOSEN + side]);
+            return refuse_unanswered(&parser, COLUMN_CHOSEN + side);
         bool kept = parser.has_answer[side] && fields.wanted & FIELD_CHOSEN << side;
         *answers[side] = kept ? text_str(&texts->answers[side]) : (Str){0};
     }

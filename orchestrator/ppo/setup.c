@@ -292,19 +292,27 @@ static TrainerKind kind_of(const PpoOptions *options) {
                                        : TRAINER_PPO;
 }
 
+static Fields row_fields(const PpoOptions *options) {
+    Fields fields = example_fields(EXAMPLE_PROMPT);
+    if (distill_reads_answers(&options->distill)) {
+        fields = example_fields(EXAMPLE_ANSWER);
+        fields.why_answered = "At a --lmbda below 1, some steps take the rows' answers; with only "
+                              "prompts, pass --seq_kd for the teacher's, or --lmbda 1";
+    }
+    if (ppo_has_checker(options))
+        fields.wanted |= FIELD_COLUMNS;
+    return fields;
+}
+
 Status ppo_prepare(PpoTrainer *trainer, const Settings *settings) {
     Lengths lengths = {0};
-    Fields fields = example_fields(distill_reads_answers(&settings->ppo.distill) ? EXAMPLE_ANSWER
-                                                                                 : EXAMPLE_PROMPT);
-    if (ppo_has_checker(&settings->ppo))
-        fields.wanted |= FIELD_COLUMNS;
     *trainer = (PpoTrainer){.generation = &settings->generation,
                             .ppo.options = ppo_options_resolve(settings->ppo),
                             .best.reward = NO_BEST_REWARD};
     TRY(check_algorithm(settings, &trainer->ppo.options));
     TRY(loop_open(&trainer->run, kind_of(&settings->ppo), settings_for_training(settings)));
     TRY(data_sources_read(&trainer->data.rows, &settings->data, settings->run.seed, STAGE_PPO,
-                          fields));
+                          row_fields(&settings->ppo)));
     if (settings->run.stop_after == STOP_AFTER_DATA)
         return OK;
     TRY(open_models(trainer, settings));

@@ -212,9 +212,10 @@ Status data_run(const Settings *settings) {
          settings->load.chat.system_prompt || settings->lengths.max_seq_len != AUTO ||
          settings->lengths.max_prompt_seq_len != AUTO))
         return FAIL(ERR_USAGE, "tokens, templates and limits need --model_name_or_path");
-    TRY_GOTO(data_sources_read_all(
-        &job.sources, &settings->data,
-        (Fields){FIELD_PROMPT, FIELD_PROMPT | FIELD_CHOSEN | FIELD_REJECTED}));
+    TRY_GOTO(
+        data_sources_read_all(&job.sources, &settings->data,
+                              (Fields){.required = FIELD_PROMPT,
+                                       .wanted = FIELD_PROMPT | FIELD_CHOSEN | FIELD_REJECTED}));
     status = settings->model.name_or_path ? preview_with_model(&job) : print_rows(&job);
 done:
     for (int field = PROMPT; field < FIELDS; field++)

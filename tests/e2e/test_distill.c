@@ -114,7 +114,9 @@ TEST(what_cannot_work_is_refused_with_its_cause) {
                    "--teacher_model_name_or_path is required");
     assert_refused(shell(DISTILL "--no_save --seq_kd"), 2, "pass --lmbda 0");
     assert_refused(shell(DISTILL "--no_save --beta 2"), 2, "--beta");
-    assert_refused(shell(DISTILL "--no_save --lmbda 0.5 --data_path prompts"), 1, "prompts:1");
+    Outcome unanswered = shell(DISTILL "--no_save --lmbda 0.5 --data_path prompts");
+    assert_refused(unanswered, 1, "prompts:1");
+    assert_contains(unanswered.err, "pass --seq_kd for the teacher's, or --lmbda 1");
 }
 
 int main(void) {

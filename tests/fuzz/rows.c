@@ -12,10 +12,11 @@ enum { STAGE = 3, SKIP_BAD_ROWS = 4, ACROSS_BLOCKS = 'x' /* four bits, since it 
 enum { BLOCK_BYTES = 256 << 10, ROWS_RENDERED = 4 };
 
 static const Fields STAGES[] = {
-    {FIELD_PROMPT | FIELD_CHOSEN, FIELD_PROMPT | FIELD_CHOSEN},
-    {FIELD_PROMPT | FIELD_CHOSEN | FIELD_REJECTED, FIELD_PROMPT | FIELD_CHOSEN | FIELD_REJECTED},
-    {FIELD_PROMPT, FIELD_PROMPT},
-    {FIELD_PROMPT, FIELD_PROMPT | FIELD_CHOSEN | FIELD_REJECTED},
+    {.required = FIELD_PROMPT | FIELD_CHOSEN, .wanted = FIELD_PROMPT | FIELD_CHOSEN},
+    {.required = FIELD_PROMPT | FIELD_CHOSEN | FIELD_REJECTED,
+     .wanted = FIELD_PROMPT | FIELD_CHOSEN | FIELD_REJECTED},
+    {.required = FIELD_PROMPT, .wanted = FIELD_PROMPT},
+    {.required = FIELD_PROMPT, .wanted = FIELD_PROMPT | FIELD_CHOSEN | FIELD_REJECTED},
 };
 
 /* Swells the first space, so that the reader's first block ends halfway through the rest. */

@@ -6,8 +6,8 @@
 
 enum { ANSWERED = FIELD_PROMPT | FIELD_CHOSEN, PAIR = ANSWERED | FIELD_REJECTED };
 
-#define NEEDING(set) ((ReadOptions){.fields = {(set), (set)}})
-#define WHATEVER_THERE_IS ((ReadOptions){.fields = {FIELD_PROMPT, PAIR}})
+#define NEEDING(set) ((ReadOptions){.fields = {.required = (set), .wanted = (set)}})
+#define WHATEVER_THERE_IS ((ReadOptions){.fields = {.required = FIELD_PROMPT, .wanted = PAIR}})
 /* The same, with a value of --data_columns. */
 ReadOptions mapped(const char *columns);
 

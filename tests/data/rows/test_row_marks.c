@@ -48,7 +48,8 @@ TEST(a_mark_that_cannot_be_obeyed_is_refused_where_it_matters) {
     assert_each_is_refused(cases, NEEDING(ANSWERED));
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_ok(read_contents(cases[i][0], NEEDING(FIELD_PROMPT)));
-        assert_ok(read_contents(cases[i][0], (ReadOptions){.fields = {ANSWERED, PAIR}}));
+        assert_ok(read_contents(cases[i][0],
+                                (ReadOptions){.fields = {.required = ANSWERED, .wanted = PAIR}}));
     }
     assert_fails(read_contents("prompt,chosen,rejected\na,,c\n", NEEDING(PAIR)), ERR_INPUT,
                  "\"chosen\" is empty");
@@ -66,7 +67,8 @@ TEST(a_bad_example_is_scored_but_never_learned) {
     for (size_t i = 0; i < COUNT_OF(files); i++) {
         assert_rows(files[i], NEEDING(ANSWERED), "a|b|- ; gap");
         assert_rows(files[i], WHATEVER_THERE_IS, "a|b|- ; gap");
-        assert_rows(files[i], ((ReadOptions){.fields = {ANSWERED, PAIR}}), "a|b|- ; a|b|-");
+        assert_rows(files[i], ((ReadOptions){.fields = {.required = ANSWERED, .wanted = PAIR}}),
+                    "a|b|- ; a|b|-");
         assert_rows(files[i], NEEDING(FIELD_PROMPT), "a|-|- ; a|-|-");
     }
     assert_fails(read_contents("{'messages': [" Q "," B "], 'label': false}", NEEDING(ANSWERED)),
@@ -141,7 +143,9 @@ TEST(a_column_with_content_is_used_or_refused) {
     assert_rows(COMPLETION("'context': 'c', 'image': 'i', 'tools': 1"),
                 mapped("ignore=context,ignore=Image,ignore=tools"), "a|b|-");
     assert_rows(COMPLETION("'input': 'for the checker'"),
-                ((ReadOptions){.fields = {FIELD_PROMPT, FIELD_PROMPT | FIELD_COLUMNS}}), "a|-|-");
+                ((ReadOptions){
+                    .fields = {.required = FIELD_PROMPT, .wanted = FIELD_PROMPT | FIELD_COLUMNS}}),
+                "a|-|-");
 }
 
 /* Release 0.1.0 hashed these bytes to hold rows out, and its checkpoints resume on them. */

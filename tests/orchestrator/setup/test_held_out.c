@@ -13,8 +13,9 @@
 
 enum { ANSWERED = FIELD_PROMPT | FIELD_CHOSEN, PAIR = ANSWERED | FIELD_REJECTED, ROWS = 60 };
 
-static const Fields STAGE_FIELDS[] = {
-    {ANSWERED, ANSWERED}, {PAIR, PAIR}, {FIELD_PROMPT, FIELD_PROMPT}};
+static const Fields STAGE_FIELDS[] = {{.required = ANSWERED, .wanted = ANSWERED},
+                                      {.required = PAIR, .wanted = PAIR},
+                                      {.required = FIELD_PROMPT, .wanted = FIELD_PROMPT}};
 
 /* ---- Files ---- */
 
