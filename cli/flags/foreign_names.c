@@ -5,6 +5,7 @@
 
 #define BATCH "per_device_train_batch_size per_device_training_batch_size"
 #define NO_NEED(reason) "", "leave it out: " reason
+#define LACKING(feature, way_out) "", "Quartet has no " feature "; " way_out
 
 /* clang-format off */
 static const ForeignName names[] = {
@@ -17,7 +18,7 @@ static const ForeignName names[] = {
     {"@(dataset|datasets|dataset_name|dataset_mixer|prompt_data|train_file)", "data_path", NULL},
     {"@(eval_dataset|validation_file)", "eval_data_path", NULL},
     {"@(dataset_@(train|test)_split|dataset_splits|@(train|eval)_split)", "",
-     "name the files with data_path and eval_data_path"},
+     "name the files with --data_path and --eval_data_path"},
     {"@(dataset_text_field|@(input|output|prompt|chosen|rejected)_key)", "data_columns",
      "such as prompt=question,chosen=answer"},
     {"label_key", "reward_label_column", NULL},
@@ -32,7 +33,11 @@ static const ForeignName names[] = {
 
     /* Batches and the optimizer. */
     {"@(micro_train_batch_size|batch_size)", BATCH, NULL},
-    {"train_batch_size", BATCH, "which the ranks and gradient_accumulation_steps multiply"},
+    {"train_batch_size", BATCH, "which the ranks and --gradient_accumulation_steps multiply"},
+    {"per_device_train_batch_size", "per_device_training_batch_size",
+     "or --per_device_generation_batch_size, which both count prompts and not answers"},
+    {"generation_batch_size", "per_device_generation_batch_size",
+     "which counts one rank's prompts and not all the answers"},
     {"?(micro_)rollout_batch_size", "per_device_generation_batch_size", NULL},
     {"@(n_samples_per_prompt|num_generations|rloo_k)", "num_samples_per_prompt num_return_sequences", NULL},
     {"max_epochs", "ppo_epochs num_train_epochs", NULL},
@@ -45,14 +50,20 @@ static const ForeignName names[] = {
     {"l2", "weight_decay", NULL},
     {"@(adam_@(beta[12s]|epsilon)|max_grad_norm|max_norm)", "deepspeed_config",
      "a file that sets Adam's constants and gradient_clipping"},
-    {"@(bf16|fp16|torch_dtype|param_dtype)", "dtype", "which takes bf16, fp16 or fp32"},
+    {"@(bf16|fp16|torch_dtype|param_dtype|bnb_4bit_compute_dtype)", "dtype", "which takes bf16, fp16 or fp32"},
     {"@(use_cpu|no_cuda)", "device", "which takes cpu"},
     {"adam_offload", "offload", NULL},
-    {"ref_reward_offload", "offload_reference_model", "with offload_reward_model"},
+    {"ref_reward_offload", "offload_reference_model", "with --offload_reward_model"},
     {"lora_rank", "lora_r lora_dim", NULL},
     {"target_modules", "lora_target_modules lora_module_name", NULL},
-    {"@(peft|lora)_config", "use_peft", "with lora_r, lora_alpha and lora_target_modules"},
+    {"@(peft|lora)_config", "use_peft", "with --lora_r, --lora_alpha and --lora_target_modules"},
     {"?(lora_)task_type", NO_NEED("the command decides an adapter's task")},
+    {"use_dora", LACKING("DoRA", "leave it out for plain LoRA")},
+    {"?(lora_)modules_to_save",
+     LACKING("choice of modules to train beside an adapter",
+             "a score head always trains, and under --lora_dim so do the embeddings and norms")},
+    {"@(bnb_4bit_*|use_bnb_nested_quant)",
+     NO_NEED("--load_in_4bit is always NF4, without double quantization")},
     {"aux_loss_coef", "router_aux_loss_coef", NULL},
 
     /* Losses and rewards. */
@@ -65,6 +76,8 @@ static const ForeignName names[] = {
     {"dynamic_filtering", "dynamic_sampling", NULL},
     {"remote_rm_url", "reward_url", NULL},
     {"reward_funcs", "reward_checker reward_command", NULL},
+    {"reward_weights",
+     LACKING("weights for the scores, which it adds", "weigh them within one --reward_command")},
 
     /* Output. */
     {"@(save_path|ckpt_path)", "output_dir", NULL},
@@ -95,9 +108,12 @@ static const ForeignName names[] = {
 
 const char *foreign_choice(const char *word) {
     static const char *const choices[][2] = {
-        {"?(torch.)bfloat16", "bf16"},    {"?(torch.)float16", "fp16"},
-        {"?(torch.)float32", "fp32"},     {"adamw_torch?(_fused)", "adamw"},
-        {"adamw_bnb_8bit", "adamw_8bit"},
+        {"?(torch.)bfloat16", "bf16"},
+        {"?(torch.)float16", "fp16"},
+        {"?(torch.)float32", "fp32"},
+        /* Paging moves the moments, and changes no result. */
+        {"@(adamw_torch?(_fused)|paged_adamw_32bit)", "adamw"},
+        {"@(adamw_bnb|paged_adamw)_8bit", "adamw_8bit"},
     };
     for (size_t i = 0; i < COUNT_OF(choices); i++)
         if (fnmatch(choices[i][0], word, FNM_EXTMATCH) == 0)

@@ -77,6 +77,8 @@ TEST(another_trainer_s_values_are_taken) {
         {"dtype: bfloat16\noptim: adamw_torch", "bf16 adamw"},
         {"dtype: float16\noptim: adamw_torch_fused", "fp16 adamw"},
         {"dtype: float32\noptim: adamw_bnb_8bit", "fp32 adamw_8bit"},
+        {"dtype: bf16\noptim: paged_adamw_8bit", "bf16 adamw_8bit"},
+        {"dtype: bf16\noptim: paged_adamw_32bit", "bf16 adamw"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_ok(load(SFT, cases[i][0], ""));
@@ -192,6 +194,42 @@ TEST(another_trainer_s_flag_leads_to_the_command_s_own) {
                  "--max_new_tokens?");
 }
 
+TEST(other_commands_are_listed_under_the_name_that_they_take) {
+    FlagMatch match;
+    assert_fails(
+        flag_look_up(DPO, "--max_prompt_length", &match), ERR_USAGE,
+        "--max_prompt_length; it is --max_prompt_seq_len in pipeline, ppo, grpo, distill, data");
+    assert_fails(flag_look_up(SCORE, "--lora_rank", &match), ERR_USAGE, "; it is --lora_r in ");
+    assert_fails(flag_look_up(SCORE, "--lr", &match), ERR_USAGE,
+                 "; it is --actor_learning_rate in ppo");
+    assert_fails(load(DPO, "eps_clip: 1", ""), ERR_USAGE, "eps_clip; it is cliprange in ");
+}
+
+TEST(trl_s_batch_sizes_lead_to_ours_and_to_what_they_count) {
+    FlagMatch match;
+    assert_fails(flag_look_up(GRPO, "--per_device_train_batch_size", &match), ERR_USAGE,
+                 "--per_device_training_batch_size, or --per_device_generation_batch_size, which "
+                 "both count prompts");
+    assert_fails(load(GRPO, "per_device_train_batch_size: 2", ""), ERR_USAGE,
+                 "mean per_device_training_batch_size, or per_device_generation_batch_size, which");
+    assert_fails(flag_look_up(GRPO, "--generation_batch_size", &match), ERR_USAGE,
+                 "--per_device_generation_batch_size, which counts one rank's prompts");
+}
+
+TEST(what_we_lack_is_named_and_not_taken_for_a_misspelling) {
+    static const char *const cases[][2] = {
+        {"--reward_weights", "Quartet has no weights for the scores"},
+        {"--lora_modules_to_save", "Quartet has no choice of modules"},
+        {"--use_dora", "Quartet has no DoRA"},
+        {"--bnb_4bit_quant_type=nf4", "leave it out: --load_in_4bit is always NF4"},
+        {"--use_bnb_nested_quant", "without double quantization"},
+        {"--bnb_4bit_compute_dtype", "did you mean --dtype"},
+    };
+    FlagMatch match;
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_fails(flag_look_up(GRPO, cases[i][0], &match), ERR_USAGE, cases[i][1]);
+}
+
 TEST(only_what_is_known_to_be_no_credential_is_kept) {
 #define WITHHELD "${env:QUARTET_FLAG}"
     static const char *const cases[][2] = {
@@ -248,6 +286,9 @@ int main(void) {
         cmocka_unit_test(size_nesting_and_aliases_have_limits),
         cmocka_unit_test(all_unknown_keys_are_named_with_what_was_meant),
         cmocka_unit_test(another_trainer_s_flag_leads_to_the_command_s_own),
+        cmocka_unit_test(other_commands_are_listed_under_the_name_that_they_take),
+        cmocka_unit_test(trl_s_batch_sizes_lead_to_ours_and_to_what_they_count),
+        cmocka_unit_test(what_we_lack_is_named_and_not_taken_for_a_misspelling),
         cmocka_unit_test(only_what_is_known_to_be_no_credential_is_kept),
     };
     return chdir(scratch_path(".")) || cmocka_run_group_tests(tests, NULL, NULL);
