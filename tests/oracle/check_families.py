@@ -387,7 +387,7 @@ class Comparison:
 
 
 def check_pretrained(program: Path, name: str, scratch: Path, tally: Tally) -> None:
-    """Against generate(), with the weights in bf16, as published, and the arithmetic in fp32."""
+    """Against generate(), in fp32: under --dtype bf16, some processors also round the inputs."""
     try:
         model = Policy.from_pretrained(name, dtype=torch.float32, attn_implementation="eager")
     except OSError as error:
@@ -395,7 +395,7 @@ def check_pretrained(program: Path, name: str, scratch: Path, tally: Tally) -> N
         return
     tokenizer, rows = AutoTokenizer.from_pretrained(name), scratch / "prompts.jsonl"
     rows.write_text("".join(json.dumps({"prompt": prompt}) + "\n" for prompt in PROMPTS))
-    flags = f"--max_new_tokens {ANSWER_TOKENS} --temperature 0 --chat_template none --dtype bf16"
+    flags = f"--max_new_tokens {ANSWER_TOKENS} --temperature 0 --chat_template none --dtype fp32"
     line = [str(program), "generate", "--model", name, "--data_path", str(rows), *flags.split()]
     with tally.check(f"{name}: greedy tokens and their log-probs"):
         done = subprocess.run(line, capture_output=True, text=True, errors="replace")

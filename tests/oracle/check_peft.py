@@ -63,7 +63,7 @@ def tensors_of(adapter: Path) -> Tensors:
 def state_of(model: Model) -> Tensors:
     """But for a vision tower's factors, which text does not train."""
     state = get_peft_model_state_dict(model, save_embedding_layers=False)
-    towers = ("visual.", "vision_", "audio_", "multi_modal")
+    towers = ("visual.", "vision", "audio", "multi_modal")
     return {k: v.detach().clone() for k, v in state.items() if not any(t in k for t in towers)}
 
 
@@ -132,6 +132,9 @@ class PeftComparison(Comparison):
         rows: list[dict[str, Any]] = list(ROWS)
         if command == "sft":
             rows = [{"prompt": row["prompt"], "completion": row["chosen"]} for row in ROWS]
+            # The model's own logits. TRL's chunked loss leaves out Granite's scale, and caps those
+            # of a Gemma 3 with a tower, which transformers does not.
+            options["loss_type"] = "nll"
         if command != "reward":  # TRL adds the routers' loss whatever the model's config says
             options["router_aux_loss_coef"] = 0.0
         models = {"model": model}
@@ -187,6 +190,8 @@ class PeftComparison(Comparison):
             return self.has_experts()
         if name == "an expression" and self.has_experts():
             return False  # PEFT widens it to every layer
+        if name in ("names", "an expression") and model_type == "gemma4":
+            return False  # they match modules of its towers that PEFT refuses
         if name == "reward":
             return has_classifier(config) and self.case.outer_keys is None
         return name == "all-linear" or any(each.endswith("0.self_attn.q_proj") for each in names)
