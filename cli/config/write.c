@@ -203,20 +203,26 @@ static Status write_section(Text *yaml, const CommandLine *step, const CommandLi
     return OK;
 }
 
-static bool is_taken(const char *folder, const char *name) {
-    return folder_has(folder, name) && !sealed_is_intact(folder, name, SEALED_CONFIG);
+static Status choose_name(const char *folder, const char **name) {
+    static const char *const names[] = {CONFIG_FILE, SPARE_CONFIG_FILE};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        bool own;
+        *name = names[i];
+        TRY(sealed_check(folder, *name, SEALED_CONFIG, &own));
+        if (own || !folder_has(folder, *name))
+            return OK;
+    }
+    return FAIL(ERR_USAGE,
+                "%s has a " CONFIG_FILE " and a " SPARE_CONFIG_FILE " of yours, and the run "
+                "needs one of these names; move one, or choose another folder",
+                folder);
 }
 
 /* Starts the text, and chooses the file's name by the folder that it will end up in. */
 static Status begin(Text *yaml, const CommandLine *line, const char *folder, const char **name) {
     Path final;
     TRY(output_final_path(folder, &final));
-    *name = is_taken(final.text, CONFIG_FILE) ? SPARE_CONFIG_FILE : CONFIG_FILE;
-    if (is_taken(final.text, *name))
-        return FAIL(ERR_USAGE,
-                    "%s has a " CONFIG_FILE " and a " SPARE_CONFIG_FILE " of yours, and the run "
-                    "needs one of these names; move one, or choose another folder",
-                    final.text);
+    TRY(choose_name(final.text, name));
     text_printf(yaml,
                 "# Written by quartet " QUARTET_VERSION ". To repeat the run in a new folder:\n"
                 "#   quartet %s --config %s\n",

@@ -53,10 +53,11 @@ static Status read_stages(Tokenizer *tokenizer, const cJSON *spec) {
 
 static Status load_stages(Tokenizer *tokenizer) {
     if (tokenizer->settings.class != CLASS_GENERIC)
-        return build_class_stages(tokenizer);
-    if (!tokenizer->spec)
-        return OK;
-    return at_file(&tokenizer->files, TOKENIZER_JSON, read_stages(tokenizer, tokenizer->spec));
+        TRY(build_class_stages(tokenizer));
+    else if (tokenizer->spec)
+        TRY(at_file(&tokenizer->files, TOKENIZER_JSON, read_stages(tokenizer, tokenizer->spec)));
+    TRY(text_status(&tokenizer->normalizer.outline));
+    return text_status(&tokenizer->splitter.outline);
 }
 
 static Status read_bpe_options(const Vocabulary *vocabulary, const cJSON *model,

@@ -2,8 +2,8 @@
 
 #include "data/tokenizer/internal.h"
 
-Status tokenizer_outline(const Tokenizer *tokenizer, TokenizerOutline *outline) {
-    *outline = (TokenizerOutline){
+TokenizerOutline tokenizer_outline(const Tokenizer *tokenizer) {
+    return (TokenizerOutline){
         text_str(&tokenizer->normalizer.outline).bytes,
         text_str(&tokenizer->splitter.outline).bytes,
         tokenizer->bpe,
@@ -13,6 +13,4 @@ Status tokenizer_outline(const Tokenizer *tokenizer, TokenizerOutline *outline) 
         .has_odd_prefix = tokenizer->prefix.count > 0 && !tokenizer_adds_bos(tokenizer),
         .special_is_text = tokenizer->settings.split_special_tokens,
     };
-    TRY(text_status(&tokenizer->normalizer.outline));
-    return text_status(&tokenizer->splitter.outline);
 }

@@ -17,4 +17,4 @@ typedef struct {
     bool special_is_text; /* "split_special_tokens" */
 } TokenizerOutline;
 
-MUST_USE Status tokenizer_outline(const Tokenizer *tokenizer, TokenizerOutline *outline);
+TokenizerOutline tokenizer_outline(const Tokenizer *tokenizer);

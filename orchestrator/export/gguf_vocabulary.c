@@ -327,7 +327,7 @@ static Status add_templates(GgufHeader *header, const cJSON *templates) {
 
 static Status add_all(GgufVocabulary *vocabulary, const cJSON *templates, const char *name) {
     const char *template = cJSON_GetStringValue(json_member(templates, "default"));
-    TRY(tokenizer_outline(vocabulary->tokenizer, &vocabulary->outline));
+    vocabulary->outline = tokenizer_outline(vocabulary->tokenizer);
     TRY(choose_scheme(vocabulary));
     bool as_phi3 = strips_as_phi3(vocabulary);
     TRY(check_added_tokens(vocabulary, template ? template : "", as_phi3));

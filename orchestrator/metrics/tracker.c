@@ -98,8 +98,11 @@ static Status send_files(Tracker *tracker, const char *folder) {
                  {MANIFEST_FILE, MANIFEST_START}};
     for (size_t i = 0; i < COUNT_OF(files); i++) {
         const char *name = files[i].name, *start = files[i].start;
-        if (start ? folder_has(folder, name) && run_files_check_own(folder, name, start) == OK
-                  : sealed_is_intact(folder, name, SEALED_CONFIG))
+        bool own =
+            start && folder_has(folder, name) && run_files_check_own(folder, name, start) == OK;
+        if (!start)
+            TRY(sealed_check(folder, name, SEALED_CONFIG, &own));
+        if (own)
             TRY(go_on_if_refused(tracker, mlflow_run_send_file(&tracker->run, folder, name)));
     }
     return OK;

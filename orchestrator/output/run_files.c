@@ -191,13 +191,16 @@ Status run_files_check_foreign(const char *folder, TrainerKind trainer) {
     return checkpoint_check_own(folder);
 }
 
-static bool has_own_card(const char *folder) {
-    return sealed_is_intact(folder, CARD_FILE, SEALED_CARD);
+static Status check_card(const char *folder, bool *own) {
+    return sealed_check(folder, CARD_FILE, SEALED_CARD, own);
 }
 
 /* An adapter that stays keeps its card. */
 static Status remove_adapter_remains(const char *adapter) {
-    if (!path_is_link(adapter) && !folder_has(adapter, PEFT_CONFIG) && has_own_card(adapter))
+    bool own = false;
+    if (!path_is_link(adapter) && !folder_has(adapter, PEFT_CONFIG))
+        TRY(check_card(adapter, &own));
+    if (own)
         TRY(file_remove(adapter, CARD_FILE));
     folder_remove_if_empty(adapter);
     return OK;
@@ -206,7 +209,9 @@ static Status remove_adapter_remains(const char *adapter) {
 static Status remove_descriptions(const char *model, SavedModel folder) {
     if (folder == SAVED_BEST || folder == SAVED_BEST_MODEL)
         TRY(file_remove(model, BEST_RECORD));
-    return has_own_card(model) ? file_remove(model, CARD_FILE) : OK;
+    bool own;
+    TRY(check_card(model, &own));
+    return own ? file_remove(model, CARD_FILE) : OK;
 }
 
 /* Visits a model's files in the order in which they leave. `folder` holds a model or an adapter. */
@@ -397,10 +402,13 @@ static Status move_of_kind(void *context, const char *folder, const char *name) 
         return OK;
     TRY(path_join(&from, folder, name));
     TRY(path_join(&to, move->to, name));
-    if (strcmp(name, CARD_FILE) == 0 && lstat(to.text, &(struct stat){0}) == 0 &&
-        !has_own_card(move->to)) {
+    bool own = true;
+    if (strcmp(name, CARD_FILE) == 0 && lstat(to.text, &(struct stat){0}) == 0)
+        TRY(check_card(move->to, &own));
+    if (!own) {
         log_note("%s is yours, so it stays as it is, and may describe an earlier model", to.text);
-        if (has_own_card(folder))
+        TRY(check_card(folder, &own));
+        if (own)
             return file_remove(folder, name);
         TRY(unused_name(&to, move->to, name, "new"));
     }

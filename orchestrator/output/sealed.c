@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/random.h"
 
@@ -26,15 +27,18 @@ Status sealed_write(const char *folder, const char *name, SealedKind kind, Text 
     return file_write(folder, name, text_str(text));
 }
 
-bool sealed_is_intact(const char *folder, const char *name, SealedKind kind) {
+Status sealed_check(const char *folder, const char *name, SealedKind kind, bool *intact) {
     size_t length = str_from(seal_of(kind, str_from("")).text).length;
     Text file = {0};
     Path path;
-    bool intact =
-        path_join(&path, folder, name) == OK && path_is_file(path.text) &&
-        !path_is_link(path.text) && file_read(path.text, &file) == OK && file.length > length &&
-        str_ends_with(text_str(&file),
-                      str_from(seal_of(kind, (Str){file.bytes, file.length - length}).text));
+    *intact = false;
+    TRY(path_join(&path, folder, name));
+    if (!path_is_file(path.text) || path_is_link(path.text) || access(path.text, R_OK) != 0)
+        return OK;
+    Status status = file_read(path.text, &file);
+    *intact = status == OK && file.length > length &&
+              str_ends_with(text_str(&file),
+                            str_from(seal_of(kind, (Str){file.bytes, file.length - length}).text));
     text_free(&file);
-    return intact;
+    return status;
 }

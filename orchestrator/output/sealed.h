@@ -8,4 +8,4 @@ typedef enum { SEALED_CARD, SEALED_CONFIG } SealedKind;
 
 /* Appends the checksum to `text`. */
 MUST_USE Status sealed_write(const char *folder, const char *name, SealedKind kind, Text *text);
-bool sealed_is_intact(const char *folder, const char *name, SealedKind kind);
+MUST_USE Status sealed_check(const char *folder, const char *name, SealedKind kind, bool *intact);
