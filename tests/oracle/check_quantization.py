@@ -97,6 +97,8 @@ class Quantized(Comparison):
         super().save_random()
         factor = (SIZES["hidden_size"] / (SIZES | self.case.keys)["hidden_size"]) ** 0.5
         scaled = {key: t * factor if t.dim() > 1 else t for key, t in weights_of(self.base).items()}
+        # A recurrent state that is gone after one token leaves its decay no gradient to compare.
+        scaled |= {key: t - 3 for key, t in scaled.items() if key.endswith(".A_log")}
         save_file(scaled, self.base / "model.safetensors", {"format": "pt"})
 
     def on_bitsandbytes(self, folder: Path, **options: Any) -> Model:
