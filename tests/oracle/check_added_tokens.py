@@ -28,6 +28,8 @@ NOT_RESTORED = {
     "HuggingFaceTB/SmolLM2-135M-Instruct": ["<|im_start|>"],
     "qwen2.5-0.5b": ["<tool_call>"],
 }
+# transformers gives these the generic class, which cannot read vocab.json and merges.txt.
+NEVER_BARE = ["ibm-granite/granite-4.0-350m"]
 
 
 class Checker(base.Checker):
@@ -57,6 +59,17 @@ class Checker(base.Checker):
             faults.append("the token is not special")
         self.report("failed" if faults else "passed", name, "; ".join(faults) or "the same ids")
 
+    def check_refused(self, name: str, folder: Path) -> None:
+        line = [self.quartet, folder, self.new_folder({})]
+        run = subprocess.run(line, input=b"", capture_output=True)
+        refused = b"cannot read vocab.json" in run.stderr
+        try:
+            transformers.AutoTokenizer.from_pretrained(folder)
+        except ValueError:
+            self.report("passed" if refused else "failed", name, "both must refuse it")
+        else:
+            self.report("failed", name, "transformers now reads it")
+
     def check_special(self, name: str, files: Json, texts: list[str], special: str) -> None:
         folder = self.new_folder(files)
         oracle = transformers.AutoTokenizer.from_pretrained(folder)
@@ -79,6 +92,9 @@ class Checker(base.Checker):
             (folder / "tokenizer.model").write_bytes(files["tokenizer.model"])
         else:
             oracle.backend_tokenizer.model.save(str(folder))
+        if name in NEVER_BARE:
+            self.check_refused(f"{name}, bare", folder)
+            return
         texts = [text for text in texts if not any(t in text for t in NOT_RESTORED.get(name, []))]
         self.check(f"{name}, bare", folder, oracle, texts, END)
 
