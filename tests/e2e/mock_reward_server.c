@@ -2,11 +2,6 @@
 
 #include "tests/support/loopback.h"
 
-#include <signal.h>
-#include <sys/mman.h>
-#include <sys/prctl.h>
-#include <unistd.h>
-
 #include "base/json.h"
 
 static void read_request(MockRewards *mock, FILE *client) {
@@ -47,19 +42,11 @@ static void serve_one(MockRewards *mock, int connection) {
 }
 
 MockRewards *mock_rewards_start(void) {
-    MockRewards *mock =
-        mmap(NULL, sizeof *mock, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    assert_ptr_not_equal(mock, MAP_FAILED);
+    MockRewards *mock = share_with_server(sizeof *mock);
     bind_loopback(mock->closed_url);
-    int listener = bind_loopback(mock->url);
-    assert_int_equal(listen(listener, 16), 0);
-    pid_t server = fork();
-    assert_true(server >= 0);
-    if (server > 0)
+    int listener = listen_on_loopback(mock->url);
+    if (!fork_server())
         return mock;
-
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    signal(SIGPIPE, SIG_IGN);
     for (int connection; (connection = accept(listener, NULL, NULL)) >= 0;)
         serve_one(mock, connection);
     _exit(1);

@@ -2,12 +2,7 @@
 
 #include "tests/support/loopback.h"
 #include <poll.h>
-#include <signal.h>
 #include <stdio.h>
-#include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
 #include "base/memory.h"
 #include "base/random.h"
@@ -204,23 +199,14 @@ static void serve_one(MockHub *hub, int listener, bool is_store) {
 }
 
 MockHub *mock_hub_start(void) {
-    MockHub *hub =
-        mmap(NULL, sizeof *hub, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    assert_ptr_not_equal(hub, MAP_FAILED);
+    MockHub *hub = share_with_server(sizeof *hub);
     for (size_t i = 0; i < sizeof hub->weights; i++)
         hub->weights[i] = (char)random_mix(i);
     bind_loopback(hub->closed_url);
-    struct pollfd listeners[] = {{.fd = bind_loopback(hub->url), .events = POLLIN},
-                                 {.fd = bind_loopback(hub->store_url), .events = POLLIN}};
-    for (int i = 0; i < 2; i++)
-        assert_int_equal(listen(listeners[i].fd, 16), 0);
-    pid_t server = fork();
-    assert_true(server >= 0);
-    if (server > 0)
+    struct pollfd listeners[] = {{.fd = listen_on_loopback(hub->url), .events = POLLIN},
+                                 {.fd = listen_on_loopback(hub->store_url), .events = POLLIN}};
+    if (!fork_server())
         return hub;
-
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    signal(SIGPIPE, SIG_IGN);
     while (poll(listeners, 2, -1) > 0)
         for (int i = 0; i < 2; i++)
             if (listeners[i].revents)
