@@ -1,34 +1,26 @@
 /* A mixture's rows: the products of decoding, gpt-oss's activation, and the sum for each token. */
-#include "engine/device/cuda/pack.cuh"
+#include "engine/device/cuda/row_tile.cuh"
 
-constexpr int TILE_ROWS = 4, TILE_COLUMNS = 4, PRODUCT_WARPS = 4;
-
-/* A warp computes a tile, and reads each of its weights once. Tiles start at multiples of TILE_ROWS
- * and wherever the expert changes; the blocks of all other rows leave. */
-static __global__ void expert_product(ExpertProductOp op) {
-    int first = blockIdx.x, expert = op.row_experts[first], lane = threadIdx.x % WARP, rows = 1;
-    int column = (blockIdx.y * PRODUCT_WARPS + threadIdx.x / WARP) * TILE_COLUMNS;
-    if (column >= op.n || (first % TILE_ROWS && op.row_experts[first - 1] == expert))
+static __global__ void expert_product(ExpertProductOp op, Buf addend) {
+    RowTile tile = own_row_tile(op);
+    if (tile.rows == 0)
         return;
-    while ((first + rows) % TILE_ROWS && first + rows < op.rows &&
-           op.row_experts[first + rows] == expert)
-        rows++;
 
-    Buf b = buf_at(op.b, expert * op.b_stride + (size_t)column * op.k);
+    Buf b = buf_at(op.b, tile.expert * op.b_stride + (size_t)tile.column * op.k);
     float sums[TILE_ROWS][TILE_COLUMNS] = {};
-    for (int at = lane * PACK; at < op.k; at += WARP * PACK) {
+    for (int at = threadIdx.x % WARP * PACK; at < op.k; at += WARP * PACK) {
         Bits raw[TILE_COLUMNS];
         Pack weights[TILE_COLUMNS];
         FOR_UNROLLED(c, TILE_COLUMNS) {
-            raw[c] = fetch(b, (size_t)c * op.k + at, column + c < op.n ? op.k - at : 0);
+            raw[c] = fetch(b, (size_t)c * op.k + at, tile.column + c < op.n ? op.k - at : 0);
         }
         FOR_UNROLLED(c, TILE_COLUMNS) {
             weights[c] = widen(raw[c], b.type);
         }
         FOR_UNROLLED(r, TILE_ROWS) {
-            if (r >= rows)
+            if (r >= tile.rows)
                 break;
-            Pack input = load(op.a, (size_t)(first + r) * op.k + at, op.k - at);
+            Pack input = load(op.a, (size_t)(tile.first + r) * op.k + at, op.k - at);
             FOR_UNROLLED(c, TILE_COLUMNS) {
                 FOR_PACK(i) {
                     sums[r][c] = fmaf(input.at[i], weights[c].at[i], sums[r][c]);
@@ -36,31 +28,15 @@ static __global__ void expert_product(ExpertProductOp op) {
             }
         }
     }
-
-    float own = 0; /* the lanes divide the tile's elements */
-    FOR_UNROLLED(r, TILE_ROWS) {
-        if (r >= rows)
-            break;
-        FOR_UNROLLED(c, TILE_COLUMNS) {
-            float sum = warp_reduce(sums[r][c], Add());
-            own = lane == r * TILE_COLUMNS + c ? sum : own;
-        }
-    }
-    column += lane % TILE_COLUMNS;
-    if (lane / TILE_COLUMNS >= rows || column >= op.n)
-        return;
-    size_t at = (size_t)(first + lane / TILE_COLUMNS) * op.out_stride + column;
-    own += load(op.bias, expert * op.bias_stride + column, 1).at[0];
-    store_element(op.out, at, op.add ? own + load(op.out, at, 1).at[0] : own);
+    store_row_tile(op, tile, sums, addend);
 }
 
 void cuda_expert_product(Stream *stream, const ExpertProductOp *op) {
-    if (type_is_quantized(op->b.type)) {
-        cuda_quantized_rows(stream, op, op->add ? op->out : Buf{});
-        return;
-    }
-    dim3 blocks(op->rows, CEIL_DIV(op->n, PRODUCT_WARPS * TILE_COLUMNS));
-    launch(stream, expert_product, {blocks, PRODUCT_WARPS * WARP}, *op);
+    Buf addend = op->add ? op->out : Buf{};
+    if (type_is_quantized(op->b.type))
+        cuda_quantized_rows(stream, op, addend);
+    else
+        launch(stream, expert_product, {row_tile_grid(op), PRODUCT_WARPS * WARP}, *op, addend);
 }
 
 DEVICE float logistic(float x) {
