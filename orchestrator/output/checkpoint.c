@@ -14,10 +14,16 @@
 #define PARTIAL CHECKPOINTS_FOLDER "/.partial"
 #define SUMS CHECKPOINT_SUMS
 
+static Status step_path(const char *all, int step, Path *folder) {
+    char name[32];
+    snprintf(name, sizeof name, NAME, step);
+    return path_join(folder, all, name);
+}
+
 Status checkpoint_path(const char *output, int step, Path *folder) {
     Path all;
     TRY(path_join(&all, output, CHECKPOINTS_FOLDER));
-    return path_format(folder, "%s/" NAME, all.text, step);
+    return step_path(all.text, step, folder);
 }
 
 /* -1 unless the name is just as checkpoint_path() spells it. */
@@ -68,6 +74,15 @@ Status checkpoint_newest(const char *output, int limit, int *step) {
     Status status = checkpoint_steps(output, -1, limit, &found);
     *step = found.newest;
     return status;
+}
+
+Status checkpoint_find_in(const char *folder, Path *newest) {
+    StepRange found = {-1, INT_MAX, 0, -1, -1};
+    TRY(folder_visit(folder, count_step, &found));
+    if (found.count > 0)
+        return step_path(folder, found.newest, newest);
+    TRY(checkpoint_steps(folder, -1, INT_MAX, &found));
+    return found.count > 0 ? checkpoint_path(folder, found.newest, newest) : OK;
 }
 
 /* A line of CHECKSUMS. */

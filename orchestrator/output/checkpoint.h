@@ -24,6 +24,8 @@ typedef struct {
 MUST_USE Status checkpoint_steps(const char *output, int above, int below, StepRange *found);
 /* The highest step below `limit` that has one; or -1. */
 MUST_USE Status checkpoint_newest(const char *output, int limit, int *step);
+/* In a run's folder or in its checkpoints/. Leaves `newest` as it is if there is none. */
+MUST_USE Status checkpoint_find_in(const char *folder, Path *newest);
 MUST_USE Status checkpoint_path(const char *output, int step, Path *folder);
 
 /* ERR_INPUT, naming the file, if any is missing or is not as it was written. `only` is NULL, or the

@@ -66,14 +66,12 @@ static void tell_of_adapter(const ModelFolder *model) {
 }
 
 static Status refuse_unfinished_run(const char *name) {
-    Path newest;
-    int step = -1;
+    Path newest = {""};
     if (path_is_folder(name) && !folder_has(name, "config.json") &&
         !folder_has(name, PEFT_CONFIG) && !folder_has(name, "actor/config.json"))
-        TRY(checkpoint_newest(name, INT_MAX, &step));
-    if (step < 0)
+        TRY(checkpoint_find_in(name, &newest));
+    if (!*newest.text)
         return OK;
-    TRY(checkpoint_path(name, step, &newest));
     return FAIL(ERR_INPUT, "%s has no finished model; name a checkpoint, such as %s", name,
                 newest.text);
 }

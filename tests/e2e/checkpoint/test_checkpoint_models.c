@@ -109,6 +109,8 @@ TEST(of_release_0_1) {
     succeed("mkdir -p old/checkpoints; cp -r '" FIXTURE "/step-000002' old/checkpoints");
     assert_failed(shell("quartet generate" ROWS "--model old"), 1,
                   "such as old/checkpoints/step-000002");
+    assert_failed(shell("quartet export --model old/checkpoints/ --output actor"), 1,
+                  "such as old/checkpoints/step-000002");
     assert_failed(shell("quartet generate" ROWS "--model old/checkpoints/step-000002"), 1,
                   "does not say which model");
     succeed(
