@@ -52,6 +52,14 @@ static void say_default(Phrase *phrase, const Flag *flag) {
         say(phrase, " (default: %s)", flag->choices[(int)flag->initial]);
 }
 
+static Phrase command_names(unsigned commands) {
+    Phrase phrase = {""};
+    for (const CommandInfo *entry = command_table; entry < command_table + command_count; entry++)
+        if (commands & entry->command)
+            say(&phrase, "%s%s", *phrase.text ? ", " : "", entry->name);
+    return phrase;
+}
+
 /* As the flag is in `commands`. */
 static Phrase description(const Flag *flag, unsigned commands) {
     Phrase phrase = {""};
@@ -66,16 +74,8 @@ static Phrase description(const Flag *flag, unsigned commands) {
         if (alias->value)
             say(&phrase, " makes it %s", alias->value);
         if (commands & ~alias->commands)
-            say(&phrase, " in %s", command_info((Command)alias->commands)->name);
+            say(&phrase, " in %s", command_names(alias->commands).text);
     }
-    return phrase;
-}
-
-static Phrase command_names(const Flag *flag) {
-    Phrase phrase = {""};
-    for (const CommandInfo *entry = command_table; entry < command_table + command_count; entry++)
-        if (flag->commands & entry->command)
-            say(&phrase, "%s%s", *phrase.text ? ", " : "", entry->name);
     return phrase;
 }
 
@@ -132,7 +132,7 @@ static void print_markdown(void) {
             continue;
         }
         print_escaped("| `", synopsis(flag).text, "|");
-        printf("` | %s", command_names(flag).text);
+        printf("` | %s", command_names(flag->commands).text);
         print_escaped(" | ", description(flag, ALL_COMMANDS).text, "|<$~");
         printf(" |\n");
     }
@@ -159,7 +159,7 @@ static void print_man(void) {
         }
         print_escaped(".TP\n\\fB", synopsis(flag).text, "-");
         print_escaped("\\fR\n\\&", description(flag, ALL_COMMANDS).text, "-");
-        print_escaped("\n.br\nIn: ", command_names(flag).text, "-");
+        print_escaped("\n.br\nIn: ", command_names(flag->commands).text, "-");
         putchar('\n');
     }
     printf(".SH EXIT STATUS\n.TP\n0\nSuccess.\n.TP\n2\nThe command line is wrong.\n.TP\n75\n"
