@@ -27,6 +27,7 @@ typedef struct {
     PeftSettings peft;    /* in place of that */
     double aux_loss_coef; /* of a language model's routers; or AUX_LOSS_OF_CONFIG */
     bool dropout_chosen;  /* so a saved config says it, even if it is 0 */
+    bool train_pad_row;   /* even where the family does not */
     Optim optim;
 } Training;
 

@@ -30,6 +30,7 @@ Pass engine_pass(const Engine *engine, PassKind kind) {
         .recompute = options->memory.recompute,
         .adapter_dropout = kind == PASS_TRAIN ? engine->model.lora.dropout : 0,
         .balances = engine_balances(engine, kind),
+        .trains_pad_row = config->family->trains_pad_row || engine->training.train_pad_row,
         .logit_scale = config->logit_scale / (options->temperature > 0 ? options->temperature : 1),
     };
     for (int place = 0; place < DROP_PLACES && kind == PASS_TRAIN; place++)

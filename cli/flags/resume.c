@@ -15,7 +15,9 @@
     "{" SPLITS_OF_0_1 ", \"--joint_tokenization\": true, \"--score_position\": \"end_of_turn\", "  \
     "\"--no_clip_outliers\": true, \"--no_fit_baseline\": true, \"--warmup_type\": \"linear\"}"
 /* And what releases up to 0.2.0 did, which recorded no date. */
-#define CHAT_OF_0_2 "{\"--no_split_turns\": true, \"--chat_template_date\": \"2024-07-26\"}"
+#define FLAGS_OF_0_2                                                                               \
+    "{\"--no_split_turns\": true, \"--chat_template_date\": \"2024-07-26\", "                      \
+    "\"--train_pad_row\": true}"
 
 static bool is_recorded(Command command, const Flag *flag) {
     return (flag->commands & command) && flag_is_setting(flag) && flag->on_resume != PER_ATTEMPT;
@@ -284,7 +286,7 @@ static Status inherit_job(CommandLine *line, const cJSON *job) {
         TRY(inherit_from_0_1(line, job));
     }
     if (!json_member(json_member(job, "flags"), "--chat_template_date"))
-        TRY(inherit_text(line, CHAT_OF_0_2));
+        TRY(inherit_text(line, FLAGS_OF_0_2));
     return inherit_fingerprint(line, json_member(job, "terms"));
 }
 

@@ -278,6 +278,8 @@ const Flag flags[] = {
     {"router_aux_loss_coef", TRAINERS & ~REWARD, WARN_IF_CHANGED,
      NUMBER(model.aux_loss_coef, 0, MAX_AUX_LOSS_COEF), .initial = AUTO,
      .help = "the weight of a mixture's load-balancing loss; unset, config.json decides"},
+    {"train_pad_row", TRAINERS, WARN_IF_CHANGED, SWITCH(optimizer.train_pad_row),
+     .help = "train the embedding of the config's pad where texts hold it; transformers does not"},
     {"align_overflow", UPSTREAM(PPO), WARN_IF_CHANGED, SWITCH(ppo.align_overflow),
      .help = "skip the actor's and the critic's update if either's gradient overflows"},
 

@@ -28,6 +28,25 @@ static LookupOp position_lookup(const Pass *pass, Piece piece, Buf table, Buf ro
                       .add = true};
 }
 
+/* For the rows of a piece from `first` to before `end`. */
+static void scatter_rows(const Pass *pass, LookupOp op, int first, int end) {
+    op.table = buf_at(op.table, (size_t)first * op.width);
+    op.first_id += first;
+    op.table_rows = end - first;
+    if (op.table_rows > 0)
+        op_scatter_add(pass_stream(pass), op);
+}
+
+void token_lookup_backward(const Pass *pass, LookupOp op) {
+    int64_t pad_row = (int64_t)pass->model->config.pad - op.first_id;
+    if (pass->trains_pad_row || pad_row < 0 || pad_row >= op.table_rows) {
+        op_scatter_add(pass_stream(pass), op);
+        return;
+    }
+    scatter_rows(pass, op, 0, (int)pad_row);
+    scatter_rows(pass, op, (int)pad_row + 1, op.table_rows);
+}
+
 static float embedding_scale(const Pass *pass) {
     const ModelConfig *config = &pass->model->config;
     return config->rounds_embedding_scale ? pass_round_to_weights(pass, config->embedding_scale)
@@ -77,7 +96,7 @@ static void end_row_backward(const Unit *stem, Buf d_rows) {
     op_blend(pass_stream(pass),
              (BlendOp){extent.count, buf_f32(pass->d_end_row), sum, .take = 1, .keep = 1});
     if (pass->model->config.tied)
-        op_scatter_add(pass_stream(pass), end_row_lookup(pass, sum, d_rows));
+        token_lookup_backward(pass, end_row_lookup(pass, sum, d_rows));
 }
 
 static Buf d_embedded(const Pass *pass) {
@@ -89,8 +108,8 @@ void tokens_forward(const Pass *pass, Piece piece) {
 }
 
 void tokens_backward(const Pass *pass, Piece piece) {
-    op_scatter_add(pass_stream(pass),
-                   token_lookup(pass, piece, buf_f32(piece.lease.gradients), d_embedded(pass)));
+    token_lookup_backward(
+        pass, token_lookup(pass, piece, buf_f32(piece.lease.gradients), d_embedded(pass)));
 }
 
 void stem_forward(const Unit *stem) {

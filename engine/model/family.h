@@ -42,6 +42,7 @@ struct Family {
     const char *dropout_keys[DROP_PLACES]; /* NULL where the family has no dropout */
     bool nested; /* the text model's keys, which are all that `read` gets, are in "text_config" */
     bool reads_layer_configs; /* "per_layer_config" */
+    bool trains_pad_row;      /* its token table has no `padding_idx` in transformers */
 };
 
 MUST_USE Status family_find(const char *model_type, const Family **family);

@@ -66,6 +66,11 @@ typedef struct {
  * call releases the piece before. A frozen table has no gradients to visit. */
 bool table_next(const Pass *pass, int segment, Access access, Piece *piece);
 
+/* embedding.c. Adds to the gradient of a table of tokens. Unless the pass trains the pad's row, it
+ * leaves that out, as transformers does: a new model's is zero, and a norm's derivative there would
+ * drown every other gradient. */
+void token_lookup_backward(const Pass *pass, LookupOp op);
+
 /* The kinds of unit that trunk.c walks over, from embedding.c, parts/layer_input.c and block.c. */
 void tokens_forward(const Pass *pass, Piece piece);
 void tokens_backward(const Pass *pass, Piece piece);

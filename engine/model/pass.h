@@ -45,9 +45,10 @@ typedef struct {
     Store *store;
     const Runtime *runtime;
     PassKind kind;
-    DataType type;  /* of activations */
-    bool recompute; /* keep one block's tape, and redo each block before its backward pass */
-    bool balances;  /* it has the routers' auxiliary loss */
+    DataType type;       /* of activations */
+    bool recompute;      /* keep one block's tape, and redo each block before its backward pass */
+    bool balances;       /* it has the routers' auxiliary loss */
+    bool trains_pad_row; /* see token_lookup_backward() */
     float dropout[DROP_PLACES], adapter_dropout;
     float logit_scale;
     Batch batch;         /* on the device */

@@ -90,6 +90,7 @@ Training hyperparameters_resolve(const OptimizerOptions *options, const ModelOpt
         .dropout = dropout,
         .dropout_chosen = model->dropout != AUTO,
         .aux_loss_coef = model->aux_loss_coef == AUTO ? AUX_LOSS_OF_CONFIG : model->aux_loss_coef,
+        .train_pad_row = options->train_pad_row,
         .optim = options->optim,
         .rule = &model->optimizer,
         .lora = {model->lora_dim, model->lora_module_name, .only = options->only_optimize_lora},

@@ -24,7 +24,7 @@ typedef struct {
     int lr_scheduler_type; /* a ScheduleKind */
     int num_warmup_steps;  /* or AUTO */
     int warmup_type;       /* a WarmupType */
-    bool only_optimize_lora;
+    bool only_optimize_lora, train_pad_row;
     PeftOptions peft;
     bool upstream_defaults; /* take all of DeepSpeed-Chat's defaults, the harmful ones too */
     int optim;              /* an Optim */

@@ -190,6 +190,21 @@ TEST(test_mode_stops_early_on_the_whole_run_s_schedule_and_saves) {
                 (1 + cos(M_PI * 2 / 12)) / 2, 1e-9);
 }
 
+static double gradient_norm(const char *pad, const char *flags) {
+    succeed("rm -rf padded out && cp -r actor padded && "
+            "sed -i 's/^}/, \"pad_token_id\": %s}/' padded/config.json && "
+            "quartet sft --model padded --data_path rows --max_steps 1 --output_dir out %s",
+            pad, flags);
+    return number_at(events("out", "train"), 0, "grad_norm");
+}
+
+TEST(the_pad_s_row_takes_a_gradient_from_the_texts_only_if_asked) {
+    const char *y = "121"; /* of "yes" */
+    double whole = gradient_norm("null", "");
+    assert_below(1e-4 * whole, fabs(gradient_norm(y, "") - whole));
+    assert_near(gradient_norm(y, "--train_pad_row"), whole, 0);
+}
+
 TEST(sft_only_data_is_used_whole) {
     assert_contains(succeed("quartet sft --model actor --data_path rows --data_split 1,1,1 "
                             "--sft_only_data_path rows rows")
@@ -280,6 +295,7 @@ int main(void) {
         cmocka_unit_test(the_unsupervised_loss_is_logged_and_halves_ppo_s_gradient),
         cmocka_unit_test(weights_that_follow_the_run_survive_a_resume_and_offloading),
         cmocka_unit_test(test_mode_stops_early_on_the_whole_run_s_schedule_and_saves),
+        cmocka_unit_test(the_pad_s_row_takes_a_gradient_from_the_texts_only_if_asked),
         cmocka_unit_test(sft_only_data_is_used_whole),
         cmocka_unit_test(a_new_eot_token_grows_the_model_and_is_saved),
         cmocka_unit_test(bin_files_give_the_same_scores_under_both_of_upstream_s_prefixes),

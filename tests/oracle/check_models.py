@@ -55,7 +55,7 @@ TINY: dict[str, Any] = {
     "vocab_size": 257,  # the byte tokenizer of scripts/examples/tiny-model
     "bos_token_id": 256,
     "eos_token_id": 256,
-    "pad_token_id": 1,
+    "pad_token_id": ord("e"),  # in the texts, since only some families train its row
     "hidden_size": 48,
     "num_hidden_layers": 2,
     "num_attention_heads": 6,

@@ -8,7 +8,7 @@ SIZES: dict[str, Any] = {
     "vocab_size": 259,  # the byte tokenizer of scripts/examples/tiny-model, and two unused rows
     "bos_token_id": 256,
     "eos_token_id": 256,
-    "pad_token_id": 1,
+    "pad_token_id": ord("e"),  # in the texts, since its row takes no gradient from them
     "hidden_size": 30,
     "num_hidden_layers": 3,
     "num_attention_heads": 3,

@@ -57,4 +57,5 @@ const Family bloom_family = {
     .names = &names,
     .read = read_bloom,
     .dropout_keys = {NULL, "attention_dropout", "hidden_dropout"},
+    .trains_pad_row = true,
 };

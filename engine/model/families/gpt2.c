@@ -50,4 +50,5 @@ const Family gpt2_family = {
     .names = &names,
     .read = read_gpt2,
     .dropout_keys = {"embd_pdrop", "attn_pdrop", "resid_pdrop"},
+    .trains_pad_row = true,
 };

@@ -49,4 +49,5 @@ const Family gpt_neox_family = {
     .read = read_gpt_neox,
     .rope = &rope,
     .dropout_keys = {"hidden_dropout", "attention_dropout", "hidden_dropout"},
+    .trains_pad_row = true,
 };

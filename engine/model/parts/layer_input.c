@@ -19,8 +19,8 @@ void layer_tokens_forward(const Pass *pass, Piece piece) {
 }
 
 void layer_tokens_backward(const Pass *pass, Piece piece) {
-    op_scatter_add(pass_stream(pass),
-                   lookup(pass, piece, buf_f32(piece.lease.gradients), pass->d_layer_inputs));
+    token_lookup_backward(
+        pass, lookup(pass, piece, buf_f32(piece.lease.gradients), pass->d_layer_inputs));
 }
 
 static void scale(const Pass *pass, Buf rows, float factor) {
