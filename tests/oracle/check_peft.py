@@ -9,6 +9,7 @@ import json
 import math
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,7 @@ from trainer_runs import quiet_on_one_thread, train_quietly
 from trl_settings import COMPARABLE
 
 STEPS = 3
+PAD = 1  # of both model and tokenizer; no text holds it
 # Of the distance that training has moved the adapter. Adam magnifies the rounding of a gradient
 # near 0, so this is above the 1e-4 of the losses and gradient norms.
 CHANGE_TOLERANCE = 1e-3
@@ -140,7 +142,7 @@ class PeftComparison(Comparison):
         models = {"model": model}
         if command == "dpo" and self.has_experts():  # where TRL fails to copy the adapter
             models["ref_model"] = PeftModel.from_pretrained(self.base_for(task), self.folder / name)
-        self.tokenizer.pad_token = self.tokenizer.convert_ids_to_tokens(1)
+        self.tokenizer.pad_token = self.tokenizer.convert_ids_to_tokens(PAD)
         config = config_kind(
             output_dir=str(self.folder / "trl"),
             max_steps=STEPS,
@@ -224,8 +226,9 @@ def main() -> int:
     firsts = {case.model_type: case for case in reversed(cases)}
     tally = Tally()
     for case in firsts.values() if args.long else [c for c in cases if c.name in args.only]:
+        padded = replace(case, keys={"pad_token_id": PAD} | case.keys)
         with tempfile.TemporaryDirectory() as scratch:
-            check_case(PeftComparison(args.quartet.absolute(), case, Path(scratch)), tally)
+            check_case(PeftComparison(args.quartet.absolute(), padded, Path(scratch)), tally)
     return tally.finish()
 
 
